@@ -1,0 +1,20 @@
+"""Warm, prove and debug torch.compile caches for models whose input sizes vary."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from magicc.errors import MagiccError
+    from magicc.runtime.load import load
+
+__version__ = "0.1.0"
+__all__ = ["MagiccError", "load"]
+
+# Imported on first use, so that the command line never pays for torch.
+_HOMES = {"MagiccError": "magicc.errors", "load": "magicc.runtime.load"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'magicc' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

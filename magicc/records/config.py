@@ -1,0 +1,132 @@
+"""A validated config. Expressions are canonical text from `magicc.expr`.
+
+These records go to workers but never to disk: bundles and cases store the config in the user's own syntax.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from magicc.records.location import Location
+
+# A value for every size, plus `cp` and `rank` under context parallelism.
+Point = dict[str, int]
+Mode = Literal["inference", "train"]
+Split = Literal["contiguous", "padded", "zigzag", "per-modality"]
+
+
+@dataclass(frozen=True)
+class Reference:
+    """`FILE:NAME` (relative to the config's folder) or `MODULE:NAME`."""
+
+    target: str
+    name: str
+    kind: Literal["reference"] = "reference"
+
+    @property
+    def is_file(self) -> bool:
+        return self.target.endswith(".py")
+
+    def __str__(self) -> str:
+        return f"{self.target}:{self.name}"
+
+
+@dataclass(frozen=True)
+class Size:
+    name: str
+    low: int
+    high: int  # always one of the values
+    step: int = 1
+    listed: tuple[int, ...] = ()  # ascending; when given, the only values
+
+    @property
+    def values(self) -> Sequence[int]:
+        return self.listed or range(self.low, self.high + 1, self.step)
+
+
+@dataclass(frozen=True)
+class ContextParallel:
+    sizes: tuple[int, ...]  # ascending
+    over: tuple[str, ...]
+    split: Split = "contiguous"
+
+
+@dataclass(frozen=True)
+class TensorInput:
+    shape: tuple[str, ...]
+    dtype: str = "float32"  # an attribute of torch
+    values: tuple[str, str] | None = None  # inclusive bounds, as expressions
+    fill: bool | int | float | str | None = None  # text is an expression
+    unbacked: tuple[int, ...] = ()  # dimensions, counted from the front
+    dynamic: tuple[int, ...] = ()
+    requires_grad: bool = False
+    kind: Literal["tensor"] = "tensor"
+
+
+@dataclass(frozen=True)
+class IntInput:
+    expression: str
+    kind: Literal["int"] = "int"
+
+
+@dataclass(frozen=True)
+class ConstantInput:
+    value: bool | float | str | None
+    kind: Literal["constant"] = "constant"
+
+
+@dataclass(frozen=True)
+class ListInput:
+    items: tuple[Input, ...]
+    kind: Literal["list"] = "list"
+
+
+@dataclass(frozen=True)
+class MappingInput:
+    items: dict[str, Input]
+    kind: Literal["mapping"] = "mapping"
+
+
+Input = TensorInput | IntInput | ConstantInput | ListInput | MappingInput
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """None stands for the default of the result's dtype."""
+
+    rtol: float | None = None
+    atol: float | None = None
+
+
+@dataclass(frozen=True)
+class Config:
+    folder: str  # absolute
+    model: Reference
+    inputs: Reference | ListInput | MappingInput
+    sizes: tuple[Size, ...] = ()
+    model_args: dict[str, Any] = field(default_factory=dict)
+    device: str = "auto"
+    dtype: str | None = None
+    where: tuple[str, ...] = ()
+    context_parallel: ContextParallel | None = None
+    first: Point | None = None
+    compile: dict[str, Any] | None = field(default_factory=dict)  # None: the model compiles itself
+    guards: Literal["kept", "dropped"] = "kept"
+    modes: tuple[Mode, ...] = ("inference",)
+    threads: int | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+    env: dict[str, str] = field(default_factory=dict)
+    tolerance: Tolerance = Tolerance()
+    pins: Literal["auto", "off"] = "auto"
+    max_graphs: int = 64
+    timeout: float = 900.0  # seconds for one call, its compile included
+    # Where each key was written: "" is the file, then "model", "where.0", "settings.torch.a.b", "inputs.0"...
+    places: dict[str, Location] = field(default_factory=dict, compare=False)
+
+    def place(self, key: str) -> Location | None:
+        """Where `key` was written, or else its nearest parent."""
+        while key and key not in self.places:
+            key = key.rpartition(".")[0]
+        return self.places.get(key)
