@@ -1,0 +1,6 @@
+"""YAML or JSON as a tree of located nodes, with typed accessors. Nothing here knows what a config holds."""
+
+from magicc.config.document.compose import from_data, from_text, read_file
+from magicc.config.document.node import Fields, ListNode, MappingNode, Node, Scalar
+
+__all__ = ["Fields", "ListNode", "MappingNode", "Node", "Scalar", "from_data", "from_text", "read_file"]

@@ -1,0 +1,66 @@
+"""Explain text that is not YAML, and refuse commas that YAML would read otherwise than they were meant."""
+
+import re
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import yaml
+
+from magicc.config.document.problems import problem, quote
+from magicc.config.document.source import Source
+from magicc.errors import InputError
+
+# What a faulty line holds, and what to do about it. The first match wins.
+_CAUSES = {
+    r"^ *\t": "indent with spaces, not tabs",
+    r"[\xa0\u200b\u202f\u3000]": "the line holds a special space: type it again",
+    r"[\u2018\u2019\u201c\u201d]": "use straight quotes",
+    r"^(<{7}|={7}|>{7})": "resolve the merge conflict",
+    r"^\s*(//|/\*|;)": "start a comment with `#`",
+    r'"[^"]*\\': "inside double quotes a backslash escapes: use single quotes, or `/` in a path",
+    r"^\s*[\w.]+\s*(=|:\S)": "write `key: value`, with a space after the colon",
+}
+_OTHERWISE = "check the indentation, brackets and quotes here and just above; quote a value that holds `: `"
+
+
+def explain(error: yaml.YAMLError, source: Source) -> InputError:
+    marks = [getattr(error, name, None) for name in ("problem_mark", "context_mark")]
+    places = [source.line(mark.line) for mark in marks if mark] or [source.line(0)]
+    context, reason = getattr(error, "context", None) or "", getattr(error, "problem", None) or error
+    # An unclosed bracket or a missing colon is noticed lines after the place that needs the fix.
+    if re.search("flow|quoted|simple key", context):
+        places.reverse()
+    hint = next((hint for cause, hint in _CAUSES.items() if re.search(cause, places[0].text)), _OTHERWISE)
+    if "flow" in context and places[0] != places[-1]:
+        hint = f"check for an unclosed bracket or a missing comma from here to line {places[-1].line}"
+    return problem(places[0], f"not valid YAML: {reason} {context}".strip(), hint)
+
+
+def check_commas(events: Sequence[Any], in_mapping: bool, source: Source) -> None:
+    """Inside brackets, `1,024` is two items. Refuse it where the rest shows that one number was meant."""
+    neighbours = [pair for pair in pairwise(events) if all(_is_bare(event) for event in pair)]
+    spaced = any(not _touch(left, right) for left, right in neighbours)
+    empty_keys = {id(key) for key, value in neighbours if not value.value}
+    for left, right in neighbours:
+        if not (_touch(left, right) and left.value[-1:].isdigit() and right.value[:1].isdigit()):
+            continue
+        if in_mapping:
+            doubtful = id(right) in empty_keys
+        else:
+            thousands = re.fullmatch(r"\d{1,3},\d{3}", f"{left.value},{right.value}")
+            doubtful = bool(thousands) and (spaced or right.value.startswith("0"))
+        if doubtful:
+            raise problem(
+                source.line(right.start_mark.line),
+                f"{quote(f'{left.value},{right.value}')} is ambiguous: one number, or two?",
+                "write a number without commas (1024, 0.5), and put a space after a comma between items",
+            )
+
+
+def _is_bare(event: Any) -> bool:
+    return isinstance(event, yaml.ScalarEvent) and not event.style
+
+
+def _touch(left: Any, right: Any) -> bool:
+    return (left.end_mark.line, left.end_mark.column + 1) == (right.start_mark.line, right.start_mark.column)

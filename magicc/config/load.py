@@ -1,0 +1,77 @@
+"""Assemble a `Config` from a file, from stored data, or from part of another document."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from magicc.config.document import ListNode, MappingNode, Node, from_data, read_file
+from magicc.config.expressions import read_condition
+from magicc.config.inputs import is_one_input, read_inputs
+from magicc.config.overrides import apply_override
+from magicc.config.points import read_point
+from magicc.config.references import read_reference
+from magicc.config.running import READERS
+from magicc.config.sizes import read_context_parallel, read_sizes
+from magicc.records.config import Config
+from magicc.records.location import Location
+
+FILE_NAME = "magicc.yaml"
+KEYS = ("model", "inputs", "sizes", "where", "context_parallel", "first", *READERS)
+
+
+def load_config(path: Path, overrides: Sequence[str] = ()) -> Config:
+    """Read a config file, or the `magicc.yaml` in a folder. Each override is a `--set` value."""
+    # Path.is_dir raises on some bad paths; reading them gives the better message.
+    if os.path.isdir(path):  # noqa: PTH112
+        path = path / FILE_NAME
+    return from_node(read_file(path), path.parent, overrides)
+
+
+def from_document(document: Any, folder: Path, origin: str, overrides: Sequence[str] = ()) -> Config:
+    """Read what `to_document` wrote. `origin` names it in errors."""
+    return from_node(from_data(document, origin), folder, overrides)
+
+
+def from_node(root: Node, folder: Path, overrides: Sequence[str] = ()) -> Config:
+    """Read a config mapping, which may be one key of a larger document. Its paths start from `folder`."""
+    if not isinstance(root, MappingNode):
+        hint = "a config has at least `model:` and `inputs:`; `magicc init` writes one"
+        raise root.must_be("a mapping", hint)
+    origin = Location(root.location.file)
+    # `x-` keys are a home for anchors, and `$schema` is for editors.
+    nodes = {name: node for name, node in root.nodes.items() if not name.startswith(("x-", "$schema"))}
+    root = MappingNode(nodes, location=root.location)
+    for override in overrides:
+        root = apply_override(root, override)
+    return replace(_read(root, folder.resolve()), places={"": origin, **dict(_places(root))})
+
+
+def _read(root: Node, folder: Path) -> Config:
+    fields = root.fields(KEYS)
+    model = read_reference(fields.require("model", "model.py:build"), folder)
+    given = {key: READERS[key](node) for key, node in fields.items() if key in READERS}
+    sizes = read_sizes(fields["sizes"]) if "sizes" in fields else ()
+    names = [size.name for size in sizes]
+    if "context_parallel" in fields:
+        given["context_parallel"] = read_context_parallel(fields["context_parallel"], sizes)
+        names += ["cp", "rank"]
+    if "where" in fields:
+        given["where"] = tuple(read_condition(item, names) for item in fields["where"].items())
+    inputs = read_inputs(fields.require("inputs", "[{shape: [8, 512]}]"), folder, names, given.get("dtype"))
+    config = Config(str(folder), model, inputs, sizes, **given)
+    return replace(config, first=read_point(fields["first"], config)) if "first" in fields else config
+
+
+def _places(node: Node) -> Iterator[tuple[str, Location]]:
+    children: list[Node] = []
+    if isinstance(node, ListNode):
+        children = node.items()
+    elif (node.key == "where" and not node.is_null) or (node.key == "inputs" and is_one_input(node)):
+        children = [node.child(0, node)]
+    elif isinstance(node, MappingNode):
+        children = list(node.entries().values())
+    for child in children:
+        yield child.key, child.location
+        yield from _places(child)

@@ -1,0 +1,87 @@
+"""The keys that say where and how the model runs, each of which can be read without the others."""
+
+import re
+from collections.abc import Callable
+from typing import Any, get_args
+
+from magicc.config.compiling import read_compile
+from magicc.config.document import Node, Scalar, spelling
+from magicc.config.document.problems import quote, suggest
+from magicc.config.dtypes import read_float_dtype
+from magicc.records.config import Mode, Tolerance
+
+MAX_THREADS = 4096
+MAX_TIMEOUT = 10**6  # waiting on a process overflows after 24 days
+MODES: tuple[Mode, ...] = get_args(Mode)
+TOLERANCE_KEYS = ("rtol", "atol")
+_PIN_SWITCHES = {word: "auto" if value else "off" for word, value in spelling.BOOLEANS.items()}
+
+
+def _device(node: Node) -> str:
+    name = node.string("a device").lower()
+    if not re.fullmatch("auto|cpu|cuda(:(0|[1-9][0-9]{0,2}))?", name):
+        hint = suggest(name.replace("gpu", "cuda"), ("auto", "cpu", "cuda", "cuda:0", "cuda:1"))
+        raise node.must_be("auto, cpu, cuda or cuda:N", hint)
+    return name
+
+
+def _modes(node: Node) -> tuple[Mode, ...]:
+    if not (items := node.items()):
+        raise node.must_be("at least one mode", "write [inference], [train] or both")
+    return tuple(dict.fromkeys(item.choice(MODES) for item in items))
+
+
+def _settings(node: Node) -> dict[str, Any]:
+    entries = node.entries()
+    for name, entry in entries.items():
+        if not (name.startswith("torch.") and all(part.isidentifier() for part in name.split("."))):
+            hint = "give its full name, like `torch._dynamo.config.recompile_limit`; variables go under `env`"
+            raise entry.error(
+                f"the setting {quote(name)} is not a dotted name that starts with `torch.`", hint
+            )
+    return {name: entry.data() for name, entry in entries.items()}
+
+
+def _env(node: Node) -> dict[str, str]:
+    variables = {}
+    for name, entry in node.entries().items():
+        if not re.fullmatch(r"[^=\s\0]+", name):
+            raise entry.error(f"{quote(name)} cannot name an environment variable", "write `NAME: value`")
+        if not isinstance(entry, Scalar) or entry.is_null or "\0" in entry.text:
+            raise entry.must_be("text", 'put the value in quotes; "" is an empty one')
+        variables[name] = entry.text
+    return variables
+
+
+def _tolerance(node: Node) -> Tolerance:
+    fields = node.fields(TOLERANCE_KEYS)
+    for field in fields.values():
+        if field.real() < 0:
+            raise field.must_be("at least 0", "0 asks for an exact match")
+    return Tolerance(**{name: field.real() for name, field in fields.items()})
+
+
+def _timeout(node: Node) -> float:
+    if not 0 < (seconds := node.real()) <= MAX_TIMEOUT:
+        raise node.must_be(
+            f"more than 0 and at most {MAX_TIMEOUT}", "give the seconds that one call may take"
+        )
+    return seconds
+
+
+# Each key is also the name of its field in `Config`, which holds the default.
+READERS: dict[str, Callable[[Node], Any]] = {
+    "model_args": lambda node: {name: entry.data() for name, entry in node.entries().items()},
+    "device": _device,
+    "dtype": read_float_dtype,
+    "compile": read_compile,
+    "guards": lambda node: node.choice(("kept", "dropped")),
+    "modes": _modes,
+    "threads": lambda node: node.integer(1, MAX_THREADS),
+    "settings": _settings,
+    "env": _env,
+    "tolerance": _tolerance,
+    "pins": lambda node: node.choice(("auto", "off"), _PIN_SWITCHES),
+    "max_graphs": lambda node: node.integer(1),
+    "timeout": _timeout,
+}
