@@ -65,6 +65,9 @@ def _compose(source: Source) -> Node:
     try:
         return _Composer(source, yaml.parse(source.as_yaml(), loader)).document()
     except yaml.YAMLError as error:
+        # Newer parsers have a looser limit of their own, and read far enough ahead to meet it first.
+        if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark and "depth" in str(error.problem):
+            raise too_deep(source.line(error.problem_mark.line)) from None
         raise explain(error, source) from None
 
 

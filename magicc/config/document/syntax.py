@@ -14,13 +14,14 @@ from magicc.errors import InputError
 # What a faulty line holds, and what to do about it. The first match wins.
 _CAUSES = {
     r"^ *\t": "indent with spaces, not tabs",
-    r"[\xa0\u200b\u202f\u3000]": "the line holds a special space: type it again",
+    r"^```": "remove the Markdown fence",
     r"[\u2018\u2019\u201c\u201d]": "use straight quotes",
     r"^(<{7}|={7}|>{7})": "resolve the merge conflict",
     r"^\s*(//|/\*|;)": "start a comment with `#`",
     r'"[^"]*\\': "inside double quotes a backslash escapes: use single quotes, or `/` in a path",
     r"^\s*[\w.]+\s*(=|:\S)": "write `key: value`, with a space after the colon",
 }
+_SPECIAL_SPACE = re.compile("[\xa0\u200b\u202f\u3000]")
 _OTHERWISE = "check the indentation, brackets and quotes here and just above; quote a value that holds `: `"
 
 
@@ -34,6 +35,10 @@ def explain(error: yaml.YAMLError, source: Source) -> InputError:
     hint = next((hint for cause, hint in _CAUSES.items() if re.search(cause, places[0].text)), _OTHERWISE)
     if "flow" in context and places[0] != places[-1]:
         hint = f"check for an unclosed bracket or a missing comma from here to line {places[-1].line}"
+    # A special space joins a key to its value, and the parser only trips on the line after.
+    for place in (places[0], source.line(max((places[0].line or 0) - 2, 0))):
+        if found := _SPECIAL_SPACE.search(place.text.partition("#")[0]):
+            return problem(place, f"not valid YAML: {quote(found[0])} is not a space", "type a plain space")
     return problem(places[0], f"not valid YAML: {reason} {context}".strip(), hint)
 
 

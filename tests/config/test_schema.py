@@ -1,0 +1,39 @@
+"""The schema for editors names what the parser accepts."""
+
+import dataclasses
+import json
+from importlib.resources import files
+
+import pytest
+
+from magicc.config import compiling, dtypes, load, running, sizes, tensors
+from magicc.records.config import Config
+
+SCHEMA = json.loads(files("magicc.config").joinpath("schema.json").read_text())
+KEYS, DEFINITIONS = SCHEMA["properties"], SCHEMA["definitions"]
+
+
+@pytest.mark.parametrize(
+    ("published", "parsed"),
+    [
+        (KEYS, load.KEYS),
+        (KEYS, {field.name for field in dataclasses.fields(Config)} - {"folder", "places"}),
+        (KEYS["context_parallel"]["properties"], sizes.PARALLEL_KEYS),
+        (KEYS["context_parallel"]["properties"]["split"]["enum"], sizes.SPLITS),
+        (KEYS["tolerance"]["properties"], running.TOLERANCE_KEYS),
+        (KEYS["modes"]["anyOf"][0]["enum"], running.MODES),
+        (DEFINITIONS["steps"]["properties"], sizes.RANGE_KEYS),
+        (DEFINITIONS["tensor"]["properties"], tensors.TENSOR_KEYS),
+        (DEFINITIONS["compile"]["properties"], compiling.KEYWORDS),
+        (DEFINITIONS["compile"]["properties"]["mode"]["enum"], compiling.MODES),
+        (DEFINITIONS["dtype"]["anyOf"][0]["enum"], [*dtypes.DTYPES, *dtypes.ALIASES]),
+    ],
+)
+def test_names(published, parsed):
+    assert set(published) == set(parsed)
+
+
+def test_defaults():
+    for name, key in KEYS.items():
+        if "default" in key:
+            assert key["default"] == getattr(Config, name)
