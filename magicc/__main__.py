@@ -1,0 +1,5 @@
+"""`python -m magicc`."""
+
+from magicc.cli import main
+
+main(prog_name="magicc")

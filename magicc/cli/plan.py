@@ -1,0 +1,28 @@
+from pathlib import Path
+
+import click
+
+from magicc.cli.invocation import Invocation, checking, config_argument, set_option
+from magicc.config import load_config
+
+
+@click.command("plan")
+@config_argument
+@set_option
+@checking
+def command(invocation: Invocation, config_file: Path, overrides: tuple[str, ...]) -> None:
+    """List the requests that must be compiled to cover the range.
+
+    It compiles them on the real backend to read their guards, and keeps nothing.
+
+    \b
+    Example:
+      magicc plan configs/split_block.yaml --set sizes.audio=0..64
+    """
+    config = load_config(config_file, overrides)
+    with invocation.options(config) as options:
+        from magicc.render.plan import show_plan
+        from magicc.workflows.plan import plan
+
+        report = plan(config, options)
+    invocation.finish(report, show_plan)

@@ -1,0 +1,48 @@
+from pathlib import Path
+
+import click
+
+from magicc.cli.invocation import Invocation, checking, set_option
+
+
+@click.command("validate")
+@click.argument("bundle", type=click.Path(path_type=Path))
+@click.option(
+    "--config",
+    "config_file",
+    type=click.Path(path_type=Path),
+    metavar="CONFIG",
+    help="Judge the bundle by this config instead of its own.",
+)
+@click.option(
+    "--random",
+    "random_points",
+    type=click.IntRange(min=0),
+    default=16,
+    metavar="N",
+    help="Random requests.  [default: 16]",
+)
+@click.option("--seed", type=int, default=0, metavar="N", help="Seed of the random requests and orders.")
+@set_option
+@checking
+def command(
+    invocation: Invocation,
+    bundle: Path,
+    config_file: Path | None,
+    random_points: int,
+    seed: int,
+    overrides: tuple[str, ...],
+) -> None:
+    """Show in fresh processes that nothing compiles and that results match eager.
+
+    \b
+    Example:
+      magicc validate dist/bundle
+      magicc validate dist/bundle --config wider.yaml
+    """
+    from magicc.render.validate import show_validation
+    from magicc.workflows.validate import Sampling, validate
+
+    with invocation.options() as options:
+        report = validate(bundle, config_file, overrides, Sampling(random_points, seed), options)
+    invocation.finish(report, show_validation)

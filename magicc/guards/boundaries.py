@@ -1,0 +1,44 @@
+"""The points of a region at which a graph is most likely to miss, crash or be wrong."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+from magicc.expr import all_of, comparisons
+from magicc.records.config import Point
+from magicc.space.search import Search
+
+
+def boundary_points(
+    search: Search, conditions: Sequence[str], quantities: Sequence[str]
+) -> list[tuple[Point, str]]:
+    """Points at which all `conditions` hold, each with why it was chosen. All but the largest are kept small."""
+    region = all_of(conditions)
+    smallest = search.smallest(region)
+    if smallest is None:
+        return []
+    chosen = [(smallest, "smallest")]
+    for why, wanted, prefer in _wishes(search, conditions, quantities):
+        if prefer or not any(search.range.satisfies(point, wanted) for point, _ in chosen):
+            point = search.nearest(smallest, region, wanted, prefer=prefer)
+            if point is not None and all(point != other for other, _ in chosen):
+                chosen.append((point, why))
+    largest = search.largest(region)
+    return chosen + (
+        [(largest, "largest")] if largest and all(largest != point for point, _ in chosen) else []
+    )
+
+
+def _wishes(
+    search: Search, conditions: Sequence[str], quantities: Sequence[str]
+) -> Iterator[tuple[str, str, tuple[str, ...]]]:
+    """A reason, a condition to meet, and costs to make least."""
+    for quantity in dict.fromkeys([*quantities, *search.range.names]):
+        for value in (0, 1, 2):
+            yield f"{quantity} is {value}", f"({quantity}) == {value}", ()
+    for first, second in itertools.combinations(quantities, 2):
+        yield "equal sizes", f"({first}) == ({second}) > 1", ()
+    for condition in conditions:
+        for left, sign, right in comparisons(condition):
+            # A bound of 2 or less was met above. The other side belongs to another region, whose edge it is.
+            if sign != "==" and right not in ("0", "1", "2"):
+                yield f"edge of {left} {sign} {right}", "True", (f"abs(({left}) - ({right}))",)

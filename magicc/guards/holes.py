@@ -1,0 +1,127 @@
+"""Findings about a cover as a whole."""
+
+from collections.abc import Sequence
+
+from magicc.expr import all_of, negate
+from magicc.guards.binding import Bound
+from magicc.guards.cover import Cover
+from magicc.guards.outcomes import at, one_per_cause
+from magicc.guards.schedule import Habit
+from magicc.records.config import Config, Mode
+from magicc.records.report import Finding
+from magicc.records.trace import Trace
+from magicc.records.words import plural, spell_point
+
+MAX_MISSING = 8
+
+
+def hole_finding(cover: Cover, mode: Mode, avoid: str, habit: Habit | None, budget: int | None) -> Finding:
+    """An uncovered point and the guard that leaves it out. With a `budget`, that is why planning stopped."""
+    search = cover.search
+    point = search.smallest(cover.outside(mode), avoid, habit.region if habit else "True")
+    assert point is not None
+    guard = habit.guard if habit else cover.blocker(point, mode)
+    because = guard and f"the nearest graph assumes {guard.text}"
+    fix = "warm the bundle again with this config"
+    if habit:
+        because = f"each graph fixes {habit.expression} at one value, as in {habit.guard.text}"
+        fix = f"keep {habit.expression} symbolic at that line, declare fewer values, or raise `max_graphs`"
+    elif budget:
+        fix = "raise `max_graphs`, or let `magicc fix` look for settings that need fewer graphs"
+    finding = Finding(
+        "graph-budget" if budget else "uncovered",
+        f"the range needs more than {plural(budget, 'graph')}"
+        if budget
+        else "no graph covers a part of the range",
+        assumes=guard and guard.text,
+        effect="recompile",
+        because=because,
+        location=guard and guard.origin.location,
+        fix=fix,
+    )
+    return at(finding, search.range, point, mode)
+
+
+def missing_findings(cover: Cover, mode: Mode) -> list[Finding]:
+    """What the graphs leave out, with a finding for each guard that is to blame."""
+    findings: list[Finding] = []
+    explained: list[str] = []
+    while len(findings) < MAX_MISSING and cover.search.any(cover.outside(mode), *explained) is not None:
+        findings.append(hole_finding(cover, mode, all_of(explained), None, None))
+        explained.append(findings[-1].assumes or "False")
+    return findings
+
+
+def unchecked_finding(cover: Cover, config: Config) -> Finding | None:
+    """Where guards are dropped, the first graph serves everything, so each graph must cover the whole range."""
+    for served in cover.served:
+        unchecked = [
+            guard for guard in served.guards if config.guards == "dropped" or not guard.frame.guarded
+        ]
+        if unchecked:
+            guard = min(unchecked, key=lambda each: each.origin.reason != "traced")
+            finding = Finding(
+                "uncovered",
+                "guards are dropped, and one graph does not cover the range",
+                assumes=guard.text,
+                because=f"the graph of {spell_point(served.trace.point)} assumes {guard.text}",
+                location=guard.origin.location,
+                fix="`magicc inspect-guards` shows what then happens, and `magicc fix` looks for a remedy",
+            )
+            return _with_witness(finding, cover, served.trace.mode, negate(guard.text))
+    return None
+
+
+def assert_findings(cover: Cover) -> list[Finding]:
+    """Requests that pass a graph's guards and then fail one of its runtime asserts."""
+    checks: list[tuple[Bound, str, Mode]] = [
+        (check, served.condition, served.trace.mode)
+        for served in cover.served
+        for frame in served.frames
+        for check in frame.asserts
+        if not cover.search.always(check.text, served.condition)
+    ]
+    findings = [
+        _with_witness(
+            Finding(
+                "runtime-assert",
+                f"a graph asserts {check.text}, and raises for a request that breaks it",
+                assumes=check.text,
+                location=check.origin.location,
+                fix="exclude such requests with `where`, or stop marking that size unbacked",
+            ),
+            cover,
+            mode,
+            region,
+            negate(check.text),
+        )
+        for check, region, mode in checks
+    ]
+    return one_per_cause(findings)
+
+
+def limit_finding(cover: Cover, limit: int, at_least: bool = False) -> Finding | None:
+    busiest = cover.busiest_frame()
+    if busiest is None or busiest[1] <= limit:
+        return None
+    frame, count = busiest[0].frame, busiest[1]
+    return Finding(
+        "recompile-limit",
+        f"{frame.name} needs {'at least ' * at_least}{count} graphs, and torch stops compiling it after {limit}",
+        severity="warning",
+        because="past the limit a frame runs in eager without a word, or raises under fullgraph",
+        location=frame.location,
+        fix="serve through magicc.load, which lifts the limit, or need fewer graphs (`magicc fix`)",
+    )
+
+
+def backend_notes(traces: Sequence[Trace]) -> tuple[str, ...]:
+    if traces and not any(frame.key for trace in traces for frame in trace.frames):
+        return ("this backend keeps nothing in torch's disk cache, so every process builds its graphs again",)
+    return ()
+
+
+def _with_witness(finding: Finding, cover: Cover, mode: Mode, *conditions: str) -> Finding:
+    point = cover.search.smallest(*conditions)
+    assert point is not None
+    return at(finding, cover.search.range, point, mode)

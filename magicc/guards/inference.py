@@ -1,0 +1,66 @@
+"""Guess how a quantity depends on the sizes, from its values at some points. A guess is never a proof."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+from magicc.expr import evaluate, tidy
+from magicc.records.config import Point
+
+Observation = tuple[Point, int]
+
+
+def infer_expression(
+    seen: Sequence[Observation], likely: Sequence[str], *, varies: bool = False
+) -> str | None:
+    """The simplest expression that gives every observed value. `likely` ones are tried before the sizes.
+
+    `varies` says that a value seen only once is more likely a size than a constant.
+    """
+    first = seen[0][1]
+    constant = all(value == first for _, value in seen)
+    if constant and not (varies and len(seen) == 1):
+        return str(first)
+    bases = list(dict.fromkeys([*likely, *_combinations(list(seen[0][0]))]))
+    columns = {base: column for base in bases if (column := _column(base, seen)) is not None}
+    values = [value for _, value in seen]
+    for base, column in columns.items():
+        if column == values:
+            return tidy(base)
+    if constant:
+        return str(first)
+    for base, column in columns.items():
+        # Two points fit any line, so a scaled form needs a third to vouch for it.
+        if len(set(column)) >= 3:
+            for scaled in _scalings(base, column, values):
+                if _column(scaled, seen) == values:
+                    return tidy(scaled)
+    return None
+
+
+def _combinations(names: list[str]) -> Iterator[str]:
+    yield from names
+    sizes = [name for name in names if name not in ("cp", "rank")]
+    for count in range(2, min(len(sizes), 4) + 1):
+        for group in itertools.combinations(sizes, count):
+            yield " + ".join(group)
+            yield " * ".join(group)
+    yield from (f"max({name}, 1)" for name in sizes)
+
+
+def _scalings(base: str, column: list[int], values: list[int]) -> Iterator[str]:
+    (low, at_low), (high, at_high) = (
+        min(zip(column, values, strict=True)),
+        max(zip(column, values, strict=True)),
+    )
+    slope = (at_high - at_low) // (high - low)
+    yield f"{slope} * ({base}) + {at_low - slope * low}"
+    if at_high > at_low and (divisor := round((high - low) / (at_high - at_low))) > 1:
+        for shift in range(min(divisor, 64)):
+            yield f"(({base}) + {shift}) // {divisor} + {at_low - (low + shift) // divisor}"
+
+
+def _column(expression: str, seen: Sequence[Observation]) -> list[int] | None:
+    try:
+        return [evaluate(expression, shares) for shares, _ in seen]
+    except (ArithmeticError, ValueError):
+        return None

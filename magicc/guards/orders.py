@@ -1,0 +1,102 @@
+"""The requests that `validate` sends, and the orders that it sends them in."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from magicc.guards.boundaries import boundary_points
+from magicc.guards.cover import Cover
+from magicc.records.config import Config, Mode, Point
+from magicc.space.classes import class_of
+
+MAX_GRID_RANKS = 16
+
+
+@dataclass(frozen=True)
+class Probe:
+    point: Point
+    mode: Mode
+    why: str
+    region: str  # the condition of the graphs that should serve it
+    frames: tuple[str, ...]  # those that must run a graph
+    first: bool = False  # forget the graphs of earlier requests
+
+
+def choose_probes(cover: Cover, config: Config, random_points: int, seed: int) -> list[Probe]:
+    search, probes = cover.search, []
+    for mode in config.modes:
+        chosen = []
+        for served in cover.parts(mode):
+            chosen += [(served.trace.point, "planned")] if served.trace.point in search.range else []
+            conditions = [guard.text for guard in served.guards]
+            chosen += boundary_points(search, conditions, cover.signature.varying)
+        chosen += [(config.first, "first")] if config.first is not None else []
+        chosen += [(point, "random") for point in search.random_points(random_points, seed)]
+        chosen += [(point, "every rank") for point in _on_every_rank(cover)]
+        for point, why in chosen:
+            served_by = cover.serving(point, mode)
+            if served_by and not any((probe.point, probe.mode) == (point, mode) for probe in probes):
+                frames = tuple(frame.name for frame in served_by.trace.frames if frame.has_graph)
+                probes.append(Probe(point, mode, why, served_by.condition, frames))
+    return probes
+
+
+def arrange(cover: Cover, config: Config, probes: Sequence[Probe], seed: int) -> dict[str, list[Probe]]:
+    """Each order goes to a process of its own, and makes another kind of point the first call of every graph.
+
+    The other points are dealt out among the orders, so each runs once.
+    """
+    generator = random.Random(seed)
+    groups: dict[tuple[Mode, str], list[Probe]] = {}
+    for probe in probes:
+        groups.setdefault((probe.mode, probe.region), []).append(probe)
+
+    def tokens(probe: Probe) -> int:
+        shares = cover.search.range.shares(probe.point)
+        return sum(shares[name] for name in cover.search.range.names)
+
+    members = list(groups.values())
+    orders = {
+        "smallest first": [min(group, key=tokens) for group in members],
+        "largest first": [max(group, key=tokens) for group in members[::-1]],
+        "equal sizes first, shuffled": [
+            max(group, key=lambda probe: (probe.why == "equal sizes", generator.random()))
+            for group in generator.sample(members, len(members))
+        ],
+    }
+    rest = [probe for probe in probes if not any(probe in leaders for leaders in orders.values())]
+    generator.shuffle(rest)
+    led = {_class(cover, probe) for leaders in orders.values() for probe in leaders}
+    followers: list[list[Probe]] = [[] for _ in orders]
+    for at, probe in enumerate(rest):
+        # One graph may serve sizes of 0 and 1 too, and each of those must find it when it comes first.
+        starts_over = config.pins == "auto" and _class(cover, probe) not in led
+        led.add(_class(cover, probe))
+        followers[at % len(orders)].append(replace(probe, first=starts_over))
+    opener = [probe for probe in probes if probe.point == config.first and config.pins == "off"]
+    return {
+        name: _by_mode([*opener, *leaders, *sorted(others, key=lambda probe: probe.first)], config)
+        for (name, leaders), others in zip(orders.items(), followers, strict=True)
+    }
+
+
+def _class(cover: Cover, probe: Probe) -> tuple[Mode, str, str]:
+    return probe.mode, probe.region, class_of(cover.search.range.shares(probe.point), cover.signature.varying)
+
+
+def _by_mode(probes: list[Probe], config: Config) -> list[Probe]:
+    """Without guards a graph would serve the other mode too, so each mode then gets its own start."""
+    if config.guards == "kept":
+        return probes
+    grouped = [[probe for probe in probes if probe.mode == mode] for mode in config.modes]
+    return [
+        replace(probe, first=probe.first or not at) for group in grouped for at, probe in enumerate(group)
+    ]
+
+
+def _on_every_rank(cover: Cover) -> list[Point]:
+    """A usual request and the smallest one, as each rank of each CP size sees them."""
+    search, declared = cover.search, cover.search.range
+    requests = [search.nearest(declared.typical()), search.smallest()] if declared.parallel else []
+    placed = [request | placement for request in requests if request for placement in declared.placements]
+    return [point for point in placed if point["rank"] < MAX_GRID_RANKS and point in declared]

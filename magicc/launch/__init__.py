@@ -1,0 +1,1 @@
+"""Start, time out and reap worker processes."""

@@ -1,0 +1,173 @@
+"""Owns every process of a command, so that none outlives it."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+from magicc.errors import CannotRunError
+from magicc.launch.worker import Worker
+from magicc.store.home import home
+
+KEPT_LOGS = 50
+# magicc chooses the caches of its workers, and a remote hit would leave a bundle without the entry.
+_CACHE_VARIABLES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "TRITON_CACHE_MANAGER")
+_LOCAL_ONLY = dict.fromkeys(
+    (f"TORCHINDUCTOR_{cache}_REMOTE_CACHE" for cache in ("FX_GRAPH", "AUTOGRAD", "AUTOTUNE")), "0"
+)
+
+
+class Launcher:
+    """Starts workers with one environment. Forked ones share a single import of torch."""
+
+    def __init__(self, env: Mapping[str, str]) -> None:
+        self.log = _new_log()
+        inherited = {name: value for name, value in os.environ.items() if name not in _CACHE_VARIABLES}
+        # Spinning OpenMP threads would starve the other workers.
+        self._env = {"OMP_WAIT_POLICY": "PASSIVE", **inherited, **_LOCAL_ONLY, **env}
+        self._lifeline, self._lifeline_end = os.pipe()
+        self._groups: set[int] = set()
+        self._closed = False
+        self._groups_lock = threading.Lock()
+        self._control_lock = threading.Lock()
+        self._template: tuple[subprocess.Popen[bytes], socket.socket] | None = None
+        self._can_fork: bool | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def prepare(self) -> None:
+        """Begin importing torch, without waiting for it."""
+        with self._control_lock:
+            self._template = self._template or self._start("fork", {})
+
+    def fork(self) -> Worker:
+        """A worker that has imported torch and compiled nothing."""
+        self.prepare()
+        with self._control_lock:
+            if self._can_fork is None:
+                self._can_fork = bool(self._answer())
+            if self._can_fork:
+                assert self._template is not None
+                ours, theirs = socket.socketpair()
+                with theirs:
+                    socket.send_fds(self._template[1], [b"fork"], [theirs.fileno()])
+                pid = self._adopt(self._answer())
+                return Worker(ours, lambda: self._reap_forked(pid), self.log)
+        return self.spawn({})
+
+    def spawn(self, env: Mapping[str, str]) -> Worker:
+        """A worker in a new interpreter."""
+        process, channel = self._start("serve", env)
+        return Worker(channel, lambda: self._reap(process), self.log)
+
+    def close(self) -> None:
+        with self._groups_lock:
+            if self._closed:
+                return
+            self._closed = True
+            groups = list(self._groups)
+        for group in groups:
+            self._kill(group)
+        if self._template:
+            self._template[0].wait()
+        os.close(self._lifeline_end)
+        os.close(self._lifeline)
+
+    def _start(self, role: str, env: Mapping[str, str]) -> tuple[subprocess.Popen[bytes], socket.socket]:
+        ours, theirs = socket.socketpair()
+        # -P: a `torch.py` or `random.py` in the working folder must not shadow the real one.
+        command = [
+            sys.executable,
+            "-P",
+            "-m",
+            "magicc.worker",
+            role,
+            str(theirs.fileno()),
+            str(self._lifeline),
+        ]
+        with theirs, self.log.open("ab") as log:
+            process = subprocess.Popen(
+                command,
+                env=_finding_magicc({**self._env, **env}),
+                stdin=subprocess.DEVNULL,
+                stdout=2,  # the model's own prints
+                stderr=log,
+                pass_fds=(theirs.fileno(), self._lifeline),
+                start_new_session=True,
+            )
+        self._adopt(process.pid)
+        return process, ours
+
+    def _adopt(self, pid: int) -> int:
+        with self._groups_lock:
+            self._groups.add(pid)
+            closed = self._closed
+        if closed:
+            self._kill(pid)
+            raise CannotRunError("stopped", "the command is stopping")
+        return pid
+
+    def _answer(self) -> int:
+        assert self._template is not None
+        with suppress(OSError):
+            if answer := self._template[1].recv(64):
+                return int(answer)
+        last_words = self.log.read_text(errors="replace").strip().splitlines()[-1:]
+        raise CannotRunError(
+            "no-torch",
+            "the process that imports torch has ended",
+            context=[*last_words, f"log: {self.log}"],
+            hint="run `magicc doctor`",
+        )
+
+    def _kill(self, group: int) -> None:
+        with self._groups_lock:
+            if group in self._groups:
+                self._groups.remove(group)
+                with suppress(ProcessLookupError, PermissionError):
+                    os.killpg(group, signal.SIGKILL)
+
+    def _reap(self, process: subprocess.Popen[bytes]) -> int:
+        self._kill(process.pid)
+        return process.wait()
+
+    def _reap_forked(self, pid: int) -> int:
+        self._kill(pid)
+        with self._control_lock, suppress(OSError, CannotRunError):
+            assert self._template is not None
+            self._template[1].send(b"%d" % pid)
+            return self._answer()
+        return -signal.SIGKILL
+
+
+def _finding_magicc(env: dict[str, str]) -> dict[str, str]:
+    """Workers must import this copy of magicc, also when it runs from a checkout that is not installed."""
+    root = Path(__file__).parents[2]
+    if root.name.endswith("-packages"):
+        return env
+    return env | {"PYTHONPATH": os.pathsep.join(filter(None, [env.get("PYTHONPATH"), str(root)]))}
+
+
+def _new_log() -> Path:
+    folder = home() / "logs"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for old in sorted(folder.glob("*.log"))[:-KEPT_LOGS]:
+            old.unlink(missing_ok=True)
+        descriptor, name = tempfile.mkstemp(".log", time.strftime("%Y%m%d-%H%M%S-"), folder)
+    except OSError:
+        descriptor, name = tempfile.mkstemp(".log", "magicc-")
+    os.close(descriptor)
+    return Path(name)

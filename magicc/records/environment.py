@@ -1,0 +1,25 @@
+"""The machine and the code that a cache was built for."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Environment:
+    python: str
+    torch: str
+    platform: str
+    device: str  # cpu or cuda:N
+    cpu: str | None = None  # the instruction set that kernels are built for
+    cpu_features: tuple[str, ...] = ()
+    gpu: str | None = None
+    cuda: str | None = None
+    triton: str | None = None
+    torch_path: str = ""
+
+
+@dataclass(frozen=True)
+class Code:
+    """The model's own source files and the libraries that it is built from."""
+
+    sources: dict[str, str] = field(default_factory=dict)  # path to SHA-256
+    libraries: dict[str, str] = field(default_factory=dict)  # import name to version

@@ -1,0 +1,103 @@
+"""What the parent asks of a worker, and what it answers."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from magicc.records.config import Config, Mode, Point
+from magicc.records.environment import Code, Environment
+from magicc.records.location import Location
+from magicc.records.outcome import Outcome
+from magicc.records.pins import Pins
+from magicc.records.trace import Piece
+
+
+@dataclass(frozen=True)
+class Setup:
+    """A worker's first job: apply the settings and build the model."""
+
+    config: Config
+    cache: str | None = None  # the folder that torch's caches go in
+    bundle: str | None = None  # serve through `magicc.load` instead
+    pins: Pins | None = None
+    backend: str | None = None  # in place of the configured one
+    diagnose: bool = False  # never reuse a cached graph, and find the user's line for each guard
+    inputs_only: bool = False  # do not build the model
+    kind: Literal["setup"] = "setup"
+
+
+@dataclass(frozen=True)
+class Built:
+    device: str
+    threads: int
+    weight_bytes: int
+    process_bytes: int
+    code: Code
+    recompile_limit: int
+    kind: Literal["built"] = "built"
+
+
+@dataclass(frozen=True)
+class Describe:
+    """Ask for the environment. Apart from `Setup`, because it waits for the GPU's driver."""
+
+    kind: Literal["describe"] = "describe"
+
+
+@dataclass(frozen=True)
+class Described:
+    environment: Environment
+    kind: Literal["described"] = "described"
+
+
+@dataclass(frozen=True)
+class Sign:
+    """Ask what the `inputs` function makes of these sizes, as expressions or as plain numbers."""
+
+    shares: Point
+    symbolic: bool
+    kind: Literal["sign"] = "sign"
+
+
+@dataclass(frozen=True)
+class Signed:
+    piece: Piece | None
+    obstacle: str | None = None  # why there is no piece
+    kind: Literal["signed"] = "signed"
+
+
+@dataclass(frozen=True)
+class Call:
+    shares: Point
+    mode: Mode = "inference"
+    run: Literal["compiled", "eager", "both"] = "compiled"  # both: compare them
+    first: bool = False  # forget every earlier graph, as a new process would
+    read_frames: bool = False
+    repeats: int = 0  # further compiled calls, which must not trace again
+    seed: int = 0
+    kind: Literal["call"] = "call"
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """A `MagiccError` raised in a worker."""
+
+    exit_code: int
+    code: str
+    message: str
+    location: Location | None
+    context: tuple[str, ...]
+    hint: str | None
+    kind: Literal["refusal"] = "refusal"
+
+
+Job = Setup | Describe | Sign | Call
+
+
+@dataclass(frozen=True)
+class Request:
+    job: Job
+
+
+@dataclass(frozen=True)
+class Reply:
+    answer: Built | Described | Signed | Outcome | Refusal

@@ -1,0 +1,51 @@
+"""A bundle's manifest. docs/formats.md describes each field."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from magicc.records.environment import Code, Environment
+from magicc.records.pins import Pins
+from magicc.records.plan import Cell, Coverage, Region
+
+
+@dataclass(frozen=True)
+class Artifact:
+    kind: str
+    size: int
+    sha256: str
+
+
+@dataclass(frozen=True)
+class Serving:
+    """The part of the config that `load` needs, so that it never parses one."""
+
+    compile: dict[str, Any] | None
+    threads: int
+    settings: dict[str, Any]
+    env: dict[str, str]
+    pins: Pins | None
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that decides a graph's content. Graphs of equal recipes can be reused, whatever the range."""
+
+    config: str  # a digest of the keys that matter
+    threads: int
+    environment: Environment
+    code: Code  # source paths are relative to the folder that `sources/` mirrors
+    pins: Pins  # as compiled with; under `pins: off` they only stand in for what traffic teaches torch
+
+
+@dataclass(frozen=True)
+class Manifest:
+    magicc: str
+    config: dict[str, Any]
+    config_folder: str  # within `sources/`
+    origin: str  # the folder that `sources/` mirrors; only a hint, for models that read files beside them
+    recipe: Recipe
+    serving: Serving
+    coverage: Coverage
+    plan: tuple[Cell, ...]
+    regions: tuple[Region, ...]
+    files: dict[str, Artifact]

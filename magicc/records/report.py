@@ -1,0 +1,77 @@
+"""What a command found. `--json` prints these records, so a field may be added but never renamed."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from magicc.records.config import Mode, Point
+from magicc.records.location import Location
+from magicc.records.outcome import Counts
+from magicc.records.pins import Pins
+from magicc.records.plan import Cell, Coverage
+
+Effect = Literal["recompile", "crash", "wrong-result", "compile-error", "unguarded"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    code: str
+    message: str
+    severity: Literal["error", "warning"] = "error"
+    assumes: str | None = None
+    witness: Point | None = None
+    shares: Point | None = None  # the witness's sizes on its rank, under CP
+    mode: Mode | None = None
+    effect: Effect | None = None
+    seen: str | None = None  # what happened at the witness, in words
+    because: str | None = None
+    location: Location | None = None
+    fix: str | None = None
+    also: tuple[Point, ...] = ()  # other points at which the same was seen
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    command: str
+    findings: tuple[Finding, ...] = ()
+    coverage: Coverage | None = None
+    notes: tuple[str, ...] = ()  # what was skipped or could not be checked
+    log: str | None = None  # the file that holds the workers' stderr
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlanReport(Report):
+    points: tuple[Point, ...]
+    cells: tuple[Cell, ...]
+    range_size: int
+    pins: Pins | None
+    counts: Counts
+    jobs: int
+    seconds: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class WarmReport(PlanReport):
+    bundle: str | None  # None if nothing was published
+    unchanged: bool
+    reused: int  # points taken from an earlier run
+    bundle_bytes: int
+
+
+@dataclass(frozen=True)
+class Check:
+    """One request that `validate` sent."""
+
+    point: Point
+    mode: Mode
+    why: str
+    order: str
+    status: Literal["hit", "miss", "failed", "skipped"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ValidateReport(Report):
+    bundle: str
+    counts: Counts | None = None  # None if nothing could be run
+    checks: tuple[Check, ...] = ()
+    orders: tuple[str, ...] = ()
+    seconds: float = 0.0

@@ -1,0 +1,13 @@
+"""Records in a few words, for messages."""
+
+from magicc.records.config import Point
+
+
+def spell_point(point: Point) -> str:
+    sizes = " ".join(f"{name}={value}" for name, value in point.items() if name not in ("cp", "rank"))
+    placement = f" (cp={point['cp']}, rank {point['rank']})" if "cp" in point else ""
+    return (sizes or "the only request") + placement
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,69 @@
+"""The reports of `plan` and `warm`."""
+
+from rich.console import Console
+
+from magicc.records.pins import Pins
+from magicc.records.report import PlanReport, WarmReport
+from magicc.records.words import plural
+from magicc.render.console import labelled
+from magicc.render.diagnostics import show_closing, show_finding
+from magicc.render.table import show_table
+
+
+def show_plan(out: Console, report: PlanReport) -> None:
+    if report.cells:
+        names = list(report.cells[0].point)
+        modes = ["mode"] if any(cell.mode == "train" for cell in report.cells) else []
+        rows = [
+            [
+                at,
+                *[cell.mode] * len(modes),
+                *cell.point.values(),
+                ", ".join(cell.conditions) or "the whole range",
+            ]
+            for at, cell in enumerate(report.cells, start=1)
+        ]
+        serves = "serves a rank's share with" if "cp" in names else "serves"
+        show_table(out, ["#", *modes, *names, serves], rows)
+    _show_summary(out, report)
+
+
+def show_warm(out: Console, report: WarmReport) -> None:
+    _show_summary(out, report)
+    if report.bundle:
+        counts = report.counts
+        built = f"{plural(counts.graph_compiles, 'graph compile')} and {plural(counts.kernel_builds, 'kernel build')}"
+        work = (
+            "up to date, nothing compiled"
+            if report.unchanged
+            else f"{built} on {plural(report.jobs, 'worker')}"
+        )
+        reused = (
+            f", {plural(report.reused, 'point')} reused" if report.reused and not report.unchanged else ""
+        )
+        labelled(out, "work", f"{work}{reused}, {report.seconds:.1f} s", indent=0)
+        labelled(out, "bundle", f"{report.bundle} ({report.bundle_bytes / 1e6:.1f} MB)", indent=0)
+
+
+def _show_summary(out: Console, report: PlanReport) -> None:
+    for finding in report.findings:
+        show_finding(out, finding)
+    size = (
+        f"{report.range_size:,}"
+        if report.range_size < 10**6
+        else f"{report.range_size:.1e}".replace("e+", "e")
+    )
+    labelled(
+        out, "range", f"up to {size} points; {plural(len(report.points), 'request')} to compile", indent=0
+    )
+    labelled(out, "pins", "\n".join(_spell_pins(report.pins)) if report.pins else "off", indent=0)
+    show_closing(out, report)
+
+
+def _spell_pins(pins: Pins) -> list[str]:
+    lines = [f"{name} = {value}" for name, value in pins.settings.items()]
+    lines.append(f"torch._dynamo.config.recompile_limit = {pins.recompile_limit}")
+    for frame, sources in pins.dynamic.items():
+        shown = [source for source in sources if ".stride()" not in source]
+        lines += [f"dynamic in {frame}: {', '.join(shown)}"] if shown else []
+    return lines

@@ -1,0 +1,122 @@
+"""`magicc.load`: serve a model from a bundle."""
+
+import atexit
+import os
+import shutil
+import tempfile
+import threading
+import warnings
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+
+from magicc.errors import CannotRunError, InputError, MagiccError
+from magicc.records.manifest import Manifest
+from magicc.runtime.environment import describe_environment, require_compiler
+from magicc.runtime.pins import apply_pins, use_cache_folder
+from magicc.store.files import copy_cache
+from magicc.store.fit import misfits
+from magicc.store.manifest import read_manifest
+from magicc.torchapi.builds import skip_precompiled_header
+from magicc.torchapi.pins import lift_recompile_limit
+from magicc.torchapi.settings import apply_setting, has_setting
+
+_lock = threading.Lock()
+_serving: list[Manifest] = []
+
+
+def load(
+    bundle: str | os.PathLike[str], model: Any = None, *, on_mismatch: Literal["raise", "compile"] = "raise"
+) -> Any:
+    """Make this process start from `bundle`, and return `model` compiled as the bundle's config says.
+
+    Without a model it returns None, for code that calls `torch.compile` itself. Call it before the first compile.
+    A bundle that is damaged or was built for another environment is never served: that raises `MagiccError`, or
+    with `on_mismatch="compile"` warns and compiles from scratch.
+    """
+    if on_mismatch not in ("raise", "compile"):
+        raise InputError("usage", f"on_mismatch is {on_mismatch!r}", hint='pass "raise" or "compile"')
+    manifest = None
+    with _lock:
+        try:
+            manifest = read_manifest(Path(bundle))
+            if manifest not in _serving:
+                _serve(Path(bundle), manifest)
+        except MagiccError as error:
+            if on_mismatch == "raise":
+                raise
+            warnings.warn(f"magicc compiles from scratch: {error}", RuntimeWarning, stacklevel=2)
+            if manifest is not None:
+                _apply_what_fits(manifest)
+    options = manifest.serving.compile if manifest else {}
+    return model if model is None or options is None else torch.compile(model, **options)
+
+
+def _serve(bundle: Path, manifest: Manifest) -> None:
+    device = manifest.recipe.environment.device
+    # Inductor reads some of these when it is imported, and checking the environment may import it.
+    os.environ.update(manifest.serving.env)
+    if differences := misfits(manifest, describe_environment(device)) + _conflicts(manifest):
+        raise CannotRunError(
+            "foreign-bundle",
+            f"{bundle} was built for another environment: {'; '.join(differences)}",
+            hint="warm a bundle here, or pass on_mismatch='compile'",
+        )
+    copy_cache(bundle, manifest, _private_cache())
+    use_cache_folder(_private_cache())
+    if manifest.serving.compile is not None:
+        require_compiler(manifest.serving.compile, device)
+    for name, value in manifest.serving.settings.items():
+        apply_setting(name, value)
+    if not _serving:
+        torch.set_num_threads(manifest.serving.threads)
+    skip_precompiled_header()
+    if manifest.serving.pins:
+        apply_pins(manifest.serving.pins)
+    if manifest.coverage.complete is False:
+        warnings.warn(f"{bundle} does not cover its range: some requests will compile", RuntimeWarning, 3)
+    _serving.append(manifest)
+
+
+def _apply_what_fits(manifest: Manifest) -> None:
+    """Without the bundle's graphs, the model still needs its settings and room for as many graphs."""
+    for name, value in manifest.serving.settings.items():
+        if has_setting(name):
+            apply_setting(name, value)
+    if manifest.serving.pins:
+        lift_recompile_limit(manifest.serving.pins.recompile_limit)
+
+
+def _conflicts(manifest: Manifest) -> list[str]:
+    """Settings are global, so two bundles in one process must agree on them."""
+    mine = _global_state(manifest)
+    return [
+        f"{name} is {mine.get(name, 'unset')} in it and {theirs.get(name, 'unset')} in a bundle already loaded"
+        for theirs in map(_global_state, _serving)
+        for name in sorted(mine.keys() | theirs.keys())
+        if mine.get(name) != theirs.get(name)
+    ]
+
+
+def _global_state(manifest: Manifest) -> dict[str, Any]:
+    pins = manifest.serving.pins
+    return {
+        "threads": manifest.serving.threads,
+        **manifest.serving.settings,
+        **(pins.settings if pins else {}),
+    }
+
+
+@cache
+def _private_cache() -> Path:
+    """torch writes locks and new entries into its cache, so it gets a copy that ends with the process."""
+    folder, owner = Path(tempfile.mkdtemp(prefix="magicc-")), os.getpid()
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == owner:  # not a forked child
+            shutil.rmtree(folder, ignore_errors=True)
+
+    return folder

@@ -1,0 +1,1 @@
+"""The declared range of requests, and searches in it."""

@@ -1,0 +1,135 @@
+"""Expressions as z3 terms, with Python's meaning of every operator."""
+
+import ast
+import operator
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import z3
+
+from magicc.expr.syntax import tree
+from magicc.expr.tidy import is_integral
+
+Term = Any
+
+_PLAIN: dict[type, Callable[[Term, Term], Term]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+}
+
+
+class UntranslatableError(Exception):
+    """The expression rounds floats or works on bits, which integer arithmetic would get subtly wrong."""
+
+
+class Terms:
+    def __init__(self, context: Any) -> None:
+        self._context = context
+        self._known: dict[str, Term] = {}
+
+    def condition(self, text: str) -> Term:
+        return self._truth(tree(text))
+
+    def number(self, text: str) -> Term:
+        return self._integer(tree(text))
+
+    def _truth(self, node: ast.expr) -> Term:
+        term = self._term(node)
+        return term if z3.is_bool(term) else term != 0
+
+    def _integer(self, node: ast.expr) -> Term:
+        term = self._term(node)
+        return z3.If(term, z3.IntVal(1, self._context), 0) if z3.is_bool(term) else term
+
+    def _term(self, node: ast.expr) -> Term:
+        # Building a term through z3's Python layer costs more than most of the solving.
+        text = ast.unparse(node)
+        if text not in self._known:
+            self._known[text] = self._translate(node)
+        return self._known[text]
+
+    def _translate(self, node: ast.expr) -> Term:
+        match node:
+            case ast.Constant(value=bool(truth)):
+                return z3.BoolVal(truth, self._context)
+            case ast.Constant(value=int(number)):
+                return z3.IntVal(number, self._context)
+            case ast.Name(id=name):
+                return z3.Int(name, self._context)
+            case ast.UnaryOp(op=ast.Not(), operand=operand):
+                return z3.Not(self._truth(operand))
+            case ast.UnaryOp(op=sign, operand=operand):
+                return -self._integer(operand) if isinstance(sign, ast.USub) else self._integer(operand)
+            case ast.BoolOp(op=join, values=values):
+                return self._join(isinstance(join, ast.And), values)
+            case ast.IfExp(test=test, body=body, orelse=other):
+                return z3.If(self._truth(test), self._integer(body), self._integer(other))
+            case ast.Compare(left=left, ops=signs, comparators=rights):
+                sides = [self._integer(side) for side in (left, *rights)]
+                return z3.And([_PLAIN[type(sign)](*sides[at : at + 2]) for at, sign in enumerate(signs)])
+            case ast.BinOp(left=left, op=ast.FloorDiv(), right=right):
+                return _floor_divide(self._integer(left), self._integer(right))
+            case ast.BinOp(left=left, op=ast.Mod(), right=right):
+                return _modulo(self._integer(left), self._integer(right))
+            case ast.BinOp(left=left, op=ast.Pow(), right=ast.Constant(value=int(power))) if power >= 0:
+                return reduce(operator.mul, [self._integer(left)] * power, z3.IntVal(1, self._context))
+            case ast.BinOp(left=left, op=sign, right=right) if type(sign) in _PLAIN:
+                return _PLAIN[type(sign)](self._integer(left), self._integer(right))
+            case ast.Call(func=ast.Name(id="min" | "max" as name), args=arguments):
+                wins = operator.le if name == "min" else operator.ge
+                return reduce(lambda a, b: z3.If(wins(a, b), a, b), map(self._integer, arguments))
+            case ast.Call(func=ast.Name(id="abs"), args=[argument]):
+                return z3.Abs(self._integer(argument))
+            case ast.Call(func=ast.Name(id="floor" | "ceil" | "trunc" as name), args=[argument]):
+                return self._round(name, argument)
+        raise UntranslatableError(ast.unparse(node))
+
+    def _join(self, is_and: bool, values: list[ast.expr]) -> Term:
+        terms = [self._term(value) for value in values]
+        if all(map(z3.is_bool, terms)):
+            return z3.And(terms) if is_and else z3.Or(terms)
+        # On numbers, Python's `and` and `or` give one of their operands.
+        *leading, last = map(self._integer, values)
+        return reduce(
+            lambda rest, term: z3.If((term == 0) if is_and else (term != 0), term, rest), leading[::-1], last
+        )
+
+    def _round(self, name: str, node: ast.expr) -> Term:
+        """A rounded quotient of two integers is exact in floats, for any size that fits in memory."""
+        if is_integral(node):
+            return self._integer(node)
+        if not (isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div)):
+            raise UntranslatableError(ast.unparse(node))
+        top, bottom = (self._integer(_without_float(side)) for side in (node.left, node.right))
+        down, up = _floor_divide(top, bottom), -_floor_divide(-top, bottom)
+        return {"floor": down, "ceil": up, "trunc": z3.If(down >= 0, down, up)}[name]
+
+
+def _without_float(node: ast.expr) -> ast.expr:
+    match node:
+        case ast.Call(func=ast.Name(id="float"), args=[argument]):
+            return argument
+        case ast.Constant(value=float(number)) if number.is_integer():
+            return ast.Constant(int(number))
+    return node
+
+
+def _is_positive(term: Term) -> bool:
+    return bool(z3.is_int_value(term) and term.as_long() > 0)
+
+
+# z3 keeps the remainder non-negative, while Python gives it the divisor's sign.
+def _floor_divide(top: Term, bottom: Term) -> Term:
+    return top / bottom if _is_positive(bottom) else z3.If(bottom > 0, top / bottom, -top / -bottom)
+
+
+def _modulo(top: Term, bottom: Term) -> Term:
+    return top % bottom if _is_positive(bottom) else z3.If(bottom > 0, top % bottom, -(-top % -bottom))

@@ -1,0 +1,146 @@
+"""Build a bundle beside its place, and publish it by rename.
+
+The staging folder outlives a failed run. Its journal has the recipe on the first line and a trace on each
+further one, so a rerun knows which points its cache already holds.
+"""
+
+import ctypes
+import json
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from magicc.errors import InputError
+from magicc.records.codec import DecodeError, decode, encode
+from magicc.records.manifest import Manifest, Recipe
+from magicc.records.trace import Trace, Traces
+from magicc.store.files import (
+    CACHE,
+    SOURCES,
+    TRACES,
+    is_triton_group,
+    list_artifacts,
+    read_checked,
+    relocated,
+)
+from magicc.store.manifest import is_bundle, write_manifest
+
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+
+
+def read_traces(bundle: Path, manifest: Manifest) -> tuple[Trace, ...]:
+    return decode(Traces, json.loads(read_checked(bundle, manifest, TRACES))).traces
+
+
+@contextmanager
+def staging_for(out: Path, on_wait: Callable[[], None]) -> Iterator["Staging"]:
+    """Hold the lock of the bundle at `out`."""
+    out = out.resolve()
+    if out.exists() and not is_bundle(out) and (out.is_file() or any(out.iterdir())):
+        raise InputError(
+            "not-a-bundle", f"{out} exists and is not a bundle", hint="name a new or empty folder with --out"
+        )
+    out.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(out.with_name(f".{out.name}.lock"))
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        on_wait()
+        lock.acquire()
+    try:
+        yield Staging(out)
+    finally:
+        lock.release()
+
+
+class Staging:
+    def __init__(self, out: Path) -> None:
+        self.out = out
+        self._folder = out.with_name(f".{out.name}.staging")
+        self.cache = self._folder / CACHE
+        self._journal = self._folder / "journal.jsonl"
+        self._opening: Callable[[], tuple[Recipe | Trace, ...]] | None = None
+
+    def unfinished(self) -> tuple[Recipe, list[Trace]] | None:
+        """What an earlier run left."""
+        recipe, traces = None, []
+        # A run that was killed may have cut its last line.
+        with suppress(OSError, ValueError, DecodeError), self._journal.open() as lines:
+            recipe = decode(Recipe, json.loads(next(lines, "")))
+            for line in lines:
+                traces.append(decode(Trace, json.loads(line)))
+        return (recipe, traces) if recipe else None
+
+    def clear(self) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def begin(self, traces: list[Trace], recipe: Callable[[], Recipe]) -> None:
+        """`cache` must hold the graphs of `traces`. The recipe is asked for late, as it waits for the GPU."""
+        self.cache.mkdir(parents=True, exist_ok=True)
+        self._opening = lambda: (recipe(), *traces)
+
+    def record(self, trace: Trace) -> None:
+        if self._opening:
+            draft = self._journal.with_suffix(".tmp")
+            draft.write_text("".join(json.dumps(encode(record)) + "\n" for record in self._opening()))
+            draft.replace(self._journal)
+            self._opening = None
+        with self._journal.open("a") as journal:
+            journal.write(json.dumps(encode(trace)) + "\n")
+
+    def publish(self, manifest: Manifest, traces: list[Trace], sources: dict[str, bytes]) -> Manifest:
+        """Seal the cache into a bundle and put it in place of any earlier one. No worker may be running."""
+        bundle = self._folder / "bundle"
+        shutil.rmtree(bundle, ignore_errors=True)
+        (bundle / SOURCES / manifest.config_folder).mkdir(parents=True)
+        # Links leave the staging folder whole until the bundle is in place.
+        shutil.copytree(self.cache, bundle / CACHE, ignore=_leftovers, copy_function=_link)
+        for name, content in sources.items():
+            (bundle / SOURCES / name).parent.mkdir(parents=True, exist_ok=True)
+            (bundle / SOURCES / name).write_bytes(content)
+        (bundle / TRACES).write_text(json.dumps(encode(Traces(tuple(traces)))))
+        manifest = replace(manifest, files=list_artifacts(bundle))
+        write_manifest(bundle, manifest)
+        swap_in(bundle, self.out)
+        self.clear()
+        return manifest
+
+
+def swap_in(new: Path, place: Path) -> None:
+    """Put the folder `new` at `place`. What was there ends up beside `new`, for the caller to delete."""
+    if not place.exists():
+        new.rename(place)
+        return
+    exchange = getattr(ctypes.CDLL(None), "renameat2", None)
+    if exchange and exchange(_AT_FDCWD, bytes(new), _AT_FDCWD, bytes(place), _RENAME_EXCHANGE) == 0:
+        return
+    # Without an atomic exchange (macOS, NFS), the place is empty for a moment.
+    place.rename(new.with_name(f"{new.name}.{os.getpid()}.old"))
+    new.rename(place)
+
+
+def _leftovers(folder: str, names: list[str]) -> list[str]:
+    """Locks, and the partial files of workers that were killed."""
+    return [
+        name
+        for name in names
+        if name in ("locks", "lock")
+        or name.startswith((".", "tmp"))
+        or name.endswith((".tmp", ".lock", ".o"))
+    ]
+
+
+def _link(source: str, target: str) -> None:
+    if is_triton_group(Path(source)):
+        Path(target).write_bytes(relocated(Path(source).read_bytes(), Path()))
+        return
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copyfile(source, target)
+    Path(target).chmod(0o644)  # torch writes some files for their owner alone

@@ -1,0 +1,71 @@
+"""Small questions to Dynamo."""
+
+import inspect
+from types import CodeType
+from typing import Any
+
+import torch
+
+_MARKS = ("dynamic", "weak_dynamic", "unbacked", "strict_unbacked", "static")
+
+
+def mark_dynamic(tensor: torch.Tensor, dim: int) -> None:
+    torch._dynamo.mark_dynamic(tensor, dim)
+
+
+def mark_unbacked(tensor: torch.Tensor, dim: int) -> None:
+    torch._dynamo.decorators.mark_unbacked(tensor, dim)
+
+
+def marks_of(tensor: torch.Tensor) -> dict[str, list[int]]:
+    """The dimensions that carry each kind of mark."""
+    found = {mark: getattr(tensor, f"_dynamo_{mark}_indices", None) for mark in _MARKS}
+    return {mark: sorted(dims) for mark, dims in found.items() if dims}
+
+
+def write_count(tensor: torch.Tensor) -> int:
+    """A number that rises whenever the tensor is changed in place."""
+    return 0 if tensor.is_inference() else tensor._version
+
+
+def entry_codes(model: Any) -> set[CodeType]:
+    """The code objects whose frames receive the model's arguments just as its caller passed them."""
+    from torch._dynamo.external_utils import wrap_inline
+
+    model = getattr(model, "_orig_mod", model)
+    function = model.forward if isinstance(model, torch.nn.Module) else model
+    function = getattr(function, "__func__", function)
+    # Past torch.compile's own wrapper, but no further: another decorator may change the arguments.
+    while inspect.isfunction(function) and "torch/_dynamo/" in function.__code__.co_filename:
+        function = getattr(function, "__wrapped__", None)
+    codes = {wrap_inline(print).__code__}
+    return codes | {function.__code__} if inspect.isfunction(function) else codes
+
+
+def is_compile_error(error: BaseException) -> bool:
+    from torch._dynamo.exc import TorchDynamoException
+
+    traceback = error.__traceback__
+    while traceback is not None:
+        if traceback.tb_frame.f_code.co_filename.endswith("_dynamo/convert_frame.py"):
+            return True
+        traceback = traceback.tb_next
+    return isinstance(error, TorchDynamoException)
+
+
+def root_cause(error: BaseException) -> BaseException:
+    """The exception that a backend raised, without torch's wrappers around it."""
+    while isinstance(inner := getattr(error, "inner_exception", None), BaseException):
+        error = inner
+    return error
+
+
+def has_cpp_compiler() -> bool:
+    from torch._inductor.cpp_builder import get_cpp_compiler
+    from torch._inductor.exc import InvalidCxxCompiler
+
+    try:
+        get_cpp_compiler()
+    except InvalidCxxCompiler:
+        return False
+    return True

@@ -1,0 +1,202 @@
+"""See each frame that Dynamo compiles, with all its guards.
+
+No public hook exists. `CheckFunctionManager` runs after the backend, so it sees the guards that the backend added.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from types import CodeType
+from typing import Any
+
+import torch
+
+from magicc.records.location import Location
+from magicc.torchapi import places
+from magicc.torchapi.hooks import Around, wrap
+from magicc.torchapi.symbols import print_symbolic, symbolic_expression
+
+BUILD_GUARDS = "torch._dynamo.guards:CheckFunctionManager.__init__"
+FINISH_GUARDS = "torch._dynamo.guards:CheckFunctionManager.compile_check_fn"
+SHAPE_GUARDS = "torch.fx.experimental.symbolic_shapes:ShapeEnv.produce_guards_verbose"
+INSTALL_GRAPH = "torch._dynamo.output_graph:OutputGraph.install_global_unsafe"
+
+
+@dataclass(frozen=True)
+class SourceGuard:
+    """A guard on one value."""
+
+    kind: str  # torch's name for it, such as TENSOR_MATCH
+    source: str
+    value: Any
+    location: Location | None
+    sizes: tuple[Any, ...] = ()  # a tensor's, as the graph has them: ints and SymInts
+    strides: tuple[Any, ...] = ()
+
+
+@dataclass(frozen=True)
+class ShapeGuard:
+    code: str  # Python, over sources
+    remark: str  # torch's account of where it came from
+    location: Location | None
+    is_assert: bool = False
+
+
+class CompiledFrame:
+    """A view of Dynamo's state at the end of a compile, valid only during the callback."""
+
+    def __init__(
+        self, code: CodeType, output: Any, builder: Any, kept: list[Any], described: list[tuple[str, str]]
+    ) -> None:
+        self.code = code
+        self.scope: dict[str, Any] = output.local_scope
+        self.has_graph = any(name.startswith("__compiled_fn") for name in output.installed_globals)
+        kinds = {guard.create_fn_name() for guard in output.guards} & {"SHAPE_ENV", "TENSOR_MATCH"}
+        self.guarded = kinds <= {guard.create_fn_name() for guard in kept}
+        self.graph: torch.fx.Graph = output.graph
+        self._output = output
+        self._shape_env = output.shape_env
+        self._builder = builder
+        self._described = described
+        self._symbols = dict(self._tracked_numbers())
+        self._sources: dict[Any, str] = {}
+        for source, expression in self._symbols.items():
+            self._sources.setdefault(expression, source)
+
+    def evaluate(self, source: str) -> Any:
+        from torch._dynamo.guards import _get_closure_vars
+
+        return eval(source, self._builder.scope, _get_closure_vars())
+
+    def graph_break(self) -> str | None:
+        reason = self._output.compile_subgraph_reason
+        if reason is None or not reason.graph_break:
+            return None
+        return str(places.in_stack(reason.user_stack) or self.code.co_qualname)
+
+    def source_guards(self) -> Iterator[SourceGuard]:
+        layouts = self._output.input_source_to_sizes_strides
+        for guard in sorted(self._output.guards, key=lambda guard: (guard.name, guard.create_fn_name())):
+            if guard.name:
+                layout = layouts.get(guard.originating_source, {})
+                yield SourceGuard(
+                    guard.create_fn_name(),
+                    guard.name,
+                    self._builder.get(guard),
+                    places.in_stack(guard.user_stack),
+                    tuple(layout.get("size") or ()),
+                    tuple(layout.get("stride") or ()),
+                )
+
+    def shape_guards(self) -> Iterator[ShapeGuard]:
+        for code, remark in self._described:
+            yield ShapeGuard(code, remark, places.in_text(remark))
+        for asserts in self._shape_env.deferred_runtime_asserts.values():
+            for check in asserts:
+                # One that reads tensor values has no source, and no size can break it.
+                if (code := self.over_sources(self._shape_env.replace(check.expr))) is not None:
+                    yield ShapeGuard(code, "", self._assert_location(check), is_assert=True)
+
+    def symbol(self, source: str) -> str | None:
+        return str(self._symbols[source]) if source in self._symbols else None
+
+    def ranges(self) -> dict[str, str]:
+        known = self._shape_env.var_to_range
+        return {
+            str(symbol): f"{known[symbol].lower}..{known[symbol].upper}".replace("int_oo", "inf")
+            for symbol in self._sources
+            if symbol in known
+        }
+
+    def specialized_at(self, source: str) -> Location | None:
+        """Where the source's symbol was replaced by a number, if it ever had a symbol."""
+        symbol = self._shape_env.source_to_var.get(source)
+        for _ in self._shape_env.replacements:
+            if found := places.in_text(str(self._shape_env.replacements_slocs.get(symbol))):
+                return found
+            symbol = self._shape_env.replacements.get(symbol)
+        return None
+
+    def returned_sizes(self) -> Iterator[str]:
+        for result in self.graph.find_nodes(op="output"):
+            for node in result.all_input_nodes:
+                value = node.meta.get("example_value")
+                for number in value.shape if isinstance(value, torch.Tensor) else [value]:
+                    expression = symbolic_expression(number)
+                    if expression is not None and (code := self.over_sources(expression)):
+                        yield code
+
+    def over_sources(self, expression: Any) -> str | None:
+        """A sympy expression as Python over sources, or None if a symbol in it has no source."""
+        with suppress(KeyError, IndexError):
+            return print_symbolic(
+                expression,
+                lambda symbol: self._sources.get(symbol) or self._shape_env.var_to_sources[symbol][0].name,
+            )
+        return None
+
+    def _tracked_numbers(self) -> Iterator[tuple[str, Any]]:
+        for tracked in self._shape_env.tracked_fakes or ():
+            name, fake = tracked.source.name, tracked.fake
+            numbers = {name: fake}
+            if isinstance(fake, torch.Tensor) and fake.layout == torch.strided and not fake.is_nested:
+                numbers = {f"{name}.size()[{dim}]": size for dim, size in enumerate(fake.shape)}
+                numbers |= {f"{name}.stride()[{dim}]": stride for dim, stride in enumerate(fake.stride())}
+            for source, number in numbers.items():
+                if (expression := symbolic_expression(number)) is not None:
+                    yield source, expression
+
+    def _assert_location(self, check: Any) -> Location | None:
+        """An assert keeps only torch's own stack, but its node in the graph has the user's."""
+        for node in self.graph.nodes:
+            if "_assert_scalar" in str(node.target) and str(check.expr) in str(node.args[1:]):
+                return places.in_text(node.meta.get("stack_trace"))
+        return None
+
+
+def watch_frames(on_frame: Callable[[CompiledFrame], None], *, drop_guards: bool) -> None:
+    """Call `on_frame` after each compile. With `drop_guards`, every graph is then reused unchecked."""
+    codes: list[CodeType] = []
+    described: list[tuple[str, str]] = []
+
+    def build(original: Around, manager: Any, code: CodeType, *args: Any, **kwargs: Any) -> None:
+        if drop_guards:
+            kwargs["guard_filter_fn"] = lambda guards: [False] * len(guards)
+        codes.append(code)
+        described.clear()
+        try:
+            original(manager, code, *args, **kwargs)
+        finally:
+            codes.pop()
+
+    def produce(original: Around, *args: Any, **kwargs: Any) -> Any:
+        printed = original(*args, **kwargs)
+        if codes:
+            plain, verbose = printed[0].exprs, printed[1].exprs
+            described[:] = [
+                (code, text.partition("  # ")[2]) for code, text in zip(plain, verbose, strict=True)
+            ]
+        return printed
+
+    def finish(original: Around, manager: Any, builder: Any, kept: list[Any], *args: Any) -> None:
+        original(manager, builder, kept, *args)
+        on_frame(CompiledFrame(codes[-1], manager.output_graph, builder, kept, list(described)))
+
+    wrap(BUILD_GUARDS, build)
+    wrap(SHAPE_GUARDS, produce)
+    wrap(FINISH_GUARDS, finish)
+
+
+def watch_graph_runs(on_run: Callable[[str], None]) -> None:
+    """Call `on_run` with the frame's name whenever a compiled graph runs: the only sure sign of no fall-back."""
+
+    def install(original: Around, output: Any, name: str, value: Any) -> None:
+        frame = output.traced_code[0].co_qualname
+
+        def graph(*args: Any, **kwargs: Any) -> Any:
+            on_run(frame)
+            return value(*args, **kwargs)
+
+        original(output, name, torch.compiler.disable(graph) if name.startswith("__compiled_fn") else value)
+
+    wrap(INSTALL_GRAPH, install)

@@ -1,0 +1,80 @@
+"""The pins that no torch setting can express."""
+
+import dataclasses
+import sysconfig
+from collections.abc import Mapping, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from magicc.torchapi.hooks import Around, wrap
+from magicc.torchapi.settings import apply_setting, read_setting
+
+AUTOMATIC_DYNAMIC = "torch._dynamo.variables.builder:process_automatic_dynamic"
+KERNEL_HASH = "torch._inductor.codecache:get_hash"
+EVERY_FRAME = "*"
+
+_dynamic_sources: dict[str, set[str]] = {}
+
+
+def lift_recompile_limit(graphs: int) -> None:
+    for name in ("recompile_limit", "accumulated_recompile_limit"):
+        setting = f"torch._dynamo.config.{name}"
+        apply_setting(setting, max(graphs, read_setting(setting)))
+
+
+def pin_dynamic_sources(sources: Mapping[str, Sequence[str]]) -> None:
+    """In these frames, make exactly these sources dynamic, whatever calls came before.
+
+    `torch.compiler.config.dynamic_sources` cannot do this: it names no frame, 2.11 takes only whole tensors, and
+    earlier calls still make other sizes and strides dynamic.
+    """
+    for frame, names in sources.items():
+        _dynamic_sources.setdefault(frame, set()).update(names)
+    _forget_history()
+
+
+@cache
+def _forget_history() -> None:
+    from torch._dynamo.pgo import auto_dynamic
+
+    def decide(original: Around, tx: Any, name: str, entry: Any, **options: Any) -> Any:
+        frame = tx.output.traced_code[0].co_qualname
+        pinned = _dynamic_sources.get(frame, _dynamic_sources.get(EVERY_FRAME))
+        if pinned is None:
+            return original(tx, name, entry, **options)
+        if not isinstance(entry.size, tuple):
+            return dataclasses.replace(entry, scalar=auto_dynamic) if name in pinned else entry
+
+        def mark(method: str, values: tuple[Any, ...]) -> tuple[Any, ...]:
+            return tuple(
+                auto_dynamic if isinstance(value, int) and f"{name}.{method}()[{dim}]" in pinned else value
+                for dim, value in enumerate(values)
+            )
+
+        return dataclasses.replace(entry, size=mark("size", entry.size), stride=mark("stride", entry.stride))
+
+    wrap(AUTOMATIC_DYNAMIC, decide)
+
+
+@cache
+def name_kernels_portably() -> None:
+    """A C++ kernel's name hashes its compiler command, with the folders of torch and Python. Leave those out."""
+    root = Path(torch.__file__).parent
+    folders = {
+        str(root): "<torch>",
+        str(root.resolve()): "<torch>",
+        sysconfig.get_path("include"): "<python headers>",
+        sysconfig.get_path("include", scheme="posix_prefix"): "<python headers>",
+        sysconfig.get_config_var("LIBDIR") or "<python libraries>": "<python libraries>",
+    }
+    longest_first = sorted(folders, key=len, reverse=True)
+
+    def get_hash(original: Around, content: Any, extra: str = "", *args: Any, **kwargs: Any) -> Any:
+        for folder in longest_first:
+            extra = extra.replace(folder, folders[folder])
+        return original(content, extra, *args, **kwargs)
+
+    wrap(KERNEL_HASH, get_hash)

@@ -1,0 +1,61 @@
+"""Symbolic sizes as Python text, and running code with them."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+
+from magicc.records.trace import Piece
+
+
+def print_symbolic(expression: Any, name_of: Callable[[Any], str]) -> str:
+    from torch.utils._sympy.printers import PythonPrinter
+
+    class Printer(PythonPrinter):
+        def _print_Symbol(self, symbol: Any) -> str:
+            return name_of(symbol)
+
+    return str(Printer().doprint(expression))
+
+
+def without_modules(text: str) -> str:
+    """`math.floor` and `torch.sym_max` by the names that `magicc.expr` knows."""
+    return re.sub(r"\bmath\.(?=[a-z0-9]+\()|\btorch\._?sym_", "", text)
+
+
+def symbolic_expression(number: Any) -> Any:
+    """The sympy expression of a SymInt, or None if it is a plain number by now."""
+    if isinstance(number, torch.SymInt) and number.node.maybe_as_int() is None:
+        return number.node.expr
+    return None
+
+
+def run_symbolically(
+    measure: Callable[[dict[str, Any]], Mapping[str, Any]], values: Mapping[str, int]
+) -> Piece:
+    """Call `measure` on fake tensors with symbols for `values`: its results, and the branch that it took."""
+    from torch._dynamo.source import LocalSource
+    from torch._subclasses.fake_tensor import FakeTensorMode
+    from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
+
+    shape_env = ShapeEnv(specialize_zero_one=False, duck_shape=False)
+    names, symbols = {}, {}
+    for name, value in values.items():
+        source = LocalSource(name)
+        symbol = shape_env.create_unspecified_symbol(value, source, DimDynamic.DYNAMIC)
+        shape_env.constrain_symbol_range(symbol, 0, 2**62)
+        names[symbol] = name
+        symbols[name] = shape_env.create_symintnode(symbol, hint=value, source=source)
+    with FakeTensorMode(shape_env=shape_env, allow_non_fake_inputs=True):
+        measured = measure(symbols)
+
+    def text(expression: Any) -> str:
+        return without_modules(print_symbolic(expression, names.__getitem__))
+
+    branch = " and ".join(f"({text(guard.expr)})" for guard in shape_env.guards) or "True"
+    results = {
+        key: text(number.node.expr) if isinstance(number, torch.SymInt) else str(number)
+        for key, number in measured.items()
+    }
+    return Piece(branch, results)

@@ -1,0 +1,111 @@
+"""Run a model once, and compare two runs."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from magicc.records.config import Mode, Tolerance
+from magicc.records.outcome import Fault
+from magicc.torchapi.dynamo import write_count
+from magicc.worker.arguments import has_identity, members, parts_of, walk
+from magicc.worker.inputs import Arguments
+
+# rtol and atol alike. Fused kernels skip the rounding between operations, so half precision drifts far.
+_TOLERANCES = {torch.float64: 1e-7, torch.complex128: 1e-7, torch.float16: 1e-2, torch.bfloat16: 5e-2}
+_DEFAULT_TOLERANCE = 1e-4
+
+
+@dataclass(frozen=True)
+class Result:
+    """Everything that a call produced, by name: outputs, changed arguments and gradients."""
+
+    values: dict[str, Any]
+    gradients: dict[str, torch.Tensor | None]
+
+
+def run_once(function: Callable[..., Any], model: Any, arguments: Arguments, mode: Mode) -> Result:
+    tensors = {path: part for path, part in parts_of(arguments).items() if isinstance(part, torch.Tensor)}
+    writes = {path: write_count(tensor) for path, tensor in tensors.items()}
+    with torch.set_grad_enabled(mode == "train"):
+        output = function(*arguments.args, **arguments.kwargs)
+    values = {path: part for path, part in walk("output", output) if next(members(part), None) is None}
+    gradients = _backward(values, model, tensors) if mode == "train" else {}
+    values |= {path: tensor for path, tensor in tensors.items() if write_count(tensor) != writes[path]}
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()  # a kernel's fault belongs to this call
+    return Result(values, gradients)
+
+
+def _backward(outputs: dict[str, Any], model: Any, inputs: dict[str, torch.Tensor]) -> dict[str, Any]:
+    leaves = {path: tensor for path, tensor in inputs.items() if tensor.is_leaf}
+    leaves |= dict(model.named_parameters()) if isinstance(model, torch.nn.Module) else {}
+    leaves = {name: leaf for name, leaf in leaves.items() if leaf.requires_grad}
+    roots = [value for value in outputs.values() if isinstance(value, torch.Tensor) and value.requires_grad]
+    if not roots:
+        raise RuntimeError("`modes` has train, but no output requires grad")
+    # Random weights, because the gradient of a plain sum is zero through softmax and normalization.
+    generator = torch.Generator().manual_seed(0)
+    weights = [torch.randn(root.shape, generator=generator).to(root.device, root.dtype) for root in roots]
+    torch.autograd.backward(roots, weights)
+    gradients = {f"the gradient of {name}": leaf.grad for name, leaf in leaves.items()}
+    for leaf in leaves.values():
+        leaf.grad = None
+    return gradients
+
+
+def first_difference(got: Result, expected: Result, tolerance: Tolerance | None) -> Fault | None:
+    """How `got` differs from eager. Without a tolerance, only structure, shapes and dtypes are compared."""
+    outputs = [[path for path in result.values if path.startswith("output")] for result in (got, expected)]
+    if outputs[0] != outputs[1]:
+        return Fault("wrong-result", "wrong structure", f"got {outputs[0][:4]}, eager gives {outputs[1][:4]}")
+    for name, reference in expected.values.items():
+        if fault := _difference(name, got.values.get(name), reference, tolerance, is_gradient=False):
+            return fault
+    for name, reference in expected.gradients.items():
+        # A parameter that a request does not reach may get None from one side and zeros from the other.
+        pair = [got.gradients.get(name), reference]
+        if present := [gradient for gradient in pair if gradient is not None]:
+            mine, theirs = (torch.zeros_like(present[0]) if each is None else each for each in pair)
+            if fault := _difference(name, mine, theirs, tolerance, is_gradient=True):
+                return fault
+    return None
+
+
+def _difference(
+    name: str, got: Any, expected: Any, tolerance: Tolerance | None, is_gradient: bool
+) -> Fault | None:
+    if isinstance(got, float) and isinstance(expected, float):
+        got, expected = torch.tensor(got), torch.tensor(expected)
+    if not (isinstance(got, torch.Tensor) and isinstance(expected, torch.Tensor)):
+        same = type(got) is type(expected) and (has_identity(got) or tolerance is None or got == expected)
+        return None if same else _wrong("value", f"{name} is {got!r:.40}, eager gives {expected!r:.40}")
+    if got.shape != expected.shape:
+        return _wrong("shape", f"{name} has shape {list(got.shape)}, eager gives {list(expected.shape)}")
+    if got.dtype != expected.dtype:
+        return _wrong("dtype", f"{name} is {got.dtype}, eager gives {expected.dtype}")
+    if tolerance is None or not got.numel():
+        return None
+    got, expected = (tensor.detach().to_dense().to(expected.device) for tensor in (got, expected))
+    if expected.is_floating_point() or expected.is_complex():
+        default = _TOLERANCES.get(expected.dtype, _DEFAULT_TOLERANCE)
+        rtol, atol = (default if given is None else given for given in (tolerance.rtol, tolerance.atol))
+        if expected.element_size() < 4:
+            got, expected = got.float(), expected.float()
+        if is_gradient:
+            # A gradient sums over the batch, so its rounding error grows with its largest element.
+            atol *= max(1.0, expected.nan_to_num(0, 0, 0).abs().max().item())
+        wrong = ~torch.isclose(got, expected, rtol=rtol, atol=atol, equal_nan=True)
+    else:
+        wrong = got != expected
+    if not wrong.any():
+        return None
+    gap = (got[wrong].cdouble() - expected[wrong].cdouble()).abs().nan_to_num(math.inf, math.inf).max().item()
+    detail = f"{int(wrong.sum())} of {wrong.numel()} elements of {name} differ from eager, by up to {gap:.3g}"
+    return _wrong("gradient" if is_gradient else "value", detail)
+
+
+def _wrong(what: str, message: str) -> Fault:
+    return Fault("wrong-result", f"wrong {what}", message)

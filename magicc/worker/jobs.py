@@ -1,0 +1,96 @@
+"""Answer the parent's jobs."""
+
+import resource
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+import psutil
+import torch
+
+from magicc.errors import InputError
+from magicc.records.job import Built, Call, Describe, Described, Job, Setup, Sign, Signed
+from magicc.records.outcome import Outcome
+from magicc.runtime.environment import describe_environment, require_compiler
+from magicc.runtime.load import load
+from magicc.runtime.pins import apply_pins, use_cache_folder
+from magicc.torchapi import builds, places
+from magicc.torchapi.pins import EVERY_FRAME
+from magicc.torchapi.settings import apply_setting, read_setting
+from magicc.worker.arguments import sign
+from magicc.worker.inputs import Inputs
+from magicc.worker.model import SourceWatch, build_model, choose_device, weight_bytes
+from magicc.worker.subject import Subject
+
+
+class Jobs:
+    def answer(self, job: Job) -> Built | Described | Signed | Outcome:
+        match job:
+            case Setup():
+                return self._set_up(job)
+            case Describe():
+                return Described(describe_environment(self._device))
+            case Sign():
+                return sign(self._inputs, job.shares, job.symbolic)
+            case Call():
+                return replace(self._subject.call(job), sources=self._sources.new_sources())
+
+    @cached_property
+    def _subject(self) -> Subject:
+        return Subject(self._setup, self._model, self._inputs, self._device)
+
+    def _set_up(self, setup: Setup) -> Built:
+        config = setup.config
+        self._setup = setup
+        self._device = choose_device(config)
+        _limit_memory(self._device)
+        # The meter sees only this process, and the workers are the parallelism already.
+        apply_setting("torch._inductor.config.compile_threads", 1)
+        if setup.bundle:
+            load(setup.bundle)
+        else:
+            _configure(setup, self._device)
+        self._sources = SourceWatch()
+        self._model = None if setup.inputs_only else build_model(config)
+        self._inputs = Inputs(config, self._device)
+        return Built(
+            device=self._device,
+            threads=torch.get_num_threads(),
+            weight_bytes=weight_bytes(self._model),
+            process_bytes=psutil.Process().memory_info().rss,
+            code=self._sources.code(self._model, config),
+            recompile_limit=read_setting("torch._dynamo.config.recompile_limit"),
+        )
+
+
+def _configure(setup: Setup, device: str) -> None:
+    config = setup.config
+    if setup.cache:
+        use_cache_folder(Path(setup.cache))
+    if config.threads:
+        torch.set_num_threads(config.threads)
+    for name, value in config.settings.items():
+        try:
+            apply_setting(name, value)
+        except InputError as error:
+            error.location = config.place(f"settings.{name}")
+            raise
+    if config.compile is not None:
+        require_compiler(config.compile, device)
+    builds.build_atomically()
+    if setup.pins:
+        apply_pins(replace(setup.pins, dynamic={EVERY_FRAME: ()} | setup.pins.dynamic))
+    if setup.diagnose:
+        # A cached graph keeps its guards but loses their lines.
+        apply_setting("torch._inductor.config.fx_graph_cache", False)
+        apply_setting("torch._functorch.config.enable_autograd_cache", False)
+        places.mark_guards()
+
+
+def _limit_memory(device: str) -> None:
+    """Make too large a request raise in this worker, before the kernel kills a process of its own choice."""
+    if device == "cpu":  # CUDA reserves far more address space than it uses
+        soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
+        limit = psutil.Process().memory_info().data + psutil.virtual_memory().available
+        if soft == resource.RLIM_INFINITY or limit < soft:
+            resource.setrlimit(resource.RLIMIT_DATA, (limit, hard))

@@ -1,0 +1,156 @@
+"""The model under test in a worker, with the instruments that watch it."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from magicc.errors import InputError, MagiccError
+from magicc.records.job import Call, Setup
+from magicc.records.outcome import Outcome
+from magicc.records.trace import Frame
+from magicc.runtime.load import load
+from magicc.torchapi.dynamo import entry_codes
+from magicc.torchapi.frames import CompiledFrame, watch_frames, watch_graph_runs
+from magicc.torchapi.meter import Meter
+from magicc.worker.compare import Result, first_difference, run_once
+from magicc.worker.conditions import Request, read_frame
+from magicc.worker.faults import fault_of
+from magicc.worker.inputs import Inputs
+
+
+class Subject:
+    def __init__(self, setup: Setup, model: Any, inputs: Inputs, device: str) -> None:
+        self._config = setup.config
+        self._backend = setup.backend
+        self._model = model
+        self._inputs = inputs
+        if device != "cpu":
+            torch.cuda.set_device(device)
+        if isinstance(model, torch.nn.Module):
+            model.to(device)
+        self._meter = Meter()
+        self._entry_codes = entry_codes(model)
+        self._request: Request | None = None
+        self._frames: list[Frame] = []
+        self._ran: dict[str, None] = {}
+        watch_frames(self._on_frame, drop_guards=self._config.guards == "dropped")
+        watch_graph_runs(self._ran.setdefault)
+        self._compiled: Callable[..., Any] = load(setup.bundle, model) if setup.bundle else self._compile()
+
+    def call(self, call: Call) -> Outcome:
+        expected, is_random = None, False
+        if call.run != "compiled":
+            try:
+                expected, is_random = self._run_eager(call)
+            except MagiccError:
+                raise
+            except Exception as error:
+                return Outcome(fault_of(error, compiled=False))
+            if call.run == "eager":
+                return Outcome()
+        outcome, got = self._run_compiled(call)
+        if got is not None and expected is not None:
+            fault = first_difference(got, expected, None if is_random else self._config.tolerance)
+            outcome = replace(
+                outcome, fault=fault, uncompared="it draws random numbers" if is_random else None
+            )
+        return outcome
+
+    def _compile(self) -> Any:
+        if self._config.compile is None:
+            return self._model
+        try:
+            return torch.compile(self._model, **self._config.compile)
+        except Exception as error:
+            raise InputError(
+                "config",
+                f"torch.compile refuses these options: {str(error).splitlines()[0][:200]}",
+                location=self._config.place("compile"),
+                hint="`compile` takes the keywords of torch.compile",
+            ) from None
+
+    def _run_eager(self, call: Call) -> tuple[Result, bool]:
+        arguments = self._inputs.make(call.shares, call.seed)
+        before = _random_state()
+        with torch.compiler.set_stance("force_eager"), _buffers_restored(self._model):
+            result = run_once(self._model, self._model, arguments, call.mode)
+            # An output may be a view of a buffer that is about to be restored.
+            values = {
+                name: value.detach().clone() if isinstance(value, torch.Tensor) else value
+                for name, value in result.values.items()
+            }
+        return Result(values, result.gradients), not all(map(torch.equal, before, _random_state()))
+
+    def _run_compiled(self, call: Call) -> tuple[Outcome, Result | None]:
+        if call.first:
+            torch.compiler.reset()
+        meter = self._meter
+        before, ignored = meter.counts(), meter.ignored_backward_guards
+        self._frames.clear()
+        self._ran.clear()
+        meter.keys.clear()
+        result, fault, retraced, seconds = None, None, False, []
+        try:
+            for repeat in range(1 + call.repeats):
+                arguments = self._inputs.make(call.shares, call.seed)
+                self._request = Request(arguments) if call.read_frames and not repeat else None
+                traces, started = meter.counts().traces, time.perf_counter()
+                with (
+                    torch.compiler.set_stance(force_backend=self._backend) if self._backend else nullcontext()
+                ):
+                    latest = run_once(self._compiled, self._model, arguments, call.mode)
+                seconds.append(time.perf_counter() - started)
+                retraced |= repeat > 0 and meter.counts().traces > traces
+                result = result or latest
+        except MagiccError:
+            raise
+        except Exception as error:
+            result, fault = None, fault_of(error, compiled=True)
+        self._request = None
+        outcome = Outcome(
+            fault=fault,
+            counts=meter.counts() - before,
+            frames=tuple(self._frames),
+            ran=tuple(self._ran),
+            retraced=retraced,
+            uncached=meter.take_unsaved(),
+            ignored_backward_guards=meter.ignored_backward_guards - ignored,
+            seconds=sum(seconds[:1]),
+            steady_seconds=min(seconds[1:], default=None),
+        )
+        return outcome, result
+
+    def _on_frame(self, compiled: CompiledFrame) -> None:
+        if self._request is not None:
+            may_be_entry = not self._frames and compiled.code in self._entry_codes
+            self._frames.append(
+                read_frame(compiled, self._request, may_be_entry, next(iter(self._meter.keys), None))
+            )
+        self._meter.keys.clear()
+
+
+def _random_state() -> list[torch.Tensor]:
+    return [torch.get_rng_state(), *([torch.cuda.get_rng_state()] if torch.cuda.is_initialized() else [])]
+
+
+@contextmanager
+def _buffers_restored(model: Any) -> Iterator[None]:
+    """Both runs must start from the same running statistics and caches."""
+    layers = model.modules() if isinstance(model, torch.nn.Module) else []
+    saved = [
+        (layer, name, buffer, buffer.clone())
+        for layer in layers
+        for name, buffer in layer.named_buffers(recurse=False)
+    ]
+    try:
+        yield
+    finally:
+        with torch.no_grad():
+            for layer, name, buffer, copy in saved:
+                if not torch.equal(buffer, copy):
+                    buffer.resize_as_(copy).copy_(copy)
+                setattr(layer, name, buffer)

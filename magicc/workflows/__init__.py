@@ -1,0 +1,1 @@
+"""One module for each command. A workflow returns a report and prints nothing."""

@@ -1,0 +1,35 @@
+"""`magicc plan`: which requests must be compiled to cover the range."""
+
+import time
+from typing import Any
+
+from magicc.guards.holes import backend_notes
+from magicc.records.config import Config
+from magicc.records.report import PlanReport
+from magicc.workflows.planner import Plan, Planner, choose_pins, opening
+from magicc.workflows.session import Options, Session, open_session
+
+
+def plan(config: Config, options: Options) -> PlanReport:
+    started = time.monotonic()
+    with open_session(config, options) as session:
+        first_wave = opening(session)
+        result = Planner(session, choose_pins(session), session.scratch / "cache").run(first_wave)
+        return PlanReport(command="plan", **plan_fields(session, result, started))
+
+
+def plan_fields(session: Session, result: Plan, started: float) -> dict[str, Any]:
+    cells = result.cover.cells()
+    return {
+        "findings": tuple(result.findings),
+        "coverage": result.coverage,
+        "notes": backend_notes(result.traces),
+        "log": str(session.launcher.log),
+        "points": tuple(cell.point for cell in cells),
+        "cells": cells,
+        "range_size": session.range.count,
+        "pins": result.pins,
+        "counts": result.counts,
+        "jobs": session.jobs,
+        "seconds": round(time.monotonic() - started, 2),
+    }

@@ -1,0 +1,289 @@
+"""Compile points until the solver finds none that no graph covers. `plan`, `warm` and `fix` share this loop."""
+
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from magicc.errors import InputError
+from magicc.expr import all_of, negate
+from magicc.guards import schedule
+from magicc.guards.cover import Cover
+from magicc.guards.holes import assert_findings, hole_finding, limit_finding, unchecked_finding
+from magicc.guards.outcomes import at, fault_finding, one_per_cause, uncacheable_finding
+from magicc.guards.pinning import learns_dynamism, setting_pins, varying_sources
+from magicc.launch.pool import Pool
+from magicc.records.config import Mode, Point, Reference, TensorInput
+from magicc.records.job import Call
+from magicc.records.outcome import Counts, Outcome
+from magicc.records.pins import Pins
+from magicc.records.plan import Coverage
+from magicc.records.report import Finding
+from magicc.records.trace import Trace
+from magicc.records.words import spell_point
+from magicc.space.classes import class_of, zero_one_classes
+from magicc.workflows.session import Session
+
+SAMPLES = 8  # further points for each mode, when the cover cannot be proved
+Request = tuple[Mode, Point]
+
+
+@dataclass(frozen=True)
+class Plan:
+    cover: Cover
+    traces: list[Trace]
+    coverage: Coverage
+    findings: list[Finding]
+    pins: Pins | None  # what serving must apply
+    counts: Counts
+    sources: dict[str, str]  # the user's files that only a call imported
+
+
+def trace_of(session: Session, mode: Mode, point: Point, outcome: Outcome) -> Trace:
+    return Trace(mode, point, session.range.shares(point), outcome.frames, outcome.ignored_backward_guards)
+
+
+def observe(session: Session, points: Sequence[Point], pins: Pins | None) -> list[Trace]:
+    """Trace each point as a first call, without a backend. Enough to see which frames run and what they get."""
+    requests = list(itertools.product(session.config.modes, points))
+    calls = [
+        Call(session.range.shares(point), mode, first=True, read_frames=True) for mode, point in requests
+    ]
+    with session.pool(replace(session.setup(), pins=pins, backend="eager")) as pool:
+        outcomes = pool.outcomes(calls)
+    return [trace_of(session, *request, outcome) for request, outcome in zip(requests, outcomes, strict=True)]
+
+
+def spread_points(session: Session, count: int) -> list[Point]:
+    """Small, ordinary points in which every size differs from the other points' and from the other sizes."""
+    search, points = session.search, [session.typical]
+    varying = [size for size in session.range.sizes if len(size.values) > 1]
+    for step in range(1, count):
+        target = {
+            size.name: size.values[min(3 + 2 * step * (at + 1) + step * step, len(size.values) - 1)]
+            for at, size in enumerate(session.range.sizes)
+        }
+        wishes = [
+            f"{size.name} != {session.range.shares(point)[size.name]}" for size in varying for point in points
+        ]
+        wishes += [f"{name} > 1" for name in session.range.names]
+        point = search.nearest(target, prefer=[f"0 if {wish} else 1" for wish in wishes])
+        points += [point] if point is not None and point not in points else []
+    return points
+
+
+def choose_pins(session: Session) -> Pins:
+    """The pins to compile with. With `pins: off` they only stand in for what torch would learn from traffic."""
+    config = session.config
+    pins = setting_pins(config) if config.pins == "auto" else Pins(portable_kernels=False)
+    if not learns_dynamism(config):
+        return pins
+    session.progress.stage("Finding the dynamic dimensions")
+    traces = observe(session, spread_points(session, 2), pins)
+    return replace(pins, dynamic=varying_sources(session.signature, traces))
+
+
+def opening(session: Session) -> list[Request]:
+    """The first wave, which needs no guards: every class, or one point if one graph may serve them all."""
+    config = session.config
+    inputs = config.inputs
+    tensors = [] if isinstance(inputs, Reference) else inputs.items
+    unbacked = any(isinstance(item, TensorInput) and item.unbacked for item in _values(tensors))
+    oblivious = any(
+        value and ("oblivious" in name or "unbacked" in name) for name, value in config.settings.items()
+    )
+    if config.guards == "dropped":
+        points = [session.typical if config.first is None else config.first]
+    elif unbacked or oblivious or isinstance(inputs, Reference):
+        points = [session.typical]
+    else:
+        classes = zero_one_classes(session.search, session.signature.varying)
+        points = list(
+            schedule.points_in(session.search, classes, max(1, config.max_graphs // len(config.modes)))
+        )
+    return list(itertools.product(config.modes, points))
+
+
+def _values(items: object) -> Iterable[object]:
+    return items.values() if isinstance(items, dict) else items  # type: ignore[return-value]
+
+
+class Planner:
+    def __init__(
+        self,
+        session: Session,
+        pins: Pins,
+        cache: Path,
+        known: Sequence[Trace] = (),
+        on_trace: Callable[[Trace], None] = lambda trace: None,
+    ) -> None:
+        """`known` traces have their graphs in `cache` already."""
+        self._session = session
+        self._config = session.config
+        self._pins = pins
+        self._setup = replace(session.setup(), cache=str(cache), pins=pins)
+        self._on_trace = on_trace
+        self._traces = list(known)
+        self._tried: list[Request] = [(trace.mode, trace.point) for trace in known]
+        self._failed: list[Request] = []
+        self._findings: list[Finding] = []
+        self._counts = Counts()
+        self._sources: dict[str, str] = {}
+        self._cover = Cover(session.search, session.signature, known)
+
+    def run(self, first_wave: Sequence[Request]) -> Plan:
+        stop = None
+        with self._session.pool(self._setup) as pool:
+            self._visit(pool, self._uncovered(first_wave), "Compiling")
+            extras = [self._probes, self._confirmations]
+            while not (stop := self._reason_to_stop()):
+                if not self._visit(pool, self._holes(), "Compiling"):
+                    if not extras:
+                        break
+                    self._visit(pool, extras.pop(0)(), "Checking other first requests")
+        return self._conclude(stop)
+
+    def _uncovered(self, requests: Sequence[Request]) -> list[Request]:
+        return [(mode, point) for mode, point in requests if not self._cover.serving(point, mode)]
+
+    def _avoid(self, mode: Mode) -> str:
+        """Points like one that failed would fail too, and its finding speaks for them."""
+        varying, declared = self._session.signature.varying, self._session.range
+        failed = [class_of(declared.shares(point), varying) for each, point in self._failed if each == mode]
+        return all_of(map(negate, failed))
+
+    @property
+    def _spare(self) -> int:
+        return self._config.max_graphs - self._cover.graph_count
+
+    def _holes(self) -> list[Request]:
+        cover, limit = self._cover, max(1, self._spare)
+        waves = {
+            mode: schedule.uncovered_points(cover, mode, self._avoid(mode), limit)
+            for mode in self._config.modes
+        }
+        return [(mode, point) for mode, points in waves.items() for point in points][:limit]
+
+    def _probes(self) -> list[Request]:
+        waves = {
+            mode: schedule.unvisited_classes(self._cover, mode, self._avoid(mode))
+            for mode in self._config.modes
+        }
+        return [(mode, point) for mode, points in waves.items() for point in points]
+
+    def _confirmations(self) -> list[Request]:
+        """More points, where a guard may depend on the sizes in a way that one trace cannot show."""
+        session, points = self._session, []
+        if self._cover.doubts():
+            points = [
+                *spread_points(session, 3),
+                *session.search.random_points(SAMPLES, 0),
+                session.search.smallest(),
+            ]
+        elif isinstance(self._config.inputs, Reference) or _reads_model_state(self._traces):
+            points = [*spread_points(session, 2)]
+        return [
+            (mode, point)
+            for mode, point in itertools.product(self._config.modes, points)
+            if point is not None and session.range.satisfies(point, self._avoid(mode))
+        ]
+
+    def _reason_to_stop(self) -> Finding | None:
+        cover = self._cover
+        if finding := unchecked_finding(cover, self._config):
+            return finding
+        for mode in self._config.modes:
+            hole = cover.search.smallest(cover.outside(mode), self._avoid(mode))
+            habit = hole and schedule.hopeless_habit(cover, mode, self._avoid(mode), self._spare)
+            if hole is not None and (habit or self._spare <= 0):
+                return hole_finding(cover, mode, self._avoid(mode), habit or None, self._config.max_graphs)
+        return None
+
+    def _visit(self, pool: Pool, wave: Sequence[Request], title: str) -> bool:
+        """Compile the requests that were never tried. Returns whether there were any."""
+        requests = [request for at, request in enumerate(wave) if request not in (*self._tried, *wave[:at])]
+        if not requests:
+            return False
+        session = self._session
+        self._tried += requests
+        calls = [
+            Call(session.range.shares(point), mode, first=True, read_frames=True, repeats=1)
+            for mode, point in requests
+        ]
+        session.progress.stage(title, len(calls))
+        outcomes = {}
+        for index, outcome in pool.run(calls):
+            outcomes[index] = outcome
+            if not (outcome.fault or uncacheable_finding(outcome)):
+                self._on_trace(trace_of(session, *requests[index], outcome))
+            verdict = outcome.fault.kind if outcome.fault else f"{outcome.seconds:.1f} s"
+            session.progress.step(f"{spell_point(requests[index][1])}: {verdict}")
+        for index, request in enumerate(requests):
+            self._absorb(pool, request, calls[index], outcomes[index])
+        self._cover = Cover(session.search, session.signature, self._traces)
+        return True
+
+    def _absorb(self, pool: Pool, request: Request, call: Call, outcome: Outcome) -> None:
+        mode, point = request
+        self._counts += outcome.counts
+        self._sources |= outcome.sources
+        fault = outcome.fault
+        if fault and fault.kind in ("crash", "compile-error"):
+            eager = pool.call(replace(call, run="eager")).fault
+            fault = eager if eager and eager.kind == "model-error" else fault
+        if finding := fault_finding(fault) if fault else uncacheable_finding(outcome):
+            self._failed.append(request)
+            self._findings.append(at(finding, self._session.range, point, mode))
+        else:
+            self._traces.append(trace_of(self._session, mode, point, outcome))
+
+    def _conclude(self, stop: Finding | None) -> Plan:
+        config, cover = self._config, self._cover
+        if not self._traces and all(finding.code == "model-error" for finding in self._findings):
+            raise model_never_runs(self._session, self._findings[0])
+        findings = [*one_per_cause(self._findings), *([stop] if stop else []), *assert_findings(cover)]
+        # A point that was compiled and still is not covered: its guards were misread, or change with each call.
+        unexplained = [mode for mode in config.modes if cover.search.any(cover.outside(mode)) is not None]
+        if unexplained and not findings:
+            findings.append(hole_finding(cover, unexplained[0], "True", None, None))
+        pinned = config.pins == "auto"
+        unpinned = [] if pinned else ["with `pins: off`, a disk hit depends on the order of the requests"]
+        coverage = cover.coverage(bool(findings), unpinned)
+        if not pinned and (warning := limit_finding(cover, self._session.built.recompile_limit)):
+            findings.append(warning)
+        return Plan(
+            cover,
+            self._traces,
+            coverage,
+            findings,
+            self._served_pins() if pinned else None,
+            self._counts,
+            self._sources,
+        )
+
+    def _served_pins(self) -> Pins:
+        frames = {frame.name: () for trace in self._traces for frame in trace.frames}
+        busiest = self._cover.busiest_frame()
+        # The room that torch gives by default stays free for requests outside the range.
+        limit = (busiest[1] if busiest else 0) + Pins().recompile_limit
+        return replace(self._pins, dynamic=frames | self._pins.dynamic, recompile_limit=limit)
+
+
+def model_never_runs(session: Session, finding: Finding) -> InputError:
+    place = finding.location
+    return InputError(
+        "user-code",
+        f"the model fails on these inputs without torch.compile: {finding.seen}",
+        location=session.config.place("inputs"),
+        context=[f"at {spell_point(finding.witness or {})}", *([f"{place}  {place.text}"] if place else [])],
+        hint="make `inputs` match the arguments, shapes and dtypes that the model takes",
+    )
+
+
+def _reads_model_state(traces: Sequence[Trace]) -> bool:
+    """Whether a shape guard mixes the request with a number of the model's, which a call may change."""
+    return len(traces) == 1 and any(
+        quantity.ambient and quantity.trait == "value"
+        for frame in traces[0].frames
+        for quantity in frame.quantities.values()
+    )

@@ -1,0 +1,116 @@
+"""What a bundle was built from, and whether that has changed."""
+
+import hashlib
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from magicc.config import to_document
+from magicc.errors import InputError
+from magicc.records.codec import digest
+from magicc.records.config import Config, Reference
+from magicc.records.environment import Code
+from magicc.records.manifest import Recipe
+from magicc.records.pins import Pins
+from magicc.workflows.session import Session
+
+# These say which graphs are needed or how they are checked, not what is in them.
+_NOT_IN_RECIPE = (
+    "where",
+    "first",
+    "modes",
+    "tolerance",
+    "max_graphs",
+    "timeout",
+    "device",
+    "threads",
+    "guards",
+)
+
+
+def source_root(config: Config) -> Path:
+    """The innermost folder that holds the config and the files that it names."""
+    files = [Path(config.folder, each.target).resolve().parent for each in _file_references(config).values()]
+    return Path(os.path.commonpath([Path(config.folder).resolve(), *files]))
+
+
+def portable(config: Config) -> Config:
+    """The config with its files named relative to its folder."""
+    folder = Path(config.folder).resolve()
+    moved = {
+        key: replace(reference, target=os.path.relpath((folder / reference.target).resolve(), folder))
+        for key, reference in _file_references(config).items()
+    }
+    return replace(config, **moved)  # type: ignore[arg-type]
+
+
+def relative_sources(config: Config, sources: Mapping[str, str]) -> dict[str, str]:
+    root = source_root(config)
+    paths = {Path(file).resolve(): sha256 for file, sha256 in sources.items()}
+    return {
+        str(path.relative_to(root) if path.is_relative_to(root) else path): sha for path, sha in paths.items()
+    }
+
+
+def config_digest(config: Config) -> str:
+    document = {key: value for key, value in to_document(config).items() if key not in _NOT_IN_RECIPE}
+    # Files count by their content, which the recipe has apart. A range counts only by its names.
+    document |= {key: reference.name for key, reference in _file_references(config).items()}
+    document["sizes"] = [size.name for size in config.sizes]
+    document["context_parallel"] = config.context_parallel is not None
+    return digest(document)
+
+
+def recipe_of(session: Session, pins: Pins) -> Recipe:
+    built, config = session.built, session.config
+    code = Code(relative_sources(config, built.code.sources), built.code.libraries)
+    return Recipe(config_digest(config), built.threads, session.environment, code, pins)
+
+
+def changes(session: Session, old: Recipe, pins: Pins) -> list[str]:
+    """Why graphs built to the `old` recipe cannot be reused now."""
+    new, root = recipe_of(session, pins), source_root(session.config)
+    current = set(new.code.sources.values())
+    edited = [name for name, sha256 in new.code.sources.items() if sha256 not in old.code.sources.values()]
+    # The old recipe also has the files that only a call imports.
+    edited += [
+        name
+        for name, sha256 in old.code.sources.items()
+        if sha256 not in current and file_digest(root / name) != sha256
+    ]
+    portable_path = {"torch_path": ""} if pins.portable_kernels else {}
+    differences = {
+        "the config": old.config != new.config,
+        "the thread count": old.threads != new.threads,
+        "the environment": replace(old.environment, **portable_path)
+        != replace(new.environment, **portable_path),  # type: ignore[arg-type]
+        "an installed library": old.code.libraries != new.code.libraries,
+        "the pins": old.pins != pins and old.config == new.config and not edited,
+    }
+    return [*dict.fromkeys(edited), *(name for name, differs in differences.items() if differs)]
+
+
+def read_sources(config: Config, sources: Mapping[str, str]) -> dict[str, bytes]:
+    """The content of the sources that go into a bundle: those in the config's own tree."""
+    contents = {}
+    for name, sha256 in sources.items():
+        if not Path(name).is_absolute():
+            contents[name] = (source_root(config) / name).read_bytes()
+            if hashlib.sha256(contents[name]).hexdigest() != sha256:
+                raise InputError(
+                    "source-changed", f"{name} changed while it was being compiled", hint="run it again"
+                )
+    return contents
+
+
+def file_digest(file: Path) -> str | None:
+    try:
+        return hashlib.sha256(file.read_bytes()).hexdigest()
+    except OSError:
+        return None
+
+
+def _file_references(config: Config) -> dict[str, Reference]:
+    named = {"model": config.model, "inputs": config.inputs}
+    return {key: each for key, each in named.items() if isinstance(each, Reference) and each.is_file}

@@ -1,0 +1,130 @@
+"""What every command that runs a model needs first: the range, the model's size, and its arguments' signature."""
+
+import tempfile
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+from magicc.errors import InputError
+from magicc.guards.signature import Signature, declared_signature, function_signature
+from magicc.launch.capacity import free_gpu_bytes, worker_count
+from magicc.launch.launcher import Launcher
+from magicc.launch.pool import Pool
+from magicc.records.config import Config, Point, Reference
+from magicc.records.environment import Environment
+from magicc.records.job import Built, Describe, Described, Setup, Sign, Signed
+from magicc.records.progress import Progress
+from magicc.space.range import Range
+from magicc.space.search import Search
+
+
+@dataclass(frozen=True)
+class Options:
+    """How to run, as opposed to what."""
+
+    jobs: int | None = None
+    progress: Progress = field(default_factory=Progress)
+    launcher: Launcher | None = None  # lets several commands share one import of torch
+
+
+@contextmanager
+def open_session(config: Config, options: Options) -> Iterator["Session"]:
+    search = searchable(config)
+    # The launcher closes first, so that no worker is still writing when the folder goes.
+    with (
+        tempfile.TemporaryDirectory(prefix="magicc-", ignore_cleanup_errors=True) as scratch,
+        ThreadPoolExecutor() as background,
+        nullcontext(options.launcher) if options.launcher else Launcher(config.env) as launcher,
+    ):
+        yield Session(config, options, search, launcher, Path(scratch), background)
+
+
+def searchable(config: Config) -> Search:
+    """A search over the config's range, which must not be empty."""
+    search = Search(Range(config))
+    if config.where and search.any() is None:
+        for count in range(1, len(config.where) + 1):
+            if Search(Range(replace(config, where=config.where[:count]))).any() is None:
+                raise InputError(
+                    "empty-range",
+                    f"the range is empty: no declared request meets `{config.where[count - 1]}`"
+                    + (" and the conditions before it" if count > 1 else ""),
+                    location=config.place(f"where.{count - 1}"),
+                    hint="loosen the condition, or widen `sizes`",
+                )
+    return search
+
+
+class Session:
+    """Builds the model once in the background, so that the solver can work while torch is imported."""
+
+    def __init__(
+        self,
+        config: Config,
+        options: Options,
+        search: Search,
+        launcher: Launcher,
+        scratch: Path,
+        background: ThreadPoolExecutor,
+    ) -> None:
+        self.config = config
+        self.options = options
+        self.progress = options.progress
+        self.search = search
+        self.range = search.range
+        self.launcher = launcher
+        self.scratch = scratch
+        self.progress.stage("Building the model")
+        self._gpu_bytes = background.submit(list if config.device == "cpu" else free_gpu_bytes)
+        self._scout = background.submit(launcher.fork)
+        self._built = background.submit(lambda: self._scout.result().set_up(self.setup()))
+        self._environment = background.submit(self._describe)
+
+    def setup(self) -> Setup:
+        return Setup(self.config, cache=str(self.scratch / "cache"))
+
+    @property
+    def built(self) -> Built:
+        return self._built.result()
+
+    @property
+    def environment(self) -> Environment:
+        return self._environment.result()
+
+    @cached_property
+    def jobs(self) -> int:
+        fitting = worker_count(self.built, "train" in self.config.modes, self._gpu_bytes.result())
+        return self.options.jobs or fitting
+
+    @cached_property
+    def typical(self) -> Point:
+        point = self.search.nearest(self.range.typical())
+        assert point is not None
+        return point
+
+    @cached_property
+    def signature(self) -> Signature:
+        inputs = self.config.inputs
+        if not isinstance(inputs, Reference):
+            return declared_signature(inputs)
+        assert self.built  # its errors come first
+        # Two workers, because running on symbols may leave them in the function's own state.
+        with self.launcher.fork() as measurer, self.launcher.fork() as tracer:
+            for worker in (measurer, tracer):
+                worker.set_up(replace(self.setup(), inputs_only=True))
+
+            def sign(job: Sign) -> Signed:
+                return (tracer if job.symbolic else measurer).ask(job, Signed)
+
+            return function_signature(self.search, sign)
+
+    def pool(self, setup: Setup) -> Pool:
+        return Pool(self.launcher, setup, self.jobs)
+
+    def _describe(self) -> Environment:
+        with self._scout.result() as scout:
+            self._built.result()
+            return scout.ask(Describe(), Described).environment

@@ -1,0 +1,252 @@
+"""`magicc validate`: show in fresh processes that a bundle compiles nothing and gives eager's results."""
+
+import shutil
+import tempfile
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from magicc.config import load_config
+from magicc.errors import CannotRunError, DamageError, InputError
+from magicc.guards.cover import Cover
+from magicc.guards.holes import assert_findings, backend_notes, missing_findings, unchecked_finding
+from magicc.guards.orders import Probe, arrange, choose_probes
+from magicc.guards.outcomes import at, fault_finding, one_per_cause, spell_misses
+from magicc.launch.worker import Worker
+from magicc.records.config import Config
+from magicc.records.job import Call, Setup
+from magicc.records.manifest import Manifest
+from magicc.records.outcome import Counts, Outcome
+from magicc.records.report import Check, Finding, ValidateReport
+from magicc.records.words import plural, spell_point
+from magicc.store.files import find_damage
+from magicc.store.fit import misfits
+from magicc.store.manifest import read_manifest
+from magicc.store.staging import read_traces
+from magicc.workflows.bundles import stored_config
+from magicc.workflows.recipe import changes
+from magicc.workflows.session import Options, Session, open_session
+
+MAX_HALVINGS = 8
+
+
+@dataclass(frozen=True)
+class Sampling:
+    random_points: int = 16
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class _Sent:
+    order: str
+    probe: Probe
+    outcome: Outcome
+
+
+def validate(
+    bundle: Path, config_file: Path | None, overrides: Sequence[str], sampling: Sampling, options: Options
+) -> ValidateReport:
+    started = time.monotonic()
+    try:
+        manifest = read_manifest(bundle)
+        damage = [f"{name} {problem}" for name, problem in find_damage(bundle, manifest).items()]
+    except DamageError as error:
+        damage = [error.message]
+    if damage:
+        findings = tuple(Finding("damaged", text, fix="warm or fetch the bundle again") for text in damage)
+        return ValidateReport(
+            command="validate", bundle=str(bundle), findings=findings, notes=("nothing was run",)
+        )
+    with tempfile.TemporaryDirectory(prefix="magicc-", ignore_cleanup_errors=True) as folder:
+        moved = Path(shutil.copytree(bundle, Path(folder, "moved"), copy_function=shutil.copyfile))
+        if config_file:
+            config = load_config(config_file, overrides)
+        else:
+            config = stored_config(moved, manifest, overrides, shown_as=bundle)
+        with open_session(_as_served(config, manifest), options) as session:
+            report = _validate(session, moved, manifest, sampling)
+    return replace(report, bundle=str(bundle), seconds=round(time.monotonic() - started, 2))
+
+
+def _as_served(config: Config, manifest: Manifest) -> Config:
+    """Where the config leaves a choice to the machine, the bundle has made it."""
+    built_for = list(manifest.config.get("sizes", {}))
+    parallel = "context_parallel" in manifest.config
+    if {size.name for size in config.sizes} != set(built_for) or parallel != bool(config.context_parallel):
+        raise InputError(
+            "config",
+            f"the bundle was warmed for the sizes {', '.join(built_for)}, {'with' if parallel else 'without'} CP",
+            location=config.place("sizes"),
+            hint="a config to judge it by must declare the same sizes, with any ranges",
+        )
+    device = manifest.recipe.environment.device if config.device == "auto" else config.device
+    return replace(config, device=device, threads=config.threads or manifest.serving.threads)
+
+
+def _validate(session: Session, bundle: Path, manifest: Manifest, sampling: Sampling) -> ValidateReport:
+    config, traces = session.config, read_traces(bundle, manifest)
+    cover = Cover(
+        session.search, session.signature, [trace for trace in traces if trace.mode in config.modes]
+    )
+    holes = _holes(cover, config)
+    orders = arrange(
+        cover, config, choose_probes(cover, config, sampling.random_points, sampling.seed), sampling.seed
+    )
+    if differences := misfits(manifest, session.environment):
+        raise CannotRunError(
+            "foreign-bundle",
+            f"the bundle was built for another environment: {'; '.join(differences)}",
+            hint="validate it where it will be served, or warm a bundle here",
+        )
+    stale = [
+        Finding("stale", f"{change} is not what the bundle was warmed with", fix="warm the bundle again")
+        for change in changes(session, manifest.recipe, manifest.recipe.pins)
+        if change != "the environment"
+    ]
+    session.progress.stage("Sending requests", sum(map(len, orders.values())))
+    threads = ThreadPoolExecutor(1 if session.jobs == 1 else len(orders))
+    try:
+        runs = [threads.submit(_send, session, bundle, name, probes) for name, probes in orders.items()]
+        sent = [each for run in runs for each in run.result()]
+    finally:
+        threads.shutdown(wait=False, cancel_futures=True)
+    sent += _retry_smaller(session, bundle, sent)
+    judged = [(each, _judge(each)) for each in sent]
+    faults = [
+        at(finding, session.range, each.probe.point, each.probe.mode) for each, finding in judged if finding
+    ]
+    faults += _never_fitted(session, sent)
+    missed = any(finding.effect == "recompile" or finding.code == "eager-fallback" for finding in faults)
+    unpinned = (
+        [] if manifest.serving.pins else ["with `pins: off`, a disk hit depends on the order of the requests"]
+    )
+    return ValidateReport(
+        command="validate",
+        bundle="",
+        findings=(*holes, *stale, *one_per_cause(faults)),
+        coverage=cover.coverage(bool(holes) or missed, unpinned, samples=len(sent)),
+        notes=(*backend_notes(traces), *_notes(sent)),
+        log=str(session.launcher.log),
+        counts=sum((each.outcome.counts for each in sent), Counts()),
+        checks=tuple(_check(each, finding) for each, finding in judged),
+        orders=tuple(orders),
+    )
+
+
+def _holes(cover: Cover, config: Config) -> list[Finding]:
+    if unchecked := unchecked_finding(cover, config):
+        return [unchecked]
+    return [
+        *(finding for mode in config.modes for finding in missing_findings(cover, mode)),
+        *assert_findings(cover),
+    ]
+
+
+def _send(session: Session, bundle: Path, order: str, probes: Sequence[Probe]) -> list[_Sent]:
+    """Send the probes to a new process, and to another if a fault may have broken it."""
+    sent: list[_Sent] = []
+    while len(sent) < len(probes):
+        with _fresh_worker(session, bundle) as worker:
+            for probe in probes[len(sent) :]:
+                outcome = worker.call(
+                    Call(session.range.shares(probe.point), probe.mode, "both", probe.first)
+                )
+                sent.append(_Sent(order, probe, outcome))
+                session.progress.step(
+                    f"{spell_point(probe.point)}: {_check(sent[-1], _judge(sent[-1])).status}"
+                )
+                if not worker.alive or (outcome.fault and "CUDA" in outcome.fault.message):
+                    break
+    return sent
+
+
+def _fresh_worker(session: Session, bundle: Path) -> Worker:
+    empty = tempfile.mkdtemp(dir=session.scratch)
+    worker = session.launcher.spawn({"TMPDIR": empty, "TRITON_HOME": empty})
+    worker.set_up(Setup(session.config, bundle=str(bundle)))
+    return worker
+
+
+def _too_large(sent: _Sent) -> bool:
+    fault = sent.outcome.fault
+    return fault is not None and (fault.kind == "out-of-memory" or fault.name == "SIGKILL")
+
+
+def _retry_smaller(session: Session, bundle: Path, sent: Sequence[_Sent]) -> list[_Sent]:
+    """With the machine to itself, halve each request that ran out of memory until it fits."""
+    retried: list[_Sent] = []
+    probes = list(
+        {each.probe.region + each.probe.mode: each.probe for each in sent if _too_large(each)}.values()
+    )
+    for _ in range(MAX_HALVINGS):
+        if not probes:
+            break
+        session.progress.stage("Looking for the largest requests that fit", len(probes))
+        results = _send(session, bundle, "alone", probes)
+        retried += results
+        probes = []
+        for probe in (each.probe for each in results if _too_large(each)):
+            half = probe.point | {name: probe.point[name] // 2 for name in session.range.names}
+            point = session.search.nearest(half, probe.region)
+            if point is not None and point != probe.point:
+                probes.append(replace(probe, point=point, why="largest that fits"))
+    return retried
+
+
+def _never_fitted(session: Session, sent: Sequence[_Sent]) -> list[Finding]:
+    """A graph of which no request fits in memory was not checked at all."""
+    checked = {(each.probe.mode, each.probe.region) for each in sent if not _too_large(each)}
+    return [
+        at(fault_finding(each.outcome.fault), session.range, each.probe.point, each.probe.mode)
+        for each in sent
+        if each.outcome.fault and (each.probe.mode, each.probe.region) not in checked
+    ]
+
+
+def _judge(sent: _Sent) -> Finding | None:
+    outcome = sent.outcome
+    if outcome.fault:
+        return None if _too_large(sent) else fault_finding(outcome.fault)
+    if outcome.counts.missed:
+        return Finding(
+            "cache-miss",
+            "a fresh process compiles for a request that the bundle should serve",
+            effect="recompile",
+            seen=f"{spell_misses(outcome.counts)}, in the order '{sent.order}'",
+            because=outcome.uncached,
+            fix="warm the bundle again, with the settings and environment variables of this machine",
+        )
+    if idle := [frame for frame in sent.probe.frames if frame not in outcome.ran]:
+        return Finding(
+            "eager-fallback",
+            f"{idle[0]} ran in eager, not from the bundle",
+            because="Dynamo is disabled, suppressed an error, or reached its recompile limit",
+            fix="read the log, and check TORCHDYNAMO_DISABLE and `suppress_errors`",
+        )
+    return None
+
+
+def _check(sent: _Sent, finding: Finding | None) -> Check:
+    probe = sent.probe
+    if finding is None:
+        return Check(probe.point, probe.mode, probe.why, sent.order, "skipped" if _too_large(sent) else "hit")
+    return Check(
+        probe.point, probe.mode, probe.why, sent.order, "miss" if finding.code == "cache-miss" else "failed"
+    )
+
+
+def _notes(sent: Sequence[_Sent]) -> list[str]:
+    notes = []
+    if large := [each for each in sent if _too_large(each) and each.order == "alone"]:
+        notes.append(
+            f"skipped {plural(len(large), 'request')} that did not fit in memory beside eager's result, "
+            f"down to {spell_point(large[-1].probe.point)}"
+        )
+    reasons = [each.outcome.uncompared for each in sent if each.outcome.uncompared]
+    if reasons:
+        notes.append(
+            f"for {plural(len(reasons), 'request')} only shapes and dtypes were compared: {reasons[0]}"
+        )
+    return notes

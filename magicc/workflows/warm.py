@@ -1,0 +1,158 @@
+"""`magicc warm`: compile the plan into a bundle."""
+
+import time
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import magicc
+from magicc.config import to_document
+from magicc.errors import MagiccError
+from magicc.records.codec import digest
+from magicc.records.config import Config
+from magicc.records.job import Call
+from magicc.records.manifest import Manifest, Recipe, Serving
+from magicc.records.pins import Pins
+from magicc.records.report import WarmReport
+from magicc.records.trace import Trace
+from magicc.store.files import copy_cache, find_damage
+from magicc.store.home import default_store
+from magicc.store.manifest import read_manifest
+from magicc.store.staging import Staging, read_traces, staging_for
+from magicc.workflows.plan import plan_fields
+from magicc.workflows.planner import Plan, Planner, choose_pins, opening
+from magicc.workflows.recipe import changes, portable, read_sources, recipe_of, relative_sources, source_root
+from magicc.workflows.session import Options, Session, open_session
+
+
+@dataclass(frozen=True)
+class _Start:
+    """What earlier runs left that is still good."""
+
+    traces: list[Trace]
+    sources: dict[str, str]
+    notes: list[str]
+
+
+def default_place(config: Config) -> Path:
+    """A folder in the default store that is the same for each run of one config file."""
+    place = config.place("")
+    file = Path(config.folder, Path(place.file).name if place else "magicc.yaml")
+    return default_store() / f"{file.stem}-{digest(str(file))[:8]}"
+
+
+def warm(config: Config, out: Path | None, options: Options) -> WarmReport:
+    started, out = time.monotonic(), out or default_place(config)
+    with (
+        staging_for(out, lambda: options.progress.stage(f"Waiting for another warm of {out}")) as staging,
+        open_session(config, options) as session,
+    ):
+        first_wave = opening(session)
+        pins = choose_pins(session)
+        earlier = _sound_bundle(staging.out)
+        start = _resume(session, staging, earlier, pins)
+        staging.begin(start.traces, lambda: _recipe(session, pins, start.sources))
+        plan = Planner(session, pins, staging.cache, start.traces, staging.record).run(first_wave)
+        if config.pins == "off" and not plan.findings and len(plan.traces) > len(start.traces):
+            _add_first_call(session, staging)
+        manifest = _manifest(
+            session, plan, _recipe(session, pins, start.sources | relative_sources(config, plan.sources))
+        )
+        notes, published = list(start.notes), earlier
+        unchanged = earlier is not None and not plan.counts.traces and _same(earlier, manifest)
+        if unchanged:
+            staging.clear()
+        elif not plan.traces or (
+            plan.coverage.complete is False and earlier and earlier.coverage.complete is not False
+        ):
+            published = None
+            notes.append(f"nothing was written to {out}; a rerun resumes from the points that did compile")
+        else:
+            session.progress.stage("Sealing the bundle")
+            published = staging.publish(
+                manifest, plan.traces, read_sources(config, manifest.recipe.code.sources)
+            )
+        fields = plan_fields(session, plan, started)
+        return WarmReport(
+            command="warm",
+            **fields | {"notes": (*notes, *fields["notes"])},
+            bundle=str(out) if published else None,
+            unchanged=unchanged,
+            reused=len(start.traces),
+            bundle_bytes=sum(artifact.size for artifact in published.files.values()) if published else 0,
+        )
+
+
+def _sound_bundle(out: Path) -> Manifest | None:
+    with suppress(MagiccError):
+        manifest = read_manifest(out)
+        return None if find_damage(out, manifest) else manifest
+    return None
+
+
+def _resume(session: Session, staging: Staging, earlier: Manifest | None, pins: Pins) -> _Start:
+    """Fill the staging folder's cache from an unfinished run or from the published bundle, if either still fits."""
+    notes = []
+    if (unfinished := staging.unfinished()) and not changes(session, unfinished[0], pins):
+        return _Start(_wanted(session, unfinished[1]), unfinished[0].code.sources, notes)
+    staging.clear()
+    if earlier is None:
+        notes += ["the bundle that was there is damaged, so it is built again"] * any(staging.out.glob("*"))
+    elif changed := changes(session, earlier.recipe, pins):
+        notes.append(f"built again, because {', '.join(changed)} changed")
+    else:
+        copy_cache(staging.out, earlier, staging.cache)
+        return _Start(
+            _wanted(session, list(read_traces(staging.out, earlier))), earlier.recipe.code.sources, notes
+        )
+    return _Start([], {}, notes)
+
+
+def _wanted(session: Session, traces: list[Trace]) -> list[Trace]:
+    """The traces of requests that the config still declares."""
+    declared = session.range
+    return [
+        trace
+        for trace in traces
+        if trace.mode in session.config.modes
+        and trace.point in declared
+        and declared.shares(trace.point) == trace.shares
+    ]
+
+
+def _recipe(session: Session, pins: Pins, more_sources: dict[str, str]) -> Recipe:
+    recipe = recipe_of(session, pins)
+    known = recipe.code.sources
+    extra = {name: sha256 for name, sha256 in more_sources.items() if sha256 not in known.values()}
+    return replace(recipe, code=replace(recipe.code, sources=known | extra))
+
+
+def _add_first_call(session: Session, staging: Staging) -> None:
+    """Without pins a process may compile its first request static, so the bundle needs that graph as well."""
+    shares = session.range.shares(session.config.first or session.typical)
+    with session.pool(replace(session.setup(), cache=str(staging.cache))) as pool:
+        pool.outcomes([Call(shares, mode, first=True) for mode in session.config.modes])
+
+
+def _manifest(session: Session, plan: Plan, recipe: Recipe) -> Manifest:
+    config, root = session.config, source_root(session.config)
+    return Manifest(
+        magicc=magicc.__version__,
+        config=to_document(portable(config)),
+        config_folder=Path(config.folder).resolve().relative_to(root).as_posix(),
+        origin=str(root),
+        recipe=recipe,
+        serving=Serving(config.compile, recipe.threads, config.settings, config.env, plan.pins),
+        coverage=plan.coverage,
+        plan=plan.cover.cells(),
+        regions=plan.cover.regions(),
+        files={},
+    )
+
+
+def _same(earlier: Manifest, manifest: Manifest) -> bool:
+    return (earlier.config, earlier.coverage, earlier.plan) == (
+        manifest.config,
+        manifest.coverage,
+        manifest.plan,
+    )
