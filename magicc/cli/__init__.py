@@ -12,6 +12,9 @@ _COMMANDS = {
     "plan": ("plan", "List the requests that must be compiled to cover the range."),
     "warm": ("warm", "Compile them into a bundle."),
     "validate": ("validate", "Show that fresh processes compile nothing and match eager."),
+    "inspect-guards": ("inspect_guards", "Find what a graph assumes and the range violates."),
+    "fix": ("fix", "Try remedies, verify each, and write the best into the config."),
+    "repro": ("repro", "Replay a case with its history, shrink it, or bisect it."),
     "bench": ("bench", "Time starting and warming, beside the stock alternatives."),
     "doctor": ("doctor", "Check the compiler, GPU, Triton and torch hooks."),
 }

@@ -72,7 +72,9 @@ def fault_finding(fault: Fault) -> Finding:
     elif fault.name == "ConstraintViolationError":
         code, message = "constant", "a size is marked dynamic, but the graph needs it to be a constant"
         fix = "mark every dimension that is tied to it as dynamic too, or use maybe_mark_dynamic"
-    return Finding(code, message, effect=effect, seen=str(fault), location=fault.location, fix=fix)
+    return Finding(
+        code, message, effect=effect, seen=str(fault), location=fault.location, fix=fix, fault=fault
+    )
 
 
 def uncacheable_finding(outcome: Outcome) -> Finding | None:

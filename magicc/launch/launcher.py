@@ -72,6 +72,13 @@ class Launcher:
         process, channel = self._start("serve", env)
         return Worker(channel, lambda: self._reap(process), self.log)
 
+    def kill_workers(self) -> None:
+        """Whoever waits for one of them sees it die."""
+        with self._groups_lock:
+            groups = self._groups - {self._template[0].pid if self._template else None}
+        for group in groups:
+            self._kill(group)
+
     def close(self) -> None:
         with self._groups_lock:
             if self._closed:

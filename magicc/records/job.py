@@ -74,6 +74,7 @@ class Call:
     read_frames: bool = False
     repeats: int = 0  # further compiled calls, which must not trace again
     seed: int = 0
+    saved: str | None = None  # a file of saved arguments, to use instead of `shares`
     kind: Literal["call"] = "call"
 
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 from magicc.records.config import Mode, Point
 from magicc.records.location import Location
-from magicc.records.outcome import Counts
+from magicc.records.outcome import Counts, Fault
 from magicc.records.pins import Pins
 from magicc.records.plan import Cell, Coverage
 
@@ -26,6 +26,10 @@ class Finding:
     because: str | None = None
     location: Location | None = None
     fix: str | None = None
+    fault: Fault | None = None
+    history: tuple[Point, ...] = ()  # the requests that the witness followed in its process
+    warmed: tuple[Point, ...] = ()  # those that an earlier process compiled into its cache
+    case: str | None = None  # the folder that `--save-case` wrote
     also: tuple[Point, ...] = ()  # other points at which the same was seen
 
 

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -19,7 +20,8 @@ from magicc.torchapi.meter import Meter
 from magicc.worker.compare import Result, first_difference, run_once
 from magicc.worker.conditions import Request, read_frame
 from magicc.worker.faults import fault_of
-from magicc.worker.inputs import Inputs
+from magicc.worker.inputs import Arguments, Inputs
+from magicc.worker.saved import load_arguments
 
 
 class Subject:
@@ -28,6 +30,7 @@ class Subject:
         self._backend = setup.backend
         self._model = model
         self._inputs = inputs
+        self._device = device
         if device != "cpu":
             torch.cuda.set_device(device)
         if isinstance(model, torch.nn.Module):
@@ -51,7 +54,7 @@ class Subject:
             except Exception as error:
                 return Outcome(fault_of(error, compiled=False))
             if call.run == "eager":
-                return Outcome()
+                return Outcome(steady_seconds=self._time_eager(call))
         outcome, got = self._run_compiled(call)
         if got is not None and expected is not None:
             fault = first_difference(got, expected, None if is_random else self._config.tolerance)
@@ -59,6 +62,22 @@ class Subject:
                 outcome, fault=fault, uncompared="it draws random numbers" if is_random else None
             )
         return outcome
+
+    def _arguments(self, call: Call) -> Arguments:
+        if call.saved is None:
+            return self._inputs.make(call.shares, call.seed)
+        torch.manual_seed(call.seed)
+        return load_arguments(Path(call.saved), self._device)
+
+    def _time_eager(self, call: Call) -> float | None:
+        seconds = []
+        with torch.compiler.set_stance("force_eager"):
+            for _ in range(call.repeats):
+                arguments = self._arguments(call)
+                started = _settled_clock()
+                run_once(self._model, self._model, arguments, call.mode)
+                seconds.append(time.perf_counter() - started)
+        return min(seconds, default=None)
 
     def _compile(self) -> Any:
         if self._config.compile is None:
@@ -74,7 +93,7 @@ class Subject:
             ) from None
 
     def _run_eager(self, call: Call) -> tuple[Result, bool]:
-        arguments = self._inputs.make(call.shares, call.seed)
+        arguments = self._arguments(call)
         before = _random_state()
         with torch.compiler.set_stance("force_eager"), _buffers_restored(self._model):
             result = run_once(self._model, self._model, arguments, call.mode)
@@ -96,9 +115,9 @@ class Subject:
         result, fault, retraced, seconds = None, None, False, []
         try:
             for repeat in range(1 + call.repeats):
-                arguments = self._inputs.make(call.shares, call.seed)
+                arguments = self._arguments(call)
                 self._request = Request(arguments) if call.read_frames and not repeat else None
-                traces, started = meter.counts().traces, time.perf_counter()
+                traces, started = meter.counts().traces, _settled_clock()
                 with (
                     torch.compiler.set_stance(force_backend=self._backend) if self._backend else nullcontext()
                 ):
@@ -131,6 +150,13 @@ class Subject:
                 read_frame(compiled, self._request, may_be_entry, next(iter(self._meter.keys), None))
             )
         self._meter.keys.clear()
+
+
+def _settled_clock() -> float:
+    """The time once the GPU has finished making the inputs."""
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter()
 
 
 def _random_state() -> list[torch.Tensor]:

@@ -39,7 +39,14 @@ def open_session(config: Config, options: Options) -> Iterator["Session"]:
         ThreadPoolExecutor() as background,
         nullcontext(options.launcher) if options.launcher else Launcher(config.env) as launcher,
     ):
-        yield Session(config, options, search, launcher, Path(scratch), background)
+        try:
+            yield Session(config, options, search, launcher, Path(scratch), background)
+        except KeyboardInterrupt:
+            launcher.close()
+            raise
+        except BaseException:
+            launcher.kill_workers()
+            raise
 
 
 def searchable(config: Config) -> Search:
