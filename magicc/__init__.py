@@ -6,15 +6,22 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from magicc.errors import MagiccError
     from magicc.runtime.load import load
+    from magicc.runtime.sizes import require_dynamic, size_carrier
 
 __version__ = "0.1.0"
-__all__ = ["MagiccError", "load"]
+__all__ = ["MagiccError", "load", "require_dynamic", "size_carrier"]
 
 # Imported on first use, so that the command line never pays for torch.
-_HOMES = {"MagiccError": "magicc.errors", "load": "magicc.runtime.load"}
+_HOMES = {
+    "MagiccError": "magicc.errors",
+    "load": "magicc.runtime.load",
+    "require_dynamic": "magicc.runtime.sizes",
+    "size_carrier": "magicc.runtime.sizes",
+}
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'magicc' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    globals()[name] = getattr(import_module(_HOMES[name]), name)
+    return globals()[name]

@@ -20,9 +20,7 @@ def environment(**more):
 def magicc(*arguments, cwd=None, **env):
     """Run the command line in a process of its own. Each run that needs torch pays for importing it."""
     command = [*MAGICC, *map(str, arguments)]
-    return subprocess.run(
-        command, cwd=cwd, env=environment(**env), capture_output=True, text=True, timeout=900
-    )
+    return subprocess.run(command, cwd=cwd, env=environment(**env), capture_output=True, text=True, timeout=900)
 
 
 def magicc_json(*arguments, **keywords):

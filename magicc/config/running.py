@@ -36,9 +36,7 @@ def _settings(node: Node) -> dict[str, Any]:
     for name, entry in entries.items():
         if not (name.startswith("torch.") and all(part.isidentifier() for part in name.split("."))):
             hint = "give its full name, like `torch._dynamo.config.recompile_limit`; variables go under `env`"
-            raise entry.error(
-                f"the setting {quote(name)} is not a dotted name that starts with `torch.`", hint
-            )
+            raise entry.error(f"the setting {quote(name)} is not a dotted name that starts with `torch.`", hint)
     return {name: entry.data() for name, entry in entries.items()}
 
 
@@ -63,9 +61,7 @@ def _tolerance(node: Node) -> Tolerance:
 
 def _timeout(node: Node) -> float:
     if not 0 < (seconds := node.real()) <= MAX_TIMEOUT:
-        raise node.must_be(
-            f"more than 0 and at most {MAX_TIMEOUT}", "give the seconds that one call may take"
-        )
+        raise node.must_be(f"more than 0 and at most {MAX_TIMEOUT}", "give the seconds that one call may take")
     return seconds
 
 

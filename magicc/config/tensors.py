@@ -22,9 +22,7 @@ def read_tensor(node: Node, names: Sequence[str], model_dtype: str | None) -> Te
     shape = tuple(_length(item, names) for item in fields.require("shape", "[batch, 512]").items())
     if "values" in fields and "fill" in fields:
         raise fields["fill"].error(f"{node.subject} has both `values` and `fill`", "keep one")
-    dtype = (
-        read_dtype(fields["dtype"]) if "dtype" in fields else default_dtype(model_dtype, "values" in fields)
-    )
+    dtype = read_dtype(fields["dtype"]) if "dtype" in fields else default_dtype(model_dtype, "values" in fields)
     requires_grad = "requires_grad" in fields and fields["requires_grad"].boolean()
     if requires_grad and dtype not in FLOATS:
         message = f"{node.subject} is {dtype}, so it cannot have `requires_grad`"

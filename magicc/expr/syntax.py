@@ -47,7 +47,10 @@ def parse(text: str, names: Collection[str]) -> str:
     for node in ast.walk(root):
         _check_user_node(node)
     _check(root)
-    canonical = ast.unparse(root)
+    try:
+        canonical = ast.unparse(root)
+    except RecursionError:
+        raise ExpressionError("the expression is nested too deeply", "write it with fewer operators") from None
     for name in sorted(names_in(canonical) - set(names)):
         known = f"the sizes are {', '.join(names)}" if names else "declare it under `sizes`"
         raise ExpressionError(f"`{name}` is not a size", did_you_mean(name, names) or known)

@@ -71,9 +71,7 @@ def is_integral(node: ast.AST) -> bool:
         case ast.BinOp(op=ast.Div()):
             return False
         case ast.Call(func=ast.Name(id=name), args=arguments):
-            return name in _INTEGER_CALLS or (
-                name in ("min", "max", "abs") and all(map(is_integral, arguments))
-            )
+            return name in _INTEGER_CALLS or (name in ("min", "max", "abs") and all(map(is_integral, arguments)))
     return all(map(is_integral, ast.iter_child_nodes(node)))
 
 

@@ -19,9 +19,7 @@ class Bound:
 
     @property
     def quantities(self) -> list[Quantity]:
-        return [
-            quantity for name, quantity in self.frame.quantities.items() if name in names_in(self.origin.text)
-        ]
+        return [quantity for name, quantity in self.frame.quantities.items() if name in names_in(self.origin.text)]
 
     @property
     def guard(self) -> str:
@@ -130,15 +128,12 @@ class Scope:
             cases[self.within(piece, text) or "False"].append(piece)
         if len(cases) == 1:
             return next(iter(cases))
-        return any_of(
-            all_of([any_of(piece.when for piece in pieces), case]) for case, pieces in cases.items()
-        )
+        return any_of(all_of([any_of(piece.when for piece in pieces), case]) for case, pieces in cases.items())
 
     def within(self, piece: Piece, text: str) -> str | None:
         """An expression over quantities as one over the sizes, where `piece` applies."""
         meanings = {
-            name: self.known.get(name) or piece.values.get(self.arguments.get(name, ""))
-            for name in names_in(text)
+            name: self.known.get(name) or piece.values.get(self.arguments.get(name, "")) for name in names_in(text)
         }
         if None in meanings.values():
             return None

@@ -8,9 +8,7 @@ from magicc.records.config import Point
 from magicc.space.search import Search
 
 
-def boundary_points(
-    search: Search, conditions: Sequence[str], quantities: Sequence[str]
-) -> list[tuple[Point, str]]:
+def boundary_points(search: Search, conditions: Sequence[str], quantities: Sequence[str]) -> list[tuple[Point, str]]:
     """Points at which all `conditions` hold, each with why it was chosen. All but the largest are kept small."""
     region = all_of(conditions)
     smallest = search.smallest(region)
@@ -23,9 +21,7 @@ def boundary_points(
             if point is not None and all(point != other for other, _ in chosen):
                 chosen.append((point, why))
     largest = search.largest(region)
-    return chosen + (
-        [(largest, "largest")] if largest and all(largest != point for point, _ in chosen) else []
-    )
+    return chosen + ([(largest, "largest")] if largest and all(largest != point for point, _ in chosen) else [])
 
 
 def _wishes(

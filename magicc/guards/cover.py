@@ -49,9 +49,9 @@ class Cover:
 
     def parts(self, mode: Mode) -> list[Served]:
         """The distinct regions that are covered."""
-        return list(
-            {served.condition: served for served in self.served[::-1] if served.trace.mode == mode}.values()
-        )[::-1]
+        return list({served.condition: served for served in self.served[::-1] if served.trace.mode == mode}.values())[
+            ::-1
+        ]
 
     def outside(self, mode: Mode) -> str:
         return all_of(negate(served.condition) for served in self.parts(mode))
@@ -77,9 +77,7 @@ class Cover:
             doubts.append("a backward graph was compiled late, and torch did not keep its guards")
         return list(dict.fromkeys(filter(None, [*doubts, self.search.doubt])))
 
-    def coverage(
-        self, has_hole: bool, more_doubts: Sequence[str] = (), samples: int | None = None
-    ) -> Coverage:
+    def coverage(self, has_hole: bool, more_doubts: Sequence[str] = (), samples: int | None = None) -> Coverage:
         if doubts := [*self.doubts(), *more_doubts]:
             samples = len(self.served) if samples is None else samples
             return Coverage("sampled", False if has_hole else None, self.graph_count, samples, doubts[0])
@@ -104,9 +102,7 @@ class Cover:
         regions: dict[tuple[str, int | None], Region] = {}
         for graph, bound in self._graphs:
             if (frame := bound.frame).has_graph:
-                region = regions.get(
-                    (frame.name, frame.location.line), Region(frame.name, frame.location, ())
-                )
+                region = regions.get((frame.name, frame.location.line), Region(frame.name, frame.location, ()))
                 regions[frame.name, frame.location.line] = replace(region, graphs=(*region.graphs, graph))
         return tuple(regions.values())
 

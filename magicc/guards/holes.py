@@ -21,7 +21,7 @@ def hole_finding(cover: Cover, mode: Mode, avoid: str, habit: Habit | None, budg
     point = search.smallest(cover.outside(mode), avoid, habit.region if habit else "True")
     assert point is not None
     guard = habit.guard if habit else cover.blocker(point, mode)
-    because = guard and f"the nearest graph assumes {guard.text}"
+    because = f"the nearest graph assumes {guard.text}" if guard else f"the bundle has no graph for {mode}"
     fix = "warm the bundle again with this config"
     if habit:
         because = f"each graph fixes {habit.expression} at one value, as in {habit.guard.text}"
@@ -30,13 +30,11 @@ def hole_finding(cover: Cover, mode: Mode, avoid: str, habit: Habit | None, budg
         fix = "raise `max_graphs`, or let `magicc fix` look for settings that need fewer graphs"
     finding = Finding(
         "graph-budget" if budget else "uncovered",
-        f"the range needs more than {plural(budget, 'graph')}"
-        if budget
-        else "no graph covers a part of the range",
-        assumes=guard and guard.text,
+        f"the range needs more than {plural(budget, 'graph')}" if budget else "no graph covers a part of the range",
+        assumes=guard.text if guard else None,
         effect="recompile",
         because=because,
-        location=guard and guard.origin.location,
+        location=guard.origin.location if guard else None,
         fix=fix,
     )
     return at(finding, search.range, point, mode)
@@ -55,9 +53,7 @@ def missing_findings(cover: Cover, mode: Mode) -> list[Finding]:
 def unchecked_finding(cover: Cover, config: Config) -> Finding | None:
     """Where guards are dropped, the first graph serves everything, so each graph must cover the whole range."""
     for served in cover.served:
-        unchecked = [
-            guard for guard in served.guards if config.guards == "dropped" or not guard.frame.guarded
-        ]
+        unchecked = [guard for guard in served.guards if config.guards == "dropped" or not guard.frame.guarded]
         if unchecked:
             guard = min(unchecked, key=lambda each: each.origin.reason != "traced")
             finding = Finding(

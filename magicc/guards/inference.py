@@ -9,9 +9,7 @@ from magicc.records.config import Point
 Observation = tuple[Point, int]
 
 
-def infer_expression(
-    seen: Sequence[Observation], likely: Sequence[str], *, varies: bool = False
-) -> str | None:
+def infer_expression(seen: Sequence[Observation], likely: Sequence[str], *, varies: bool = False) -> str | None:
     """The simplest expression that gives every observed value. `likely` ones are tried before the sizes.
 
     `varies` says that a value seen only once is more likely a size than a constant.

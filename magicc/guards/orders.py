@@ -23,7 +23,8 @@ class Probe:
 
 
 def choose_probes(cover: Cover, config: Config, random_points: int, seed: int) -> list[Probe]:
-    search, probes = cover.search, []
+    search = cover.search
+    probes: list[Probe] = []
     for mode in config.modes:
         chosen = []
         for served in cover.parts(mode):
@@ -89,9 +90,7 @@ def _by_mode(probes: list[Probe], config: Config) -> list[Probe]:
     if config.guards == "kept":
         return probes
     grouped = [[probe for probe in probes if probe.mode == mode] for mode in config.modes]
-    return [
-        replace(probe, first=probe.first or not at) for group in grouped for at, probe in enumerate(group)
-    ]
+    return [replace(probe, first=probe.first or not at) for group in grouped for at, probe in enumerate(group)]
 
 
 def _on_every_rank(cover: Cover) -> list[Point]:

@@ -64,17 +64,13 @@ def at(finding: Finding, declared: Range, point: Point, mode: Mode) -> Finding:
 
 def fault_finding(fault: Fault) -> Finding:
     code, effect, message, fix = _MEANINGS[fault.kind]
-    if fault.kind == "compile-error" and any(
-        phrase.lower() in str(fault).lower() for phrase in _DATA_DEPENDENT
-    ):
+    if fault.kind == "compile-error" and any(phrase.lower() in str(fault).lower() for phrase in _DATA_DEPENDENT):
         code, message = "data-dependent", "the model branches on a value that the compiler cannot know"
         fix = "state the fact with torch._check, write the branch without `if`, or allow a graph break"
     elif fault.name == "ConstraintViolationError":
         code, message = "constant", "a size is marked dynamic, but the graph needs it to be a constant"
         fix = "mark every dimension that is tied to it as dynamic too, or use maybe_mark_dynamic"
-    return Finding(
-        code, message, effect=effect, seen=str(fault), location=fault.location, fix=fix, fault=fault
-    )
+    return Finding(code, message, effect=effect, seen=str(fault), location=fault.location, fix=fix, fault=fault)
 
 
 def uncacheable_finding(outcome: Outcome) -> Finding | None:
@@ -117,10 +113,7 @@ def one_per_cause(findings: list[Finding]) -> list[Finding]:
     groups: dict[object, list[Finding]] = {}
     for finding in findings:
         failure = (finding.seen or "").partition(":")[0] if finding.effect != "recompile" else ""
-        groups.setdefault(
-            (finding.code, finding.location, finding.assumes, finding.mode, failure), []
-        ).append(finding)
+        groups.setdefault((finding.code, finding.location, finding.assumes, finding.mode, failure), []).append(finding)
     return [
-        replace(first, also=tuple(other.witness for other in rest if other.witness))
-        for first, *rest in groups.values()
+        replace(first, also=tuple(other.witness for other in rest if other.witness)) for first, *rest in groups.values()
     ]

@@ -37,9 +37,7 @@ def varying_sources(signature: Signature, traces: Sequence[Trace]) -> dict[str, 
         for frame in trace.frames:
             for quantity in frame.quantities.values():
                 if quantity.trait in ("size", "stride", "value"):
-                    expressions = {
-                        piece.values.get(quantity.argument or "") for piece in signature.pieces
-                    } - {None}
+                    expressions = {piece.values.get(quantity.argument or "") for piece in signature.pieces} - {None}
                     values[frame.name, quantity.source].add(quantity.value)
                     if len(expressions) > 1 or any(names_in(str(each)) for each in expressions):
                         values[frame.name, quantity.source].add("another")

@@ -41,9 +41,7 @@ def uncovered_points(cover: Cover, mode: Mode, avoid: str, limit: int) -> Iterat
     search, outside = cover.search, all_of([cover.outside(mode), avoid])
     for habit in habits(cover, mode):
         remaining = list(
-            itertools.islice(
-                value_classes(search, habit.expression, all_of([habit.region, outside])), limit + 1
-            )
+            itertools.islice(value_classes(search, habit.expression, all_of([habit.region, outside])), limit + 1)
         )
         if remaining:
             # With more values than the budget allows, see first whether the habit holds at the extremes.
@@ -89,7 +87,4 @@ def unvisited_classes(cover: Cover, mode: Mode, avoid: str) -> Iterator[Point]:
 def _by_text(served: Served) -> dict[str, Bound]:
     # Where two guards say the same, the one with a line of its own explains it better.
     ordered = sorted(served.guards, key=lambda guard: guard.origin.reason == "traced")
-    return {
-        guard.text: next(other for other in ordered[::-1] if other.text == guard.text)
-        for guard in served.guards
-    }
+    return {guard.text: next(other for other in ordered[::-1] if other.text == guard.text) for guard in served.guards}

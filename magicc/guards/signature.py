@@ -76,9 +76,7 @@ def _merged(pieces: list[Piece]) -> tuple[Piece, ...]:
     groups: dict[tuple[tuple[str, str], ...], list[str]] = {}
     for piece in pieces:
         groups.setdefault(tuple(piece.values.items()), []).append(piece.when)
-    return tuple(
-        Piece(any_of(whens) if len(groups) > 1 else "True", dict(values)) for values, whens in groups.items()
-    )
+    return tuple(Piece(any_of(whens) if len(groups) > 1 else "True", dict(values)) for values, whens in groups.items())
 
 
 def _measured_signature(search: Search, sign: Callable[[Sign], Signed], obstacle: str) -> Signature:

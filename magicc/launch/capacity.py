@@ -38,18 +38,13 @@ def free_gpu_bytes() -> list[int]:
     """For each visible GPU. Asks nvidia-smi, because a CUDA context takes a second to make."""
     query = ["nvidia-smi", "--query-gpu=index,uuid,memory.free", "--format=csv,noheader,nounits"]
     try:
-        lines = subprocess.run(
-            query, capture_output=True, text=True, timeout=20, check=True
-        ).stdout.splitlines()
+        lines = subprocess.run(query, capture_output=True, text=True, timeout=20, check=True).stdout.splitlines()
         gpus = [(index, uuid, int(free) << 20) for index, uuid, free in (line.split(", ") for line in lines)]
     except (OSError, ValueError, subprocess.SubprocessError):
         return []
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     names = [index for index, _, _ in gpus] if visible is None else visible.replace(" ", "").split(",")
-    return [
-        next((free for index, uuid, free in gpus if name == index or uuid.startswith(name)), 0)
-        for name in names
-    ]
+    return [next((free for index, uuid, free in gpus if name == index or uuid.startswith(name)), 0) for name in names]
 
 
 def _free_bytes() -> int:

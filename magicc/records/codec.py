@@ -59,9 +59,7 @@ def _decode(shape: Any, value: Any, path: str) -> Any:
         return {key: _decode(parameters[1], item, f"{path}.{key}") for key, item in value.items()}
     if isinstance(shape, type) and dataclasses.is_dataclass(shape) and isinstance(value, dict):
         known = _annotations(shape)
-        fields = {
-            name: _decode(known[name], value[name], f"{path}.{name}") for name in known if name in value
-        }
+        fields = {name: _decode(known[name], value[name], f"{path}.{name}") for name in known if name in value}
         try:
             return shape(**fields)
         except TypeError as error:

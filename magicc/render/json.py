@@ -14,9 +14,5 @@ def report_json(report: Report, ok: bool) -> str:
 
 
 def error_json(command: str, error: MagiccError) -> str:
-    fields = {
-        name: encode(getattr(error, name)) for name in ("code", "message", "location", "context", "hint")
-    }
-    return json.dumps(
-        {"schema": SCHEMA, "command": command, "ok": False, "findings": [], "error": fields}, indent=2
-    )
+    fields = {name: encode(getattr(error, name)) for name in ("code", "message", "location", "context", "hint")}
+    return json.dumps({"schema": SCHEMA, "command": command, "ok": False, "findings": [], "error": fields}, indent=2)

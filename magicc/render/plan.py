@@ -33,14 +33,8 @@ def show_warm(out: Console, report: WarmReport) -> None:
     if report.bundle:
         counts = report.counts
         built = f"{plural(counts.graph_compiles, 'graph compile')} and {plural(counts.kernel_builds, 'kernel build')}"
-        work = (
-            "up to date, nothing compiled"
-            if report.unchanged
-            else f"{built} on {plural(report.jobs, 'worker')}"
-        )
-        reused = (
-            f", {plural(report.reused, 'point')} reused" if report.reused and not report.unchanged else ""
-        )
+        work = "up to date, nothing compiled" if report.unchanged else f"{built} on {plural(report.jobs, 'worker')}"
+        reused = f", {plural(report.reused, 'point')} reused" if report.reused and not report.unchanged else ""
         labelled(out, "work", f"{work}{reused}, {report.seconds:.1f} s", indent=0)
         labelled(out, "bundle", f"{report.bundle} ({report.bundle_bytes / 1e6:.1f} MB)", indent=0)
 
@@ -48,14 +42,8 @@ def show_warm(out: Console, report: WarmReport) -> None:
 def _show_summary(out: Console, report: PlanReport) -> None:
     for finding in report.findings:
         show_finding(out, finding)
-    size = (
-        f"{report.range_size:,}"
-        if report.range_size < 10**6
-        else f"{report.range_size:.1e}".replace("e+", "e")
-    )
-    labelled(
-        out, "range", f"up to {size} points; {plural(len(report.points), 'request')} to compile", indent=0
-    )
+    size = f"{report.range_size:,}" if report.range_size < 10**6 else f"{report.range_size:.1e}".replace("e+", "e")
+    labelled(out, "range", f"up to {size} points; {plural(len(report.points), 'request')} to compile", indent=0)
     labelled(out, "pins", "\n".join(_spell_pins(report.pins)) if report.pins else "off", indent=0)
     show_closing(out, report)
 

@@ -31,9 +31,7 @@ def show_validation(out: Console, report: ValidateReport) -> None:
         statuses = Counter(check.status for check in report.checks)
         served = f"{statuses.pop('hit', 0)} of {len(report.checks)} compiled nothing and matched eager"
         rest = "".join(f", {count} {status}" for status, count in statuses.items())
-        labelled(
-            out, "requests", f"{served}{rest}", "red" if statuses.keys() - {"skipped"} else "green", indent=0
-        )
+        labelled(out, "requests", f"{served}{rest}", "red" if statuses.keys() - {"skipped"} else "green", indent=0)
         labelled(out, "orders", "; ".join(report.orders) + " (a fresh process each)", indent=0)
         counts = report.counts
         named = [(counts.traces, "trace"), (counts.graph_compiles, "graph compile")]

@@ -22,8 +22,7 @@ def zero_one_classes(search: Search, quantities: Sequence[str], within: str = "T
 def class_of(shares: Point, quantities: Sequence[str]) -> str:
     values = [evaluate(quantity, shares) for quantity in quantities]
     return all_of(
-        _cases(quantity)[{1: 1, 0: 2}.get(value, 0)]
-        for quantity, value in zip(quantities, values, strict=True)
+        _cases(quantity)[{1: 1, 0: 2}.get(value, 0)] for quantity, value in zip(quantities, values, strict=True)
     )
 
 

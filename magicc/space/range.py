@@ -68,9 +68,7 @@ class Range:
 
     def is_point(self, point: Point) -> str:
         """A condition that holds at this point alone."""
-        return all_of(
-            f"{whole(name) if name in self.names else name} == {value}" for name, value in point.items()
-        )
+        return all_of(f"{whole(name) if name in self.names else name} == {value}" for name, value in point.items())
 
     def typical(self) -> Point:
         """Where to compile. Inductor tunes a graph for the sizes that it first sees, so they should be usual ones.
@@ -81,11 +79,7 @@ class Range:
         for size in self.sizes:
             given = (self._first or {}).get(size.name, 0)
             start = len(size.values) // 4
-            choices = (
-                value
-                for value in size.values[start : start + 16]
-                if value >= 2 and value not in point.values()
-            )
+            choices = (value for value in size.values[start : start + 16] if value >= 2 and value not in point.values())
             point[size.name] = given if given >= 2 else next(choices, size.high)
         return point
 
@@ -105,7 +99,5 @@ class Range:
 
 def _draw_value(size: Size, generator: random.Random) -> int:
     count = len(size.values)
-    index = (
-        int((count + 1) ** generator.random()) - 1 if generator.random() < 0.5 else generator.randrange(count)
-    )
+    index = int((count + 1) ** generator.random()) - 1 if generator.random() < 0.5 else generator.randrange(count)
     return size.values[min(index, count - 1)]

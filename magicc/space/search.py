@@ -69,9 +69,7 @@ class Search:
 
     def nearest(self, target: Point, *conditions: str, prefer: Sequence[str] = ()) -> Point | None:
         """The point that differs least from `target`, after making each of `prefer` (never negative) least."""
-        placement = [
-            f"abs({name} - {target[name]})" if name in target else name for name in self._by_placement
-        ]
+        placement = [f"abs({name} - {target[name]})" if name in target else name for name in self._by_placement]
         gaps = [f"abs({whole(name)} - {target[name]})" for name in self.range.names]
         return self._best(all_of(conditions), (*prefer, *placement, *gaps))
 
@@ -104,11 +102,7 @@ class Search:
                     raise _UndecidedError(self._hard[condition])
                 self._answers[question] = self._solve(condition, costs)
             except (_UndecidedError, UntranslatableError) as error:
-                reason = (
-                    f"the solver cannot read `{error}`"
-                    if isinstance(error, UntranslatableError)
-                    else str(error)
-                )
+                reason = f"the solver cannot read `{error}`" if isinstance(error, UntranslatableError) else str(error)
                 self._hard[condition] = reason
                 self._answers[question] = self._try_points(condition, costs, reason)
         return self._answers[question]

@@ -27,8 +27,7 @@ def share_expressions(split: Split, lengths: Sequence[str], cp: int, rank: int) 
         # The last modality takes the padding, so it has no end of its own.
         is_last = at == len(lengths) - 1
         overlaps = [
-            f"max(0, {stop if is_last else f'min({stop}, {end})'} - max({begin}, {start}))"
-            for begin, stop in spans
+            f"max(0, {stop if is_last else f'min({stop}, {end})'} - max({begin}, {start}))" for begin, stop in spans
         ]
         shares.append(tidy(" + ".join(overlaps)))
     return shares

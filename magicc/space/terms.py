@@ -98,9 +98,7 @@ class Terms:
             return z3.And(terms) if is_and else z3.Or(terms)
         # On numbers, Python's `and` and `or` give one of their operands.
         *leading, last = map(self._integer, values)
-        return reduce(
-            lambda rest, term: z3.If((term == 0) if is_and else (term != 0), term, rest), leading[::-1], last
-        )
+        return reduce(lambda rest, term: z3.If((term == 0) if is_and else (term != 0), term, rest), leading[::-1], last)
 
     def _round(self, name: str, node: ast.expr) -> Term:
         """A rounded quotient of two integers is exact in floats, for any size that fits in memory."""

@@ -39,13 +39,9 @@ def find_damage(bundle: Path, manifest: Manifest) -> dict[str, str]:
 
 
 def read_checked(bundle: Path, manifest: Manifest, name: str) -> bytes:
-    content = (
-        _read(bundle, name, manifest.files[name]) if name in manifest.files else "is not in the manifest"
-    )
+    content = _read(bundle, name, manifest.files[name]) if name in manifest.files else "is not in the manifest"
     if isinstance(content, str):
-        raise DamageError(
-            "damaged", f"{bundle} is damaged: {name} {content}", hint="warm or fetch the bundle again"
-        )
+        raise DamageError("damaged", f"{bundle} is damaged: {name} {content}", hint="warm or fetch the bundle again")
     return content
 
 

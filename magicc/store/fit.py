@@ -32,7 +32,5 @@ def misfits(manifest: Manifest, here: Environment) -> list[str]:
         found.append(f"this CPU lacks {', '.join(lacking)}")
     pins = manifest.serving.pins
     if not (pins and pins.portable_kernels) and here.torch_path != built.torch_path:
-        found.append(
-            f"torch is at {here.torch_path} here and at {built.torch_path} in the bundle (`pins: off`)"
-        )
+        found.append(f"torch is at {here.torch_path} here and at {built.torch_path} in the bundle (`pins: off`)")
     return found

@@ -29,11 +29,7 @@ def read_manifest(folder: Path) -> Manifest:
     file = folder / MANIFEST
     if not file.is_file() and not is_bundle(folder):
         problem = (
-            f"has no {MANIFEST}"
-            if folder.is_dir()
-            else "is not a folder"
-            if folder.exists()
-            else "does not exist"
+            f"has no {MANIFEST}" if folder.is_dir() else "is not a folder" if folder.exists() else "does not exist"
         )
         raise InputError("not-a-bundle", f"{folder} {problem}", hint="name a folder that `magicc warm` wrote")
     try:
@@ -55,7 +51,5 @@ def read_manifest(folder: Path) -> Manifest:
             if PurePosixPath(name).is_absolute() or ".." in PurePosixPath(name).parts:
                 raise ValueError(f"it lists {name}, which is outside the bundle")
     except (OSError, ValueError, DecodeError, RecursionError) as error:
-        raise DamageError(
-            "damaged", f"{file} is damaged: {error}", hint="warm or fetch the bundle again"
-        ) from None
+        raise DamageError("damaged", f"{file} is damaged: {error}", hint="warm or fetch the bundle again") from None
     return manifest

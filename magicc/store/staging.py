@@ -129,9 +129,7 @@ def _leftovers(folder: str, names: list[str]) -> list[str]:
     return [
         name
         for name in names
-        if name in ("locks", "lock")
-        or name.startswith((".", "tmp"))
-        or name.endswith((".tmp", ".lock", ".o"))
+        if name in ("locks", "lock") or name.startswith((".", "tmp")) or name.endswith((".tmp", ".lock", ".o"))
     ]
 
 

@@ -23,6 +23,28 @@ def marks_of(tensor: torch.Tensor) -> dict[str, list[int]]:
     return {mark: sorted(dims) for mark, dims in found.items() if dims}
 
 
+def graph_may_break() -> bool:
+    """While Dynamo traces: whether it would accept a graph break here."""
+    from torch._dynamo.symbolic_convert import InstructionTranslator
+
+    try:
+        tracer = InstructionTranslator.current_tx()
+    except AttributeError:  # torch.export without Dynamo
+        return False
+    return tracer is not None and not (tracer.one_graph or tracer.error_on_graph_break or tracer.export)
+
+
+# What `assume_constant_result` does, without importing Dynamo: it is called during the trace, not traced.
+graph_may_break._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+def has_compiled() -> bool:
+    """Whether Dynamo has compiled a frame since it was last reset."""
+    from torch._dynamo import convert_frame
+
+    return bool(convert_frame.output_codes.seen)
+
+
 def write_count(tensor: torch.Tensor) -> int:
     """A number that rises whenever the tensor is changed in place."""
     return 0 if tensor.is_inference() else tensor._version

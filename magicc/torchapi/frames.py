@@ -94,8 +94,8 @@ class CompiledFrame:
         for asserts in self._shape_env.deferred_runtime_asserts.values():
             for check in asserts:
                 # One that reads tensor values has no source, and no size can break it.
-                if (code := self.over_sources(self._shape_env.replace(check.expr))) is not None:
-                    yield ShapeGuard(code, "", self._assert_location(check), is_assert=True)
+                if (asserted := self.over_sources(self._shape_env.replace(check.expr))) is not None:
+                    yield ShapeGuard(asserted, "", self._assert_location(check), is_assert=True)
 
     def symbol(self, source: str) -> str | None:
         return str(self._symbols[source]) if source in self._symbols else None
@@ -173,9 +173,7 @@ def watch_frames(on_frame: Callable[[CompiledFrame], None], *, drop_guards: bool
         printed = original(*args, **kwargs)
         if codes:
             plain, verbose = printed[0].exprs, printed[1].exprs
-            described[:] = [
-                (code, text.partition("  # ")[2]) for code, text in zip(plain, verbose, strict=True)
-            ]
+            described[:] = [(code, text.partition("  # ")[2]) for code, text in zip(plain, verbose, strict=True)]
         return printed
 
     def finish(original: Around, manager: Any, builder: Any, kept: list[Any], *args: Any) -> None:

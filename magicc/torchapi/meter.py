@@ -54,9 +54,7 @@ class Meter:
 
         unsaved = self._codegens > self._saves and not config.bundled_autograd_cache
         reason, self._saves, self._bypass = self._bypass, self._codegens, None
-        return (
-            (reason or "torch's caches are switched off, or the graph cannot be pickled") if unsaved else None
-        )
+        return (reason or "torch's caches are switched off, or the graph cannot be pickled") if unsaved else None
 
     def _trace(self, original: Around, *args: Any, **kwargs: Any) -> Any:
         self._traces += 1

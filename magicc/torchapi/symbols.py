@@ -31,9 +31,7 @@ def symbolic_expression(number: Any) -> Any:
     return None
 
 
-def run_symbolically(
-    measure: Callable[[dict[str, Any]], Mapping[str, Any]], values: Mapping[str, int]
-) -> Piece:
+def run_symbolically(measure: Callable[[dict[str, Any]], Mapping[str, Any]], values: Mapping[str, int]) -> Piece:
     """Call `measure` on fake tensors with symbols for `values`: its results, and the branch that it took."""
     from torch._dynamo.source import LocalSource
     from torch._subclasses.fake_tensor import FakeTensorMode

@@ -40,9 +40,7 @@ def members(value: Any) -> Iterator[tuple[str, Any]]:
     elif isinstance(value, slice):
         yield from ((f".{name}", getattr(value, name)) for name in ("start", "stop", "step"))
     elif dataclasses.is_dataclass(value) and not isinstance(value, type):
-        yield from (
-            (f".{field.name}", getattr(value, field.name, None)) for field in dataclasses.fields(value)
-        )
+        yield from ((f".{field.name}", getattr(value, field.name, None)) for field in dataclasses.fields(value))
     elif has_identity(value) and not callable(value) and not isinstance(value, _OPAQUE):
         yield from ((f".{name}", item) for name, item in getattr(value, "__dict__", {}).items())
 
@@ -99,9 +97,7 @@ def measure(arguments: Arguments) -> dict[str, Any]:
 
 def sign(inputs: Inputs, shares: Mapping[str, int], symbolic: bool) -> Signed:
     if not symbolic:
-        return Signed(
-            Piece("True", {key: str(value) for key, value in measure(inputs.make(shares, 0)).items()})
-        )
+        return Signed(Piece("True", {key: str(value) for key, value in measure(inputs.make(shares, 0)).items()}))
     try:
         return Signed(run_symbolically(lambda sizes: measure(inputs.make(sizes, 0)), shares))
     except Exception as error:

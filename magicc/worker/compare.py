@@ -74,9 +74,7 @@ def first_difference(got: Result, expected: Result, tolerance: Tolerance | None)
     return None
 
 
-def _difference(
-    name: str, got: Any, expected: Any, tolerance: Tolerance | None, is_gradient: bool
-) -> Fault | None:
+def _difference(name: str, got: Any, expected: Any, tolerance: Tolerance | None, is_gradient: bool) -> Fault | None:
     if isinstance(got, float) and isinstance(expected, float):
         got, expected = torch.tensor(got), torch.tensor(expected)
     if not (isinstance(got, torch.Tensor) and isinstance(expected, torch.Tensor)):

@@ -154,9 +154,7 @@ class _Reader:
                 else:
                     self._quantity(*name)
 
-    def _fix(
-        self, source: str, owner: str, trait: Trait, part: str, value: int, used: Location | None
-    ) -> None:
+    def _fix(self, source: str, owner: str, trait: Trait, part: str, value: int, used: Location | None) -> None:
         """Record that the graph takes a quantity for a constant."""
         text = f"{self._quantity(source, owner, trait, part, value)} == {value}"
         if specialized := self.compiled.specialized_at(source):
@@ -205,9 +203,7 @@ class _Reader:
             return None
         if has_identity(value) and id(value) in self.request.paths:
             return self.request.paths[id(value)]
-        if isinstance(node, ast.Subscript | ast.Attribute) and (
-            holder := self._path(ast.unparse(node.value))
-        ):
+        if isinstance(node, ast.Subscript | ast.Attribute) and (holder := self._path(ast.unparse(node.value))):
             step = f".{node.attr}" if isinstance(node, ast.Attribute) else f"[{ast.unparse(node.slice)}]"
             return holder + step if holder + step in self.request.parts else None
         return None
@@ -241,14 +237,11 @@ def _parameters(code: CodeType, scope: dict[str, Any], request: Request) -> dict
         local, index = (positional[at], None) if at < len(positional) else (rest, at - len(positional))
         slots.append((local, index, f"args[{at}]", value))
     for name, value in kwargs.items():
-        slots.append((*((name, None) if name in named else (options, name)), f"kwargs[{name!r}]", value))
+        local, key = (name, None) if name in named else (options, name)
+        slots.append((local, key, f"kwargs[{name!r}]", value))
     parameters = {}
     for local, index, path, value in slots:
-        if (
-            local is None
-            or local not in scope
-            or (scope[local] if index is None else scope[local][index]) is not value
-        ):
+        if local is None or local not in scope or (scope[local] if index is None else scope[local][index]) is not value:
             return None
         parameters[f"L[{local!r}]" + ("" if index is None else f"[{index!r}]")] = path
     return parameters

@@ -51,9 +51,7 @@ class Inputs:
             return Arguments((), dict(made))
         if isinstance(made, tuple | list | torch.Tensor):
             return Arguments((made,) if isinstance(made, torch.Tensor) else tuple(made), {})
-        raise self._error(
-            f"{declared} returned {type(made).__name__}", "return a tuple or a dict of arguments"
-        )
+        raise self._error(f"{declared} returned {type(made).__name__}", "return a tuple or a dict of arguments")
 
     def _call(self, shares: Mapping[str, Any]) -> Any:
         assert self._function is not None

@@ -45,14 +45,10 @@ def resolve(config: Config, key: str, reference: Reference) -> Callable[..., Any
         if not hasattr(found, part):
             names = [name for name, value in vars(found).items() if callable(value) and name[0] != "_"]
             hint = did_you_mean(part, names) or f"it has {', '.join(names[:12]) or 'no function'}"
-            raise InputError(
-                "config", f"{reference.target} has no `{part}`", location=config.place(key), hint=hint
-            )
+            raise InputError("config", f"{reference.target} has no `{part}`", location=config.place(key), hint=hint)
         found = getattr(found, part)
     if not callable(found):
-        raise InputError(
-            "config", f"{reference} is not a function", location=config.place(key), hint="name a function"
-        )
+        raise InputError("config", f"{reference} is not a function", location=config.place(key), hint="name a function")
     return found  # type: ignore[no-any-return]
 
 

@@ -29,9 +29,7 @@ def serve(channel: socket.socket, lifeline: int) -> NoReturn:
                 reply = Reply(jobs.answer(decode(Request, json.loads(line)).job))
             except MagiccError as error:
                 reply = Reply(
-                    Refusal(
-                        error.exit_code, error.code, error.message, error.location, error.context, error.hint
-                    )
+                    Refusal(error.exit_code, error.code, error.message, error.location, error.context, error.hint)
                 )
             sys.stdout.flush()
             channel.sendall(json.dumps(encode(reply)).encode() + b"\n")

@@ -58,9 +58,7 @@ class Subject:
         outcome, got = self._run_compiled(call)
         if got is not None and expected is not None:
             fault = first_difference(got, expected, None if is_random else self._config.tolerance)
-            outcome = replace(
-                outcome, fault=fault, uncompared="it draws random numbers" if is_random else None
-            )
+            outcome = replace(outcome, fault=fault, uncompared="it draws random numbers" if is_random else None)
         return outcome
 
     def _arguments(self, call: Call) -> Arguments:
@@ -118,9 +116,7 @@ class Subject:
                 arguments = self._arguments(call)
                 self._request = Request(arguments) if call.read_frames and not repeat else None
                 traces, started = meter.counts().traces, _settled_clock()
-                with (
-                    torch.compiler.set_stance(force_backend=self._backend) if self._backend else nullcontext()
-                ):
+                with torch.compiler.set_stance(force_backend=self._backend) if self._backend else nullcontext():
                     latest = run_once(self._compiled, self._model, arguments, call.mode)
                 seconds.append(time.perf_counter() - started)
                 retraced |= repeat > 0 and meter.counts().traces > traces
@@ -146,9 +142,7 @@ class Subject:
     def _on_frame(self, compiled: CompiledFrame) -> None:
         if self._request is not None:
             may_be_entry = not self._frames and compiled.code in self._entry_codes
-            self._frames.append(
-                read_frame(compiled, self._request, may_be_entry, next(iter(self._meter.keys), None))
-            )
+            self._frames.append(read_frame(compiled, self._request, may_be_entry, next(iter(self._meter.keys), None)))
         self._meter.keys.clear()
 
 
@@ -168,9 +162,7 @@ def _buffers_restored(model: Any) -> Iterator[None]:
     """Both runs must start from the same running statistics and caches."""
     layers = model.modules() if isinstance(model, torch.nn.Module) else []
     saved = [
-        (layer, name, buffer, buffer.clone())
-        for layer in layers
-        for name, buffer in layer.named_buffers(recurse=False)
+        (layer, name, buffer, buffer.clone()) for layer in layers for name, buffer in layer.named_buffers(recurse=False)
     ]
     try:
         yield

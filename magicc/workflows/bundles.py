@@ -17,9 +17,7 @@ def stored_config(bundle: Path, manifest: Manifest, overrides: Sequence[str], sh
     The original folder is used while it is unchanged, because the model may read other files that are there.
     """
     origin = Path(manifest.origin)
-    copied = {
-        name: sha256 for name, sha256 in manifest.recipe.code.sources.items() if not Path(name).is_absolute()
-    }
+    copied = {name: sha256 for name, sha256 in manifest.recipe.code.sources.items() if not Path(name).is_absolute()}
     intact = (origin / manifest.config_folder).is_dir() and all(
         file_digest(origin / name) == sha256 for name, sha256 in copied.items()
     )

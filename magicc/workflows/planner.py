@@ -1,7 +1,7 @@
 """Compile points until the solver finds none that no graph covers. `plan`, `warm` and `fix` share this loop."""
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from magicc.guards.holes import assert_findings, hole_finding, limit_finding, un
 from magicc.guards.outcomes import at, fault_finding, one_per_cause, uncacheable_finding
 from magicc.guards.pinning import learns_dynamism, setting_pins, varying_sources
 from magicc.launch.pool import Pool
-from magicc.records.config import Mode, Point, Reference, TensorInput
+from magicc.records.config import Input, ListInput, MappingInput, Mode, Point, Reference, TensorInput
 from magicc.records.job import Call
 from magicc.records.outcome import Counts, Outcome
 from magicc.records.pins import Pins
@@ -46,9 +46,7 @@ def trace_of(session: Session, mode: Mode, point: Point, outcome: Outcome) -> Tr
 def observe(session: Session, points: Sequence[Point], pins: Pins | None) -> list[Trace]:
     """Trace each point as a first call, without a backend. Enough to see which frames run and what they get."""
     requests = list(itertools.product(session.config.modes, points))
-    calls = [
-        Call(session.range.shares(point), mode, first=True, read_frames=True) for mode, point in requests
-    ]
+    calls = [Call(session.range.shares(point), mode, first=True, read_frames=True) for mode, point in requests]
     with session.pool(replace(session.setup(), pins=pins, backend="eager")) as pool:
         outcomes = pool.outcomes(calls)
     return [trace_of(session, *request, outcome) for request, outcome in zip(requests, outcomes, strict=True)]
@@ -63,9 +61,7 @@ def spread_points(session: Session, count: int) -> list[Point]:
             size.name: size.values[min(3 + 2 * step * (at + 1) + step * step, len(size.values) - 1)]
             for at, size in enumerate(session.range.sizes)
         }
-        wishes = [
-            f"{size.name} != {session.range.shares(point)[size.name]}" for size in varying for point in points
-        ]
+        wishes = [f"{size.name} != {session.range.shares(point)[size.name]}" for size in varying for point in points]
         wishes += [f"{name} > 1" for name in session.range.names]
         point = search.nearest(target, prefer=[f"0 if {wish} else 1" for wish in wishes])
         points += [point] if point is not None and point not in points else []
@@ -87,25 +83,24 @@ def opening(session: Session) -> list[Request]:
     """The first wave, which needs no guards: every class, or one point if one graph may serve them all."""
     config = session.config
     inputs = config.inputs
-    tensors = [] if isinstance(inputs, Reference) else inputs.items
-    unbacked = any(isinstance(item, TensorInput) and item.unbacked for item in _values(tensors))
-    oblivious = any(
-        value and ("oblivious" in name or "unbacked" in name) for name, value in config.settings.items()
-    )
+    oblivious = any(value and ("oblivious" in name or "unbacked" in name) for name, value in config.settings.items())
     if config.guards == "dropped":
         points = [session.typical if config.first is None else config.first]
-    elif unbacked or oblivious or isinstance(inputs, Reference):
+    elif oblivious or isinstance(inputs, Reference) or _has_unbacked(inputs):
         points = [session.typical]
     else:
         classes = zero_one_classes(session.search, session.signature.varying)
-        points = list(
-            schedule.points_in(session.search, classes, max(1, config.max_graphs // len(config.modes)))
-        )
+        points = list(schedule.points_in(session.search, classes, max(1, config.max_graphs // len(config.modes))))
     return list(itertools.product(config.modes, points))
 
 
-def _values(items: object) -> Iterable[object]:
-    return items.values() if isinstance(items, dict) else items  # type: ignore[return-value]
+def _has_unbacked(declared: Input) -> bool:
+    match declared:
+        case ListInput(items):
+            return any(map(_has_unbacked, items))
+        case MappingInput(named):
+            return any(map(_has_unbacked, named.values()))
+    return isinstance(declared, TensorInput) and bool(declared.unbacked)
 
 
 class Planner:
@@ -158,17 +153,11 @@ class Planner:
 
     def _holes(self) -> list[Request]:
         cover, limit = self._cover, max(1, self._spare)
-        waves = {
-            mode: schedule.uncovered_points(cover, mode, self._avoid(mode), limit)
-            for mode in self._config.modes
-        }
+        waves = {mode: schedule.uncovered_points(cover, mode, self._avoid(mode), limit) for mode in self._config.modes}
         return [(mode, point) for mode, points in waves.items() for point in points][:limit]
 
     def _probes(self) -> list[Request]:
-        waves = {
-            mode: schedule.unvisited_classes(self._cover, mode, self._avoid(mode))
-            for mode in self._config.modes
-        }
+        waves = {mode: schedule.unvisited_classes(self._cover, mode, self._avoid(mode)) for mode in self._config.modes}
         return [(mode, point) for mode, points in waves.items() for point in points]
 
     def _confirmations(self) -> list[Request]:
@@ -207,8 +196,7 @@ class Planner:
         session = self._session
         self._tried += requests
         calls = [
-            Call(session.range.shares(point), mode, first=True, read_frames=True, repeats=1)
-            for mode, point in requests
+            Call(session.range.shares(point), mode, first=True, read_frames=True, repeats=1) for mode, point in requests
         ]
         session.progress.stage(title, len(calls))
         outcomes = {}

@@ -48,9 +48,7 @@ def portable(config: Config) -> Config:
 def relative_sources(config: Config, sources: Mapping[str, str]) -> dict[str, str]:
     root = source_root(config)
     paths = {Path(file).resolve(): sha256 for file, sha256 in sources.items()}
-    return {
-        str(path.relative_to(root) if path.is_relative_to(root) else path): sha for path, sha in paths.items()
-    }
+    return {str(path.relative_to(root) if path.is_relative_to(root) else path): sha for path, sha in paths.items()}
 
 
 def config_digest(config: Config) -> str:
@@ -79,12 +77,11 @@ def changes(session: Session, old: Recipe, pins: Pins) -> list[str]:
         for name, sha256 in old.code.sources.items()
         if sha256 not in current and file_digest(root / name) != sha256
     ]
-    portable_path = {"torch_path": ""} if pins.portable_kernels else {}
+    path = old.environment.torch_path if pins.portable_kernels else new.environment.torch_path
     differences = {
         "the config": old.config != new.config,
         "the thread count": old.threads != new.threads,
-        "the environment": replace(old.environment, **portable_path)
-        != replace(new.environment, **portable_path),  # type: ignore[arg-type]
+        "the environment": old.environment != replace(new.environment, torch_path=path),
         "an installed library": old.code.libraries != new.code.libraries,
         "the pins": old.pins != pins and old.config == new.config and not edited,
     }
@@ -98,9 +95,7 @@ def read_sources(config: Config, sources: Mapping[str, str]) -> dict[str, bytes]
         if not Path(name).is_absolute():
             contents[name] = (source_root(config) / name).read_bytes()
             if hashlib.sha256(contents[name]).hexdigest() != sha256:
-                raise InputError(
-                    "source-changed", f"{name} changed while it was being compiled", hint="run it again"
-                )
+                raise InputError("source-changed", f"{name} changed while it was being compiled", hint="run it again")
     return contents
 
 

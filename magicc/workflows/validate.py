@@ -56,9 +56,7 @@ def validate(
         damage = [error.message]
     if damage:
         findings = tuple(Finding("damaged", text, fix="warm or fetch the bundle again") for text in damage)
-        return ValidateReport(
-            command="validate", bundle=str(bundle), findings=findings, notes=("nothing was run",)
-        )
+        return ValidateReport(command="validate", bundle=str(bundle), findings=findings, notes=("nothing was run",))
     with tempfile.TemporaryDirectory(prefix="magicc-", ignore_cleanup_errors=True) as folder:
         moved = Path(shutil.copytree(bundle, Path(folder, "moved"), copy_function=shutil.copyfile))
         if config_file:
@@ -87,13 +85,9 @@ def _as_served(config: Config, manifest: Manifest) -> Config:
 
 def _validate(session: Session, bundle: Path, manifest: Manifest, sampling: Sampling) -> ValidateReport:
     config, traces = session.config, read_traces(bundle, manifest)
-    cover = Cover(
-        session.search, session.signature, [trace for trace in traces if trace.mode in config.modes]
-    )
+    cover = Cover(session.search, session.signature, [trace for trace in traces if trace.mode in config.modes])
     holes = _holes(cover, config)
-    orders = arrange(
-        cover, config, choose_probes(cover, config, sampling.random_points, sampling.seed), sampling.seed
-    )
+    orders = arrange(cover, config, choose_probes(cover, config, sampling.random_points, sampling.seed), sampling.seed)
     if differences := misfits(manifest, session.environment):
         raise CannotRunError(
             "foreign-bundle",
@@ -114,14 +108,10 @@ def _validate(session: Session, bundle: Path, manifest: Manifest, sampling: Samp
         threads.shutdown(wait=False, cancel_futures=True)
     sent += _retry_smaller(session, bundle, sent)
     judged = [(each, _judge(each)) for each in sent]
-    faults = [
-        at(finding, session.range, each.probe.point, each.probe.mode) for each, finding in judged if finding
-    ]
+    faults = [at(finding, session.range, each.probe.point, each.probe.mode) for each, finding in judged if finding]
     faults += _never_fitted(session, sent)
     missed = any(finding.effect == "recompile" or finding.code == "eager-fallback" for finding in faults)
-    unpinned = (
-        [] if manifest.serving.pins else ["with `pins: off`, a disk hit depends on the order of the requests"]
-    )
+    unpinned = [] if manifest.serving.pins else ["with `pins: off`, a disk hit depends on the order of the requests"]
     return ValidateReport(
         command="validate",
         bundle="",
@@ -150,13 +140,9 @@ def _send(session: Session, bundle: Path, order: str, probes: Sequence[Probe]) -
     while len(sent) < len(probes):
         with _fresh_worker(session, bundle) as worker:
             for probe in probes[len(sent) :]:
-                outcome = worker.call(
-                    Call(session.range.shares(probe.point), probe.mode, "both", probe.first)
-                )
+                outcome = worker.call(Call(session.range.shares(probe.point), probe.mode, "both", probe.first))
                 sent.append(_Sent(order, probe, outcome))
-                session.progress.step(
-                    f"{spell_point(probe.point)}: {_check(sent[-1], _judge(sent[-1])).status}"
-                )
+                session.progress.step(f"{spell_point(probe.point)}: {_check(sent[-1], _judge(sent[-1])).status}")
                 if not worker.alive or (outcome.fault and "CUDA" in outcome.fault.message):
                     break
     return sent
@@ -177,9 +163,7 @@ def _too_large(sent: _Sent) -> bool:
 def _retry_smaller(session: Session, bundle: Path, sent: Sequence[_Sent]) -> list[_Sent]:
     """With the machine to itself, halve each request that ran out of memory until it fits."""
     retried: list[_Sent] = []
-    probes = list(
-        {each.probe.region + each.probe.mode: each.probe for each in sent if _too_large(each)}.values()
-    )
+    probes = list({each.probe.region + each.probe.mode: each.probe for each in sent if _too_large(each)}.values())
     for _ in range(MAX_HALVINGS):
         if not probes:
             break
@@ -232,9 +216,7 @@ def _check(sent: _Sent, finding: Finding | None) -> Check:
     probe = sent.probe
     if finding is None:
         return Check(probe.point, probe.mode, probe.why, sent.order, "skipped" if _too_large(sent) else "hit")
-    return Check(
-        probe.point, probe.mode, probe.why, sent.order, "miss" if finding.code == "cache-miss" else "failed"
-    )
+    return Check(probe.point, probe.mode, probe.why, sent.order, "miss" if finding.code == "cache-miss" else "failed")
 
 
 def _notes(sent: Sequence[_Sent]) -> list[str]:
@@ -246,7 +228,5 @@ def _notes(sent: Sequence[_Sent]) -> list[str]:
         )
     reasons = [each.outcome.uncompared for each in sent if each.outcome.uncompared]
     if reasons:
-        notes.append(
-            f"for {plural(len(reasons), 'request')} only shapes and dtypes were compared: {reasons[0]}"
-        )
+        notes.append(f"for {plural(len(reasons), 'request')} only shapes and dtypes were compared: {reasons[0]}")
     return notes

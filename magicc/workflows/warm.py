@@ -69,13 +69,12 @@ def warm(config: Config, out: Path | None, options: Options) -> WarmReport:
             notes.append(f"nothing was written to {out}; a rerun resumes from the points that did compile")
         else:
             session.progress.stage("Sealing the bundle")
-            published = staging.publish(
-                manifest, plan.traces, read_sources(config, manifest.recipe.code.sources)
-            )
+            published = staging.publish(manifest, plan.traces, read_sources(config, manifest.recipe.code.sources))
         fields = plan_fields(session, plan, started)
+        fields["notes"] = (*notes, *fields["notes"])
         return WarmReport(
             command="warm",
-            **fields | {"notes": (*notes, *fields["notes"])},
+            **fields,
             bundle=str(out) if published else None,
             unchanged=unchanged,
             reused=len(start.traces),
@@ -92,7 +91,7 @@ def _sound_bundle(out: Path) -> Manifest | None:
 
 def _resume(session: Session, staging: Staging, earlier: Manifest | None, pins: Pins) -> _Start:
     """Fill the staging folder's cache from an unfinished run or from the published bundle, if either still fits."""
-    notes = []
+    notes: list[str] = []
     if (unfinished := staging.unfinished()) and not changes(session, unfinished[0], pins):
         return _Start(_wanted(session, unfinished[1]), unfinished[0].code.sources, notes)
     staging.clear()
@@ -102,9 +101,7 @@ def _resume(session: Session, staging: Staging, earlier: Manifest | None, pins: 
         notes.append(f"built again, because {', '.join(changed)} changed")
     else:
         copy_cache(staging.out, earlier, staging.cache)
-        return _Start(
-            _wanted(session, list(read_traces(staging.out, earlier))), earlier.recipe.code.sources, notes
-        )
+        return _Start(_wanted(session, list(read_traces(staging.out, earlier))), earlier.recipe.code.sources, notes)
     return _Start([], {}, notes)
 
 

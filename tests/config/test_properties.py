@@ -104,9 +104,7 @@ def mangle(data: bytes, random) -> bytes:
 def test_mangled_input_loads_or_is_explained(load, full, folder, random, in_flag):
     try:
         if in_flag:
-            flag = random.choice(
-                [b"inputs.0.shape=[video, 2]", b"sizes.text=0..9", b"env.A={}", b"where.0=1<2"]
-            )
+            flag = random.choice([b"inputs.0.shape=[video, 2]", b"sizes.text=0..9", b"env.A={}", b"where.0=1<2"])
             config = load(full, mangle(flag, random).decode(errors="surrogateescape"))
         else:
             config = load(mangle(full.encode(), random))

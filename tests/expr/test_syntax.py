@@ -32,9 +32,7 @@ def test_canonical_text_is_stable_and_means_what_python_means(text, point):
 
 
 @seeded
-@given(
-    st.lists(st.sampled_from(WORDS.split()), max_size=7).map(" ".join) | st.text("a1(.\\\0\n#é", max_size=6)
-)
+@given(st.lists(st.sampled_from(WORDS.split()), max_size=7).map(" ".join) | st.text("a1(.\\\0\n#é", max_size=6))
 def test_any_text_is_refused_or_gives_an_integer(text):
     try:
         value = evaluate(parse(text, NAMES), {"a": 3, "video": 5})

@@ -126,9 +126,7 @@ class Scalar(Node):
         if self.text.lower() in spelling.BOOLEANS:
             return self.boolean()
         if hint := spelling.doubt(self.text):
-            raise self.error(
-                f"{self.shown} in {self.subject} is ambiguous", f"{hint}; quote it if it is text"
-            )
+            raise self.error(f"{self.shown} in {self.subject} is ambiguous", f"{hint}; quote it if it is text")
         value = spelling.number(self.text)
         if value is not None and not math.isfinite(value):
             raise self.must_be("finite", "JSON, in which configs are stored, has no infinity or NaN")
