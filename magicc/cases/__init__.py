@@ -1,0 +1,1 @@
+"""The case format, failure signatures, the shrinker and the bisector."""
