@@ -1,0 +1,179 @@
+"""`python -m magicc.worker.stopwatch TRIAL READING`: one timed process of `magicc bench`.
+
+It stands in for a user's service, so it has no hooks or pins, and importing it must not import the compiler.
+"""
+
+import json
+import os
+import statistics
+import sys
+import time
+from contextlib import nullcontext
+from pathlib import Path
+
+import torch
+
+from magicc.errors import InputError, MagiccError
+from magicc.records.bench import SAVERS, Reading, Trial
+from magicc.records.codec import decode, encode
+from magicc.records.config import Config
+from magicc.records.job import Call, Refusal
+from magicc.torchapi.pins import lift_recompile_limit
+from magicc.torchapi.preload import preload
+from magicc.torchapi.probe import cache_counters, compiler_imports
+from magicc.torchapi.settings import apply_setting
+from magicc.worker import stopwatch_starts
+from magicc.worker.compare import Result, first_difference, run_once
+from magicc.worker.faults import fault_of
+from magicc.worker.inputs import Inputs
+from magicc.worker.model import build_model, choose_device
+from magicc.worker.stopwatch_starts import Function, Ready
+
+# Naming one of these imports the compiler, which is part of a start.
+_COMPILER_SETTINGS = ("torch._", "torch.fx.", "torch.compiler.")
+_STEADY_CALLS = range(5, 200)
+_STEADY_SECONDS = 0.5
+_NO_LIMIT = 1 << 20
+
+
+class _Service:
+    """The state in which every clock starts: the model is built and on its device."""
+
+    def __init__(self, trial: Trial) -> None:
+        self.trial = trial
+        self.config = config = trial.config
+        self.device = choose_device(config)
+        if config.threads:
+            torch.set_num_threads(config.threads)
+        _apply_settings(config, of_compiler=False)
+        self.model = build_model(config)
+        if self.device != "cpu":
+            torch.cuda.set_device(self.device)
+        if isinstance(self.model, torch.nn.Module):
+            self.model.to(self.device)
+        self.inputs = Inputs(config, self.device)
+
+    def rehearse(self) -> Reading:
+        """Read every file that a timed process will, so that the first of them is at no disadvantage."""
+        import magicc.runtime.load  # noqa: F401
+        from magicc.runtime.environment import describe_environment
+
+        preload()
+        _apply_settings(self.config, of_compiler=True)
+        self._ready(self.trial.calls[0])
+        return Reading(environment=describe_environment(self.device), threads=torch.get_num_threads())
+
+    def start(self) -> Reading:
+        contender, call = self.trial.contender, self.trial.calls[0]
+        assert contender is not None
+        ready, preloaded = self._ready(call), compiler_imports()
+        started = _settled_clock()
+        if contender.compiles:
+            _apply_settings(self.config, of_compiler=True)
+        with torch.set_grad_enabled(call.mode == "train"):
+            function = getattr(stopwatch_starts, contender.start)(ready)
+        result = run_once(function, self.model, ready.arguments, call.mode)
+        seconds = _settled_clock() - started
+        graphs, hits, misses = cache_counters()
+        return Reading(
+            seconds=seconds,
+            graphs=graphs,
+            hits=hits,
+            misses=misses,
+            preloaded=preloaded,
+            libraries=_new_libraries(ready.artifact),
+            unsaved=_save_mega_cache(ready.artifact) if contender == SAVERS["mega-cache"] else None,
+            wrong=self._difference(result, call),
+            steady_seconds=self._steady_seconds(function, call),
+        )
+
+    def loop(self) -> Reading:
+        _apply_settings(self.config, of_compiler=True)
+        lift_recompile_limit(_NO_LIMIT)
+        function = stopwatch_starts.cold(self._ready(self.trial.calls[0]))
+        for call in self.trial.calls:
+            run_once(function, self.model, self.inputs.make(call.shares, call.seed), call.mode)
+        return Reading(graphs=cache_counters()[0])
+
+    def _ready(self, call: Call) -> Ready:
+        arguments = self.inputs.make(call.shares, call.seed)
+        return Ready(self.model, arguments, self.config.compile, Path(self.trial.artifact or ""))
+
+    def _difference(self, result: Result, call: Call) -> str | None:
+        arguments = self.inputs.make(call.shares, call.seed)
+        before = _random_state()
+        with torch.compiler.set_stance("force_eager") if self.config.compile is None else nullcontext():
+            expected = run_once(self.model, self.model, arguments, call.mode)
+        is_random = not all(map(torch.equal, before, _random_state()))
+        fault = first_difference(result, expected, None if is_random else self.config.tolerance)
+        return fault.message if fault else None
+
+    def _steady_seconds(self, function: Function, call: Call) -> float:
+        seconds: list[float] = []
+        while len(seconds) < _STEADY_CALLS.start or (
+            len(seconds) < _STEADY_CALLS.stop and sum(seconds) < _STEADY_SECONDS
+        ):
+            arguments = self.inputs.make(call.shares, call.seed)
+            with torch.set_grad_enabled(call.mode == "train"):
+                started = _settled_clock()
+                if call.mode == "train":
+                    run_once(function, self.model, arguments, call.mode)
+                else:
+                    function(*arguments.args, **arguments.kwargs)
+                seconds.append(_settled_clock() - started)
+        return statistics.median(seconds)
+
+
+def _apply_settings(config: Config, of_compiler: bool) -> None:
+    for name, value in config.settings.items():
+        if name.startswith(_COMPILER_SETTINGS) == of_compiler:
+            try:
+                apply_setting(name, value)
+            except InputError as error:
+                error.location = config.place(f"settings.{name}")
+                raise
+
+
+def _settled_clock() -> float:
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
+def _random_state() -> list[torch.Tensor]:
+    return [torch.get_rng_state(), *([torch.cuda.get_rng_state()] if torch.cuda.is_initialized() else [])]
+
+
+def _new_libraries(artifact: Path) -> int:
+    """The cache folder began empty, so a library that the artifact does not hold was built here."""
+    shipped = {file.name for file in artifact.rglob("*.so")} if artifact.is_dir() else set()
+    folders = [Path(os.environ[name]) for name in ("TORCHINDUCTOR_CACHE_DIR", "TRITON_HOME")]
+    return len({file for folder in folders for file in folder.rglob("*.so") if file.name not in shipped})
+
+
+def _save_mega_cache(file: Path) -> str | None:
+    """Returns why nothing was saved, if so."""
+    try:
+        saved = torch.compiler.save_cache_artifacts()
+    except Exception as error:
+        return str(fault_of(error, compiled=True))
+    if saved is None:
+        return "torch had no cache artifacts to save"
+    file.write_bytes(saved[0])
+    return None
+
+
+def _read(trial: Trial) -> Reading:
+    try:
+        reading: Reading = getattr(_Service(trial), trial.task)()
+    except MagiccError as error:
+        refusal = Refusal(error.exit_code, error.code, error.message, error.location, error.context, error.hint)
+        return Reading(failure=error.message, refusal=refusal)
+    except Exception as error:
+        return Reading(failure=str(fault_of(error, compiled=True)))
+    return reading
+
+
+if __name__ == "__main__":
+    question, answer = map(Path, sys.argv[1:])
+    answer.write_text(json.dumps(encode(_read(decode(Trial, json.loads(question.read_text()))))))

@@ -1,0 +1,73 @@
+"""How each contender gets from a built model to something to call. All of this is on the clock."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+import magicc
+from magicc.errors import CannotRunError
+from magicc.torchapi.settings import apply_setting, has_setting
+from magicc.worker.inputs import Arguments
+
+Function = Callable[..., Any]
+_ENABLE_AOT = "torch._dynamo.config.enable_aot_compile"
+
+
+@dataclass(frozen=True)
+class Ready:
+    model: Function
+    arguments: Arguments
+    options: dict[str, Any] | None  # None: the model compiles itself
+    artifact: Path
+
+
+def eager(ready: Ready) -> Function:
+    if ready.options is None:
+        torch.compiler.set_stance("force_eager")
+    return ready.model
+
+
+def cold(ready: Ready) -> Function:
+    if ready.options is None:
+        return ready.model
+    compiled: Function = torch.compile(ready.model, **ready.options)
+    return compiled
+
+
+def mega_cache(ready: Ready) -> Function:
+    torch.compiler.load_cache_artifacts(ready.artifact.read_bytes())
+    return cold(ready)
+
+
+def aot_save(ready: Ready) -> Function:
+    if ready.options is None:
+        raise CannotRunError("unsupported", "it needs one function to compile, and the model compiles itself")
+    if has_setting(_ENABLE_AOT):
+        apply_setting(_ENABLE_AOT, True)
+    function, bound = _unbound(ready.model)
+    options: dict[str, Any] = ready.options | {"fullgraph": True}
+    compiled: Any = torch.compile(function, **options)
+    saved = compiled.aot_compile(((*bound, *ready.arguments.args), ready.arguments.kwargs))
+    saved.save_compiled_function(str(ready.artifact))
+    return functools.partial(saved, *bound)
+
+
+def aot_load(ready: Ready) -> Function:
+    function, bound = _unbound(ready.model)
+    with ready.artifact.open("rb") as file:
+        loaded = torch.compiler.load_compiled_function(file, f_globals=getattr(function, "__globals__", None))
+    return functools.partial(loaded, *bound)
+
+
+def from_bundle(ready: Ready) -> Function:
+    served: Function = magicc.load(ready.artifact, ready.model)
+    return served
+
+
+def _unbound(model: Function) -> tuple[Function, tuple[Any, ...]]:
+    """`aot_compile` takes plain functions, so a module becomes the first argument of its `forward`."""
+    return (type(model).forward, (model,)) if isinstance(model, torch.nn.Module) else (model, ())

@@ -1,0 +1,190 @@
+"""`magicc bench`: time starting, warming and the command line, beside the stock alternatives, in one run."""
+
+import json
+import statistics
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from magicc.errors import CannotRunError, Exit, InputError
+from magicc.launch.capacity import usable_cores
+from magicc.launch.launcher import Launcher
+from magicc.records.bench import CONTENDERS, PARTS, BenchReport, Comparison, Reading, Timing, Trial
+from magicc.records.codec import decode
+from magicc.records.config import Config, Mode
+from magicc.records.job import Call
+from magicc.records.progress import Progress
+from magicc.records.report import Finding, WarmReport
+from magicc.records.words import plural
+from magicc.store.manifest import read_manifest
+from magicc.workflows.bench_bytecode import share_bytecode
+from magicc.workflows.bench_children import Children
+from magicc.workflows.bench_start import Starts
+from magicc.workflows.session import Options, searchable
+
+_WARM, _LOOP, _IMPORT = "magicc warm", "one process", "import torch"
+_COMMAND_SECONDS = 300.0
+
+
+@dataclass(frozen=True)
+class Race:
+    """What to time."""
+
+    config_file: Path
+    overrides: tuple[str, ...] = ()
+    parts: tuple[str, ...] = PARTS
+    contenders: tuple[str, ...] = tuple(CONTENDERS)
+    repeats: int = 3
+    bundle: Path | None = None
+
+
+def bench(config: Config, race: Race, options: Options) -> BenchReport:
+    search, progress = searchable(config), options.progress
+    point = config.first or search.nearest(search.range.typical())
+    assert point is not None
+    mode: Mode = "inference" if "inference" in config.modes else "train"
+    call = Call(search.range.shares(point), mode)
+    if race.bundle:
+        # `load` sets the bundle's thread count, so the others must have it too.
+        threads = read_manifest(race.bundle).serving.threads
+        if config.threads not in (None, threads):
+            message = f"the config has {plural(config.threads or 0, 'thread')} and {race.bundle} has {threads}"
+            raise InputError("usage", message, hint="name a bundle that was warmed from this config")
+        config = replace(config, threads=threads)
+    start = warm = cli = None
+    with (
+        tempfile.TemporaryDirectory(prefix="magicc-", ignore_cleanup_errors=True) as scratch,
+        Launcher({}) as launcher,  # only for its log: its workers' environment is not a stock one
+    ):
+        children = Children(config.env, Path(scratch), launcher.log)
+        progress.stage("Warming Python's bytecode")
+        notes = share_bytecode(children)
+        host = Reading() if set(race.parts) == {"cli"} else _rehearse(children, config, call, progress)
+        config = replace(config, threads=host.threads or None)
+        bundle: Path | str = race.bundle or "no bundle was built"
+        needs_bundle = "start" in race.parts and any(CONTENDERS[n].needs == "bundle" for n in race.contenders)
+        if "warm" in race.parts or (needs_bundle and not race.bundle):
+            progress.stage("Timing magicc warm" if "warm" in race.parts else "Building a bundle")
+            timing, warmed = _time_warm(children, config, race, options.jobs)
+            built = Path(warmed.bundle) if warmed and warmed.bundle else f"no bundle: {timing.problem}"
+            bundle = race.bundle or built
+            if "warm" in race.parts:
+                warm = _compare([_time_loop(children, config, warmed, progress), timing], _WARM)
+        if "start" in race.parts:
+            starts = Starts(children, config, call, bundle)
+            start = _compare(starts.time(race.contenders, race.repeats, progress), "magicc")
+        if "cli" in race.parts:
+            cli = _compare(_time_commands(children, race.repeats, progress), _IMPORT)
+    return BenchReport(
+        command="bench",
+        findings=_findings([start, warm, cli]),
+        notes=notes,
+        log=str(launcher.log),
+        environment=host.environment,
+        cores=usable_cores(),
+        threads=config.threads,
+        point=point,
+        mode=mode,
+        repeats=race.repeats,
+        start=start,
+        warm=warm,
+        cli=cli,
+    )
+
+
+def _rehearse(children: Children, config: Config, call: Call, progress: Progress) -> Reading:
+    """A mistake in the config or the model is no contender's failure, so it ends the command here."""
+    progress.stage("Building the model")
+    reading, _ = children.trial(Trial("rehearse", config, (call,)))
+    if refusal := reading.refusal:
+        error = InputError if refusal.exit_code == Exit.BAD_INPUT else CannotRunError
+        raise error(
+            refusal.code, refusal.message, location=refusal.location, context=refusal.context, hint=refusal.hint
+        )
+    if reading.failure:
+        raise CannotRunError(
+            "worker-lost",
+            f"the model could not be built: {reading.failure}",
+            context=[f"log: {children.log}"],
+            hint="run `magicc doctor`",
+        )
+    return reading
+
+
+def _time_warm(children: Children, config: Config, race: Race, jobs: int | None) -> tuple[Timing, WarmReport | None]:
+    overrides = [*race.overrides, *([f"threads={config.threads}"] if race.bundle else [])]
+    flags = [*(f"--set={override}" for override in overrides), *([f"--jobs={jobs}"] if jobs else [])]
+    out = children.scratch / "bundle"
+    finished = children.python(
+        ["-m", "magicc", "warm", race.config_file.absolute(), "--out", out, "--json", "--quiet", *flags],
+        config.timeout * (1 + config.max_graphs),
+    )
+    try:
+        answer = json.loads(finished.stdout)
+    except ValueError:
+        return Timing(_WARM, problem=finished.ending), None
+    if "error" in answer:
+        return Timing(_WARM, problem=answer["error"]["message"]), None
+    report = decode(WarmReport, answer)
+    graphs = report.coverage.graphs if report.coverage else 0
+    timing = Timing(
+        _WARM,
+        (finished.seconds,),
+        finished.seconds,
+        peak_bytes=finished.peak_bytes,
+        detail=f"{plural(graphs, 'graph')} on {plural(report.jobs, 'worker')}",
+        problem=next((finding.message for finding in report.findings if finding.severity == "error"), None),
+    )
+    return timing, report
+
+
+def _time_loop(children: Children, config: Config, warmed: WarmReport | None, progress: Progress) -> Timing:
+    if warmed is None or not warmed.cells:
+        return Timing(_LOOP, problem="magicc warm gave no points to loop over")
+    calls = tuple(Call(cell.shares, cell.mode) for cell in warmed.cells)
+    progress.stage(f"Timing one process on the same {plural(len(calls), 'point')}")
+    reading, finished = children.trial(Trial("loop", config, calls))
+    if reading.failure:
+        return Timing(_LOOP, problem=reading.failure)
+    return Timing(_LOOP, (finished.seconds,), finished.seconds, detail=plural(reading.graphs, "graph"))
+
+
+def _time_commands(children: Children, repeats: int, progress: Progress) -> list[Timing]:
+    mistaken = children.scratch / "mistaken.yaml"
+    mistaken.write_text("modle: model.py:build\n")
+    commands = {
+        _IMPORT: (["-c", "import torch"], Exit.CLEAN),
+        "magicc --help": (["-m", "magicc", "--help"], Exit.CLEAN),
+        "magicc config error": (["-m", "magicc", "warm", str(mistaken)], Exit.BAD_INPUT),
+    }
+    progress.stage("Timing the command line", len(commands))
+    timings = []
+    for name, (arguments, status) in commands.items():
+        # The first run only fills the bytecode cache.
+        finished = [children.python(arguments, _COMMAND_SECONDS) for _ in range(1 + repeats)][1:]
+        runs = tuple(each.seconds for each in finished)
+        problem = next((each.ending for each in finished if each.status != status), None)
+        timings.append(Timing(name, problem=problem) if problem else Timing(name, runs, statistics.median(runs)))
+        progress.step(name)
+    return timings
+
+
+def _compare(timings: list[Timing], baseline: str) -> Comparison:
+    """Ratios to `baseline`, or to the first that has a time if it has none."""
+    times = {timing.name: timing.seconds for timing in timings if timing.seconds}
+    baseline = baseline if baseline in times else next(iter(times), baseline)
+    rated = (
+        replace(timing, ratio=timing.seconds / times[baseline]) if timing.seconds else timing for timing in timings
+    )
+    return Comparison(baseline, tuple(rated))
+
+
+def _findings(comparisons: Sequence[Comparison | None]) -> tuple[Finding, ...]:
+    """Only magicc's own failures. That a stock alternative fails is a result, and stays in its row."""
+    return tuple(
+        Finding("contender-failed", f"{timing.name}: {timing.problem}")
+        for comparison in filter(None, comparisons)
+        for timing in comparison.timings
+        if timing.problem and timing.name.startswith("magicc")
+    )
