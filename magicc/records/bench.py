@@ -1,6 +1,6 @@
 """What `magicc bench` compares, what it asks of a timed process, and what it reports."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from magicc.records.config import Config, Mode, Point
@@ -56,7 +56,7 @@ class Reading:
     steady_seconds: float | None = None
     graphs: int = 0
     hits: int = 0
-    misses: int = 0
+    misses: dict[str, int] = field(default_factory=dict)  # by the cache's name
     libraries: int = 0  # `.so` files that it had to build
     wrong: str | None = None  # how its output differs from eager's
     unsaved: str | None = None  # why it left no artifact

@@ -78,7 +78,8 @@ def _problem(contender: Contender, reading: Reading) -> str | None:
     if reading.wrong:
         return f"its output is wrong: {reading.wrong}"
     if contender.must_hit and reading.misses:
-        return f"it missed the cache and compiled {plural(reading.misses, 'graph')}"
+        missed = (f"{name}'s cache for {plural(count, 'graph')}" for name, count in reading.misses.items())
+        return f"it missed {' and '.join(missed)}"
     if contender.must_hit and not reading.hits:
         return "no graph came from a cache"
     if contender.needs == "bundle" and reading.libraries:
