@@ -29,6 +29,7 @@ class Bound:
 @dataclass(frozen=True)
 class BoundFrame:
     frame: Frame
+    scope: "Scope"
     guards: tuple[Bound, ...]  # the graph is reused where all of these hold
     asserts: tuple[Bound, ...]
     doubts: tuple[str, ...]  # why the guards may not be the whole truth
@@ -101,6 +102,7 @@ class Binder:
                 bound += [Bound(part, condition, frame) for part in conjuncts(text)]
         return BoundFrame(
             frame,
+            scope,
             guards=tuple(each for each in bound if each.origin.kind != "assert"),
             asserts=tuple(each for each in bound if each.origin.kind == "assert"),
             doubts=(*doubts, *scope.doubts),

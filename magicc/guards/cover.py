@@ -29,10 +29,13 @@ class Served:
 
 
 class Cover:
-    def __init__(self, search: Search, signature: Signature, traces: Sequence[Trace]) -> None:
+    def __init__(
+        self, search: Search, signature: Signature, traces: Sequence[Trace], observed: Sequence[Trace] = ()
+    ) -> None:
+        """`observed` traces cover nothing; they only help to infer what a graph break passes on."""
         self.search = search
         self.signature = signature
-        self.binder = Binder(signature, traces)
+        self.binder = Binder(signature, [*traces, *observed])
         self._graphs: list[tuple[Graph, BoundFrame]] = []
         self.served = [self._add(trace) for trace in traces]
 

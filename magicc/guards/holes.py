@@ -96,14 +96,15 @@ def assert_findings(cover: Cover) -> list[Finding]:
     return one_per_cause(findings)
 
 
-def limit_finding(cover: Cover, limit: int, at_least: bool = False) -> Finding | None:
+def limit_finding(cover: Cover, limit: int, has_more: bool = False) -> Finding | None:
+    """`has_more` says that the count stopped before the range was covered."""
     busiest = cover.busiest_frame()
-    if busiest is None or busiest[1] <= limit:
+    if busiest is None or (busiest[1] <= limit and not has_more):
         return None
-    frame, count = busiest[0].frame, busiest[1]
+    frame, count = busiest[0].frame, f"more than {limit}" if has_more else busiest[1]
     return Finding(
         "recompile-limit",
-        f"{frame.name} needs {'at least ' * at_least}{count} graphs, and torch stops compiling it after {limit}",
+        f"{frame.name} needs {count} graphs for this range, and torch stops compiling it after {limit}",
         severity="warning",
         because="past the limit a frame runs in eager without a word, or raises under fullgraph",
         location=frame.location,

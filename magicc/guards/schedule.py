@@ -30,14 +30,14 @@ class Habit:
     graphs: tuple[Served, ...]
 
 
-def points_in(search: Search, classes: Iterator[str], limit: int) -> Iterator[Point]:
-    typical = search.range.typical()
+def points_in(search: Search, classes: Iterator[str], limit: int, near: Point | None = None) -> Iterator[Point]:
+    typical = near or search.range.typical()
     for condition in itertools.islice(classes, limit):
         if (point := search.nearest(typical, condition)) is not None:
             yield point
 
 
-def uncovered_points(cover: Cover, mode: Mode, avoid: str, limit: int) -> Iterator[Point]:
+def uncovered_points(cover: Cover, mode: Mode, avoid: str, limit: int, near: Point | None) -> Iterator[Point]:
     search, outside = cover.search, all_of([cover.outside(mode), avoid])
     for habit in habits(cover, mode):
         remaining = list(
@@ -45,8 +45,8 @@ def uncovered_points(cover: Cover, mode: Mode, avoid: str, limit: int) -> Iterat
         )
         if remaining:
             # With more values than the budget allows, see first whether the habit holds at the extremes.
-            return points_in(search, iter(remaining), 2 if len(remaining) > limit else limit)
-    return points_in(search, zero_one_classes(search, cover.signature.varying, outside), limit)
+            return points_in(search, iter(remaining), 2 if len(remaining) > limit else limit, near)
+    return points_in(search, zero_one_classes(search, cover.signature.varying, outside), limit, near)
 
 
 def hopeless_habit(cover: Cover, mode: Mode, avoid: str, spare: int) -> Habit | None:
@@ -76,12 +76,12 @@ def habits(cover: Cover, mode: Mode) -> list[Habit]:
     ]
 
 
-def unvisited_classes(cover: Cover, mode: Mode, avoid: str) -> Iterator[Point]:
+def unvisited_classes(cover: Cover, mode: Mode, avoid: str, near: Point | None) -> Iterator[Point]:
     """Covered points that may still trace to another key: sizes of 0 and 1 steer Dynamo without leaving a guard."""
     varying = cover.signature.varying
     visited = [class_of(served.trace.shares, varying) for served in cover.served if served.trace.mode == mode]
     fresh = all_of([avoid, *map(negate, visited)])
-    return points_in(cover.search, zero_one_classes(cover.search, varying, fresh), MAX_PROBES)
+    return points_in(cover.search, zero_one_classes(cover.search, varying, fresh), MAX_PROBES, near)
 
 
 def _by_text(served: Served) -> dict[str, Bound]:

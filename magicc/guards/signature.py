@@ -49,8 +49,8 @@ def declared_signature(inputs: ListInput | MappingInput) -> Signature:
 def function_signature(search: Search, sign: Callable[[Sign], Signed]) -> Signature:
     """Run the `inputs` function on symbols, once for each branch that it takes in the range."""
     pieces: list[Piece] = []
-    typical = search.range.typical()
-    while (point := search.nearest(typical, *(negate(piece.when) for piece in pieces))) is not None:
+    modest = search.range.modest()
+    while (point := search.nearest(modest, *(negate(piece.when) for piece in pieces))) is not None:
         shares = search.range.shares(point)
         measured, signed = sign(Sign(shares, symbolic=False)).piece, sign(Sign(shares, symbolic=True))
         piece = _confirmed(signed.piece, measured, shares)
@@ -83,7 +83,7 @@ def _measured_signature(search: Search, sign: Callable[[Sign], Signed], obstacle
     declared = search.range
     everywhere = declared.count <= MAX_MEASURED
     points = list(declared) if everywhere else search.random_points(MEASURED_SAMPLES, 0)
-    points += filter(None, [] if everywhere else [search.smallest(), search.nearest(declared.typical())])
+    points += filter(None, [] if everywhere else [search.smallest(), search.nearest(declared.modest())])
     seen = []
     for shares in map(declared.shares, points):
         piece = sign(Sign(shares, symbolic=False)).piece

@@ -20,7 +20,8 @@ class Setup:
     bundle: str | None = None  # serve through `magicc.load` instead
     pins: Pins | None = None
     backend: str | None = None  # in place of the configured one
-    diagnose: bool = False  # never reuse a cached graph, and find the user's line for each guard
+    diagnose: bool = False  # find the user's line for each guard; a cached graph has lost them
+    broadcasts: bool = False  # list the operations that broadcast
     inputs_only: bool = False  # do not build the model
     kind: Literal["setup"] = "setup"
 
@@ -33,6 +34,7 @@ class Built:
     process_bytes: int
     code: Code
     recompile_limit: int
+    sources_take_dims: bool  # whether `unbacked_sources` can name one dimension of a tensor
     kind: Literal["built"] = "built"
 
 
@@ -71,6 +73,7 @@ class Call:
     mode: Mode = "inference"
     run: Literal["compiled", "eager", "both"] = "compiled"  # both: compare them
     first: bool = False  # forget every earlier graph, as a new process would
+    history: tuple[Point, ...] = ()  # do that, and then run these shares before it
     read_frames: bool = False
     repeats: int = 0  # further compiled calls, which must not trace again
     seed: int = 0

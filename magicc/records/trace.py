@@ -34,10 +34,10 @@ class Condition:
 
 @dataclass(frozen=True)
 class Broadcast:
-    """An operation that lines up dimensions; `sizes` are theirs, over the frame's quantities."""
+    """An operation that stretches its first size, a dynamic one, to the second if the first is 1."""
 
     operation: str
-    sizes: tuple[str | None, ...]  # None: it depends on tensor values
+    sizes: tuple[str | None, ...]  # over the frame's quantities; None if it depends on tensor values
     location: Location | None = None
 
 
@@ -53,6 +53,7 @@ class Frame:
     is_entry: bool = True  # its parameters are the request's arguments
     guarded: bool = True  # False if its guards were dropped
     key: str | None = None  # torch's cache key, where the backend has a disk cache
+    result: Location | None = None  # the line of its graph's last operation
     graph_break: str | None = None
     outputs: tuple[str, ...] = ()  # symbolic sizes that it returns, over its quantities
     unread: tuple[str, ...] = ()  # guards that could not be turned into conditions

@@ -3,6 +3,7 @@
 import inspect
 import operator
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 
@@ -44,7 +45,9 @@ def _without_data(sizes: list[int]) -> torch.Tensor:
 # Dynamo refuses to trace a mark, and `is_compiling()` alone would skip it.
 @torch.compiler.disable  # type: ignore[untyped-decorator]
 def _marked_carrier(sizes: Sequence[int] | torch.Tensor) -> torch.Tensor:
-    numbers = [operator.index(size) for size in (sizes.tolist() if isinstance(sizes, torch.Tensor) else sizes)]
+    given = sizes.tolist() if isinstance(sizes, torch.Tensor) else sizes
+    # magicc itself calls an `inputs` function with symbols.
+    numbers: list[Any] = [size if isinstance(size, torch.SymInt) else operator.index(size) for size in given]
     if any(number < 0 for number in numbers):
         raise ValueError(f"a size cannot be negative: {numbers}")
     carrier = _without_data(numbers)

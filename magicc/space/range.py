@@ -13,6 +13,8 @@ from magicc.expr import all_of, evaluate, holds, substitute
 from magicc.records.config import Config, Point, Size
 from magicc.space.splits import share_expressions
 
+_MODEST_STEPS = 10
+
 
 def whole(name: str) -> str:
     return f"__{name}"
@@ -75,12 +77,22 @@ class Range:
 
         That is `first` where it gives 2 or more, or else a quarter of the way up, with no two sizes equal.
         """
+        given = {name: value for name, value in (self._first or {}).items() if name in self.names and value >= 2}
+        return self._distinct(max_steps=None) | given
+
+    def modest(self) -> Point:
+        """Small sizes that are still nothing special: not 0 or 1, and no two equal."""
+        return self._distinct(max_steps=_MODEST_STEPS)
+
+    def _distinct(self, max_steps: int | None) -> Point:
         point: Point = {}
         for size in self.sizes:
-            given = (self._first or {}).get(size.name, 0)
-            start = len(size.values) // 4
-            choices = (value for value in size.values[start : start + 16] if value >= 2 and value not in point.values())
-            point[size.name] = given if given >= 2 else next(choices, size.high)
+            start = min(len(size.values) // 4, max_steps or size.high)
+            # Odd sizes are less likely to equal a width of the model.
+            nearby = sorted(size.values[start : start + 16], key=lambda value: max_steps is not None and value % 2 == 0)
+            point[size.name] = next(
+                (value for value in nearby if value >= 2 and value not in point.values()), size.high
+            )
         return point
 
     def draw(self, generator: random.Random) -> Point:

@@ -73,6 +73,10 @@ class Search:
         gaps = [f"abs({whole(name)} - {target[name]})" for name in self.range.names]
         return self._best(all_of(conditions), (*prefer, *placement, *gaps))
 
+    def least(self, cost: str, *conditions: str) -> Point | None:
+        """A point at which `cost`, which is never negative, is least."""
+        return self._best(all_of(conditions), (cost,))
+
     def largest(self, *conditions: str) -> Point | None:
         return self.nearest({size.name: size.high for size in self.range.sizes}, *conditions)
 

@@ -45,6 +45,13 @@ def has_compiled() -> bool:
     return bool(convert_frame.output_codes.seen)
 
 
+def sources_take_dims() -> bool:
+    """torch 2.11 silently ignores an entry such as `L['x']:0` in `dynamic_sources` and `unbacked_sources`."""
+    from torch._dynamo.variables.builder import is_unbacked_source
+
+    return "dim" in inspect.signature(is_unbacked_source).parameters
+
+
 def write_count(tensor: torch.Tensor) -> int:
     """A number that rises whenever the tensor is changed in place."""
     return 0 if tensor.is_inference() else tensor._version

@@ -3,6 +3,7 @@
 No public hook exists. `CheckFunctionManager` runs after the backend, so it sees the guards that the backend added.
 """
 
+import inspect
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -73,6 +74,10 @@ class CompiledFrame:
         if reason is None or not reason.graph_break:
             return None
         return str(places.in_stack(reason.user_stack) or self.code.co_qualname)
+
+    def last_line(self) -> Location | None:
+        lines = (places.in_text(node.meta.get("stack_trace")) for node in reversed(self.graph.nodes))
+        return next(filter(None, lines), None)
 
     def source_guards(self) -> Iterator[SourceGuard]:
         layouts = self._output.input_source_to_sizes_strides
@@ -160,12 +165,13 @@ def watch_frames(on_frame: Callable[[CompiledFrame], None], *, drop_guards: bool
     described: list[tuple[str, str]] = []
 
     def build(original: Around, manager: Any, code: CodeType, *args: Any, **kwargs: Any) -> None:
+        call = inspect.signature(original).bind(manager, code, *args, **kwargs)
         if drop_guards:
-            kwargs["guard_filter_fn"] = lambda guards: [False] * len(guards)
+            call.arguments["guard_filter_fn"] = lambda guards: [False] * len(guards)
         codes.append(code)
         described.clear()
         try:
-            original(manager, code, *args, **kwargs)
+            original(*call.args, **call.kwargs)
         finally:
             codes.pop()
 

@@ -5,6 +5,8 @@ import inspect
 import math
 import re
 import traceback
+from collections.abc import Sequence
+from dataclasses import replace
 from types import CodeType
 from typing import Any
 
@@ -12,9 +14,10 @@ import torch
 
 from magicc.expr.syntax import FUNCTIONS, ExpressionError, tree
 from magicc.records.location import Location
-from magicc.records.trace import Condition, Frame, Quantity, Trait
+from magicc.records.trace import Broadcast, Condition, Frame, Quantity, Trait
 from magicc.torchapi import places
 from magicc.torchapi.frames import CompiledFrame, ShapeGuard, SourceGuard
+from magicc.torchapi.origins import Origins
 from magicc.torchapi.symbols import symbolic_expression, without_modules
 from magicc.worker.arguments import form_of, has_identity, is_integer, is_strided, measure, parts_of, walk
 from magicc.worker.inputs import Arguments
@@ -27,6 +30,7 @@ _VALUE_GUARDS = {
     "RANGE_ITERATOR_MATCH",
 }
 _TENSOR_PROPERTY = re.compile(r"(.+)\.(?:(size|stride)\(\)\[(\d+)\]|storage_offset\(\))")
+_OF_A_TENSOR = re.compile(r"(.+)\.(shape|dtype|device|ndim|layout|requires_grad|is_cuda|__class__)")
 _ROOT = re.compile(r"\b([LG])\['([^']+)'\]")
 _OPERATORS = (ast.BinOp, ast.BoolOp, ast.UnaryOp, ast.Compare, ast.IfExp, ast.Constant)
 
@@ -34,14 +38,21 @@ _OPERATORS = (ast.BinOp, ast.BoolOp, ast.UnaryOp, ast.Compare, ast.IfExp, ast.Co
 class Request:
     """The arguments of the call in progress, measured before the model can change them."""
 
-    def __init__(self, arguments: Arguments) -> None:
+    def __init__(self, arguments: Arguments, origins: Origins | None = None) -> None:
         self.arguments = arguments
+        self.origins = origins
         self.parts = parts_of(arguments)
         self.quantities = measure(arguments)
         self.paths = {id(part): path for path, part in reversed(self.parts.items()) if has_identity(part)}
 
 
-def read_frame(compiled: CompiledFrame, request: Request, may_be_entry: bool, key: str | None) -> Frame:
+def read_frame(
+    compiled: CompiledFrame,
+    request: Request,
+    may_be_entry: bool,
+    key: str | None,
+    broadcasts: Sequence[Broadcast] | None,
+) -> Frame:
     reader, outputs = _Reader(compiled, request, may_be_entry), []
     try:
         reader.read_call_form()
@@ -50,9 +61,15 @@ def read_frame(compiled: CompiledFrame, request: Request, may_be_entry: bool, ke
         for shape_guard in compiled.shape_guards():
             reader.read_shape_guard(shape_guard)
         outputs = [text for code in compiled.returned_sizes() if (text := reader.translate(code))]
+        if broadcasts is not None:
+            broadcasts = [
+                replace(each, sizes=tuple(size and reader.translate(size) for size in each.sizes))
+                for each in broadcasts
+            ]
     except Exception as error:
         # This runs inside torch's compile, where an error of ours would pass for the model's.
         traceback.print_exception(error)
+        broadcasts = None
         reader.unread.append(f"{type(error).__name__}: {error}")
     return Frame(
         name=compiled.code.co_qualname,
@@ -63,10 +80,12 @@ def read_frame(compiled: CompiledFrame, request: Request, may_be_entry: bool, ke
         is_entry=reader.parameters is not None,
         guarded=compiled.guarded,
         key=key,
+        result=compiled.last_line(),
         graph_break=compiled.graph_break(),
         outputs=tuple(dict.fromkeys(outputs)),
         unread=tuple(reader.unread),
         ranges=compiled.ranges(),
+        broadcasts=None if broadcasts is None else tuple(broadcasts),
     )
 
 
@@ -91,6 +110,8 @@ class _Reader:
 
     def read_source_guard(self, guard: SourceGuard) -> None:
         source, value = guard.source, guard.value
+        if (found := _OF_A_TENSOR.fullmatch(source)) and is_strided(self.compiled.evaluate(found[1])):
+            return  # the tensor's own guard fixes these
         self.first_use[source] = self.first_use.get(source) or guard.location
         ambient = self._is_ambient(source, value)
         if ambient and (isinstance(value, torch.nn.Parameter) or "__import_torch" in source):
@@ -150,9 +171,16 @@ class _Reader:
             for dim, (traced, actual) in enumerate(pairs):
                 name = (f"{guard.source}.{trait}()[{dim}]", guard.source, trait, f"{trait}[{dim}]", actual)
                 if symbolic_expression(traced) is None:
-                    self._fix(*name, guard.location)
+                    self._fix(*name, self._origin(guard.value, trait, dim) or guard.location)
                 else:
                     self._quantity(*name)
+
+    def _origin(self, tensor: torch.Tensor, trait: Trait, dim: int) -> Location | None:
+        """The line of the `inputs` function to blame: it chose the strides, or set a mark that torch ignored."""
+        origins = self.request.origins
+        if origins is None:
+            return None
+        return origins.made(tensor) if trait == "stride" else origins.marked(tensor, dim)
 
     def _fix(self, source: str, owner: str, trait: Trait, part: str, value: int, used: Location | None) -> None:
         """Record that the graph takes a quantity for a constant."""

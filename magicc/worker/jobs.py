@@ -15,6 +15,7 @@ from magicc.runtime.environment import describe_environment, require_compiler
 from magicc.runtime.load import load
 from magicc.runtime.pins import apply_pins, use_cache_folder
 from magicc.torchapi import builds, places
+from magicc.torchapi.dynamo import sources_take_dims
 from magicc.torchapi.pins import EVERY_FRAME
 from magicc.torchapi.settings import apply_setting, read_setting
 from magicc.worker.arguments import sign
@@ -60,6 +61,7 @@ class Jobs:
             process_bytes=psutil.Process().memory_info().rss,
             code=self._sources.code(self._model, config),
             recompile_limit=read_setting("torch._dynamo.config.recompile_limit"),
+            sources_take_dims=sources_take_dims(),
         )
 
 
@@ -81,9 +83,6 @@ def _configure(setup: Setup, device: str) -> None:
     if setup.pins:
         apply_pins(replace(setup.pins, dynamic={EVERY_FRAME: ()} | setup.pins.dynamic))
     if setup.diagnose:
-        # A cached graph keeps its guards but loses their lines.
-        apply_setting("torch._inductor.config.fx_graph_cache", False)
-        apply_setting("torch._functorch.config.enable_autograd_cache", False)
         places.mark_guards()
 
 

@@ -14,9 +14,11 @@ from magicc.records.job import Call, Setup
 from magicc.records.outcome import Outcome
 from magicc.records.trace import Frame
 from magicc.runtime.load import load
+from magicc.torchapi.broadcasts import BroadcastWatch
 from magicc.torchapi.dynamo import entry_codes
 from magicc.torchapi.frames import CompiledFrame, watch_frames, watch_graph_runs
 from magicc.torchapi.meter import Meter
+from magicc.torchapi.origins import Origins
 from magicc.worker.compare import Result, first_difference, run_once
 from magicc.worker.conditions import Request, read_frame
 from magicc.worker.faults import fault_of
@@ -40,6 +42,9 @@ class Subject:
         self._request: Request | None = None
         self._frames: list[Frame] = []
         self._ran: dict[str, None] = {}
+        self._history: tuple[object, ...] | None = None  # the calls that explain every graph in this process
+        self._broadcasts = BroadcastWatch() if setup.broadcasts else None
+        self._origins = Origins() if setup.diagnose else None
         watch_frames(self._on_frame, drop_guards=self._config.guards == "dropped")
         watch_graph_runs(self._ran.setdefault)
         self._compiled: Callable[..., Any] = load(setup.bundle, model) if setup.bundle else self._compile()
@@ -55,15 +60,30 @@ class Subject:
                 return Outcome(fault_of(error, compiled=False))
             if call.run == "eager":
                 return Outcome(steady_seconds=self._time_eager(call))
+        if failure := self._replay_history(call):
+            return failure
         outcome, got = self._run_compiled(call)
+        if outcome.counts.traces or call.first:
+            self._history = (call.mode, call.shares) if call.first else None
         if got is not None and expected is not None:
             fault = first_difference(got, expected, None if is_random else self._config.tolerance)
             outcome = replace(outcome, fault=fault, uncompared="it draws random numbers" if is_random else None)
         return outcome
 
+    def _replay_history(self, call: Call) -> Outcome | None:
+        if call.history and self._history != (call.mode, *call.history):
+            self._history = None
+            for at, shares in enumerate(call.history):
+                outcome, _ = self._run_compiled(Call(shares, call.mode, first=at == 0))
+                if outcome.fault:
+                    return outcome
+            self._history = (call.mode, *call.history)
+        return None
+
     def _arguments(self, call: Call) -> Arguments:
         if call.saved is None:
-            return self._inputs.make(call.shares, call.seed)
+            with self._origins if self._origins and call.read_frames else nullcontext():
+                return self._inputs.make(call.shares, call.seed)
         torch.manual_seed(call.seed)
         return load_arguments(Path(call.saved), self._device)
 
@@ -114,7 +134,7 @@ class Subject:
         try:
             for repeat in range(1 + call.repeats):
                 arguments = self._arguments(call)
-                self._request = Request(arguments) if call.read_frames and not repeat else None
+                self._request = Request(arguments, self._origins) if call.read_frames and not repeat else None
                 traces, started = meter.counts().traces, _settled_clock()
                 with torch.compiler.set_stance(force_backend=self._backend) if self._backend else nullcontext():
                     latest = run_once(self._compiled, self._model, arguments, call.mode)
@@ -140,9 +160,11 @@ class Subject:
         return outcome, result
 
     def _on_frame(self, compiled: CompiledFrame) -> None:
+        broadcasts = self._broadcasts.take(compiled) if self._broadcasts else None
         if self._request is not None:
             may_be_entry = not self._frames and compiled.code in self._entry_codes
-            self._frames.append(read_frame(compiled, self._request, may_be_entry, next(iter(self._meter.keys), None)))
+            key = next(iter(self._meter.keys), None)
+            self._frames.append(read_frame(compiled, self._request, may_be_entry, key, broadcasts))
         self._meter.keys.clear()
 
 

@@ -1,20 +1,22 @@
 """`magicc plan`: which requests must be compiled to cover the range."""
 
 import time
+from dataclasses import replace
 from typing import Any
 
 from magicc.guards.holes import backend_notes
 from magicc.records.config import Config
 from magicc.records.report import PlanReport
-from magicc.workflows.planner import Plan, Planner, choose_pins, opening
+from magicc.workflows.planner import Plan, Planner
 from magicc.workflows.session import Options, Session, open_session
+from magicc.workflows.survey import choose_pins, opening
 
 
 def plan(config: Config, options: Options) -> PlanReport:
     started = time.monotonic()
     with open_session(config, options) as session:
         first_wave = opening(session)
-        result = Planner(session, choose_pins(session), session.scratch / "cache").run(first_wave)
+        result = Planner(session, replace(session.setup(), pins=choose_pins(session))).run(first_wave)
         return PlanReport(command="plan", **plan_fields(session, result, started))
 
 

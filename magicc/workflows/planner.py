@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from magicc.errors import InputError
 from magicc.expr import all_of, negate
@@ -11,21 +10,20 @@ from magicc.guards import schedule
 from magicc.guards.cover import Cover
 from magicc.guards.holes import assert_findings, hole_finding, limit_finding, unchecked_finding
 from magicc.guards.outcomes import at, fault_finding, one_per_cause, uncacheable_finding
-from magicc.guards.pinning import learns_dynamism, setting_pins, varying_sources
 from magicc.launch.pool import Pool
-from magicc.records.config import Input, ListInput, MappingInput, Mode, Point, Reference, TensorInput
-from magicc.records.job import Call
+from magicc.records.config import Mode, Reference
+from magicc.records.job import Call, Setup
 from magicc.records.outcome import Counts, Outcome
 from magicc.records.pins import Pins
 from magicc.records.plan import Coverage
 from magicc.records.report import Finding
 from magicc.records.trace import Trace
 from magicc.records.words import spell_point
-from magicc.space.classes import class_of, zero_one_classes
+from magicc.space.classes import class_of
 from magicc.workflows.session import Session
+from magicc.workflows.survey import Request, spread_points, trace_of
 
 SAMPLES = 8  # further points for each mode, when the cover cannot be proved
-Request = tuple[Mode, Point]
 
 
 @dataclass(frozen=True)
@@ -39,84 +37,21 @@ class Plan:
     sources: dict[str, str]  # the user's files that only a call imported
 
 
-def trace_of(session: Session, mode: Mode, point: Point, outcome: Outcome) -> Trace:
-    return Trace(mode, point, session.range.shares(point), outcome.frames, outcome.ignored_backward_guards)
-
-
-def observe(session: Session, points: Sequence[Point], pins: Pins | None) -> list[Trace]:
-    """Trace each point as a first call, without a backend. Enough to see which frames run and what they get."""
-    requests = list(itertools.product(session.config.modes, points))
-    calls = [Call(session.range.shares(point), mode, first=True, read_frames=True) for mode, point in requests]
-    with session.pool(replace(session.setup(), pins=pins, backend="eager")) as pool:
-        outcomes = pool.outcomes(calls)
-    return [trace_of(session, *request, outcome) for request, outcome in zip(requests, outcomes, strict=True)]
-
-
-def spread_points(session: Session, count: int) -> list[Point]:
-    """Small, ordinary points in which every size differs from the other points' and from the other sizes."""
-    search, points = session.search, [session.typical]
-    varying = [size for size in session.range.sizes if len(size.values) > 1]
-    for step in range(1, count):
-        target = {
-            size.name: size.values[min(3 + 2 * step * (at + 1) + step * step, len(size.values) - 1)]
-            for at, size in enumerate(session.range.sizes)
-        }
-        wishes = [f"{size.name} != {session.range.shares(point)[size.name]}" for size in varying for point in points]
-        wishes += [f"{name} > 1" for name in session.range.names]
-        point = search.nearest(target, prefer=[f"0 if {wish} else 1" for wish in wishes])
-        points += [point] if point is not None and point not in points else []
-    return points
-
-
-def choose_pins(session: Session) -> Pins:
-    """The pins to compile with. With `pins: off` they only stand in for what torch would learn from traffic."""
-    config = session.config
-    pins = setting_pins(config) if config.pins == "auto" else Pins(portable_kernels=False)
-    if not learns_dynamism(config):
-        return pins
-    session.progress.stage("Finding the dynamic dimensions")
-    traces = observe(session, spread_points(session, 2), pins)
-    return replace(pins, dynamic=varying_sources(session.signature, traces))
-
-
-def opening(session: Session) -> list[Request]:
-    """The first wave, which needs no guards: every class, or one point if one graph may serve them all."""
-    config = session.config
-    inputs = config.inputs
-    oblivious = any(value and ("oblivious" in name or "unbacked" in name) for name, value in config.settings.items())
-    if config.guards == "dropped":
-        points = [session.typical if config.first is None else config.first]
-    elif oblivious or isinstance(inputs, Reference) or _has_unbacked(inputs):
-        points = [session.typical]
-    else:
-        classes = zero_one_classes(session.search, session.signature.varying)
-        points = list(schedule.points_in(session.search, classes, max(1, config.max_graphs // len(config.modes))))
-    return list(itertools.product(config.modes, points))
-
-
-def _has_unbacked(declared: Input) -> bool:
-    match declared:
-        case ListInput(items):
-            return any(map(_has_unbacked, items))
-        case MappingInput(named):
-            return any(map(_has_unbacked, named.values()))
-    return isinstance(declared, TensorInput) and bool(declared.unbacked)
-
-
 class Planner:
     def __init__(
         self,
         session: Session,
-        pins: Pins,
-        cache: Path,
+        setup: Setup,
         known: Sequence[Trace] = (),
         on_trace: Callable[[Trace], None] = lambda trace: None,
+        modest: bool = False,
     ) -> None:
-        """`known` traces have their graphs in `cache` already."""
+        """`known` traces have their graphs in the setup's cache. `modest` points suit graphs that nobody keeps."""
+        self._near = session.modest if modest else None
         self._session = session
         self._config = session.config
-        self._pins = pins
-        self._setup = replace(session.setup(), cache=str(cache), pins=pins)
+        self._pins = setup.pins or Pins()
+        self._setup = setup
         self._on_trace = on_trace
         self._traces = list(known)
         self._tried: list[Request] = [(trace.mode, trace.point) for trace in known]
@@ -126,11 +61,12 @@ class Planner:
         self._sources: dict[str, str] = {}
         self._cover = Cover(session.search, session.signature, known)
 
-    def run(self, first_wave: Sequence[Request]) -> Plan:
+    def run(self, first_wave: Sequence[Request], thorough: bool = True) -> Plan:
+        """Unless `thorough`, it only counts graphs, and tries no other first requests."""
         stop = None
         with self._session.pool(self._setup) as pool:
             self._visit(pool, self._uncovered(first_wave), "Compiling")
-            extras = [self._probes, self._confirmations]
+            extras = [self._probes, self._confirmations] if thorough else []
             while not (stop := self._reason_to_stop()):
                 if not self._visit(pool, self._holes(), "Compiling"):
                     if not extras:
@@ -153,11 +89,17 @@ class Planner:
 
     def _holes(self) -> list[Request]:
         cover, limit = self._cover, max(1, self._spare)
-        waves = {mode: schedule.uncovered_points(cover, mode, self._avoid(mode), limit) for mode in self._config.modes}
+        waves = {
+            mode: schedule.uncovered_points(cover, mode, self._avoid(mode), limit, self._near)
+            for mode in self._config.modes
+        }
         return [(mode, point) for mode, points in waves.items() for point in points][:limit]
 
     def _probes(self) -> list[Request]:
-        waves = {mode: schedule.unvisited_classes(self._cover, mode, self._avoid(mode)) for mode in self._config.modes}
+        waves = {
+            mode: schedule.unvisited_classes(self._cover, mode, self._avoid(mode), self._near)
+            for mode in self._config.modes
+        }
         return [(mode, point) for mode, points in waves.items() for point in points]
 
     def _confirmations(self) -> list[Request]:

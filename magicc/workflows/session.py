@@ -1,5 +1,6 @@
 """What every command that runs a model needs first: the range, the model's size, and its arguments' signature."""
 
+import copy
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -113,6 +114,13 @@ class Session:
         return point
 
     @cached_property
+    def modest(self) -> Point:
+        """An ordinary point whose cost does not grow with the range."""
+        point = self.search.nearest(self.range.modest())
+        assert point is not None
+        return point
+
+    @cached_property
     def signature(self) -> Signature:
         inputs = self.config.inputs
         if not isinstance(inputs, Reference):
@@ -127,6 +135,13 @@ class Session:
                 return (tracer if job.symbolic else measurer).ask(job, Signed)
 
             return function_signature(self.search, sign)
+
+    def variant(self, config: Config) -> "Session":
+        """The same model, inputs and range under other settings."""
+        assert self.signature and self.jobs  # so that the copy shares them
+        other = copy.copy(self)
+        other.config = config
+        return other
 
     def pool(self, setup: Setup) -> Pool:
         return Pool(self.launcher, setup, self.jobs)

@@ -20,9 +20,10 @@ from magicc.store.home import default_store
 from magicc.store.manifest import read_manifest
 from magicc.store.staging import Staging, read_traces, staging_for
 from magicc.workflows.plan import plan_fields
-from magicc.workflows.planner import Plan, Planner, choose_pins, opening
+from magicc.workflows.planner import Plan, Planner
 from magicc.workflows.recipe import changes, portable, read_sources, recipe_of, relative_sources, source_root
 from magicc.workflows.session import Options, Session, open_session
+from magicc.workflows.survey import choose_pins, opening
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,8 @@ def warm(config: Config, out: Path | None, options: Options) -> WarmReport:
         earlier = _sound_bundle(staging.out)
         start = _resume(session, staging, earlier, pins)
         staging.begin(start.traces, lambda: _recipe(session, pins, start.sources))
-        plan = Planner(session, pins, staging.cache, start.traces, staging.record).run(first_wave)
+        setup = replace(session.setup(), cache=str(staging.cache), pins=pins)
+        plan = Planner(session, setup, start.traces, staging.record).run(first_wave)
         if config.pins == "off" and not plan.findings and len(plan.traces) > len(start.traces):
             _add_first_call(session, staging)
         manifest = _manifest(

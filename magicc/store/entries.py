@@ -1,0 +1,98 @@
+"""Read the entries of Inductor's cache without torch, and without running anything in them."""
+
+import io
+import pickle
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from magicc.records.inspection import StoredGraph
+
+MAX_ENTRY_BYTES = 1 << 30
+_PLAIN_CLASSES = {("builtins", "set"): set, ("builtins", "frozenset"): frozenset}
+
+
+class Inert:
+    """Stands in for every class and function that a pickle names. It only keeps what it is given."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        self.state: Any = None
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> "Inert":
+        return super().__new__(cls)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> "Inert":
+        return Inert()
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+    def __setitem__(self, key: Any, value: Any) -> None: ...
+    def append(self, item: Any) -> None: ...
+    def extend(self, items: Any) -> None: ...
+    def add(self, item: Any) -> None: ...
+
+
+class _InertUnpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        # A class of its own for each name, since a pickle can set attributes on what it gets.
+        return _PLAIN_CLASSES.get((module, name)) or type("Inert", (Inert,), {})
+
+
+class EntryError(ValueError):
+    """A file is not a cache entry, or is damaged."""
+
+
+def read_fields(file: Path) -> dict[str, Any]:
+    """The attributes of the object in an entry. Only plain data in them is real."""
+    try:
+        if file.stat().st_size > MAX_ENTRY_BYTES:
+            raise ValueError("it is too large")
+        state = getattr(_InertUnpickler(io.BytesIO(file.read_bytes())).load(), "state", None)
+    except Exception as error:  # a damaged pickle can raise nearly anything
+        raise EntryError(f"{type(error).__name__}: {error}") from None
+    if not isinstance(state, dict):
+        raise EntryError("it holds no compiled graph")
+    return state
+
+
+def graph_entries(cache: Path) -> Iterator[Path]:
+    return (file for file in sorted(cache.glob("fxgraph/*/*/*")) if not file.name.startswith("."))
+
+
+def read_graph(file: Path) -> StoredGraph:
+    fields = read_fields(file)
+    code, guards = fields.get("source_code"), fields.get("guards_expr") or ""
+    if not isinstance(code, str) or not isinstance(guards, str):
+        raise EntryError("it holds no generated code")
+    call = code[code.rfind("def call(") :].partition("\ndef ")[0]
+    arguments = re.search(r"^\s*(.+?),? = args$", call, re.MULTILINE)
+    symbols = {argument: symbol for symbol, argument in re.findall(r"^\s*([su]\d+) = (\w+)$", call, re.MULTILINE)}
+    names = arguments[1].split(", ") if arguments else []
+    shapes = dict(re.findall(r"assert_size_stride\((\w+), (\(.*?\)), \(", code))
+    # A stored guard calls the graph's backed symbolic inputs t0, t1 and so on, in order.
+    scalars = _symbolic_inputs(fields)
+    guards = re.sub(r"L\['t(\d+)'\]", lambda t: scalars[int(t[1])] if int(t[1]) < len(scalars) else t[0], guards)
+    return StoredGraph(
+        key=file.parent.name,
+        file=str(file),
+        guards=tuple(dict.fromkeys(_top_level_parts(guards))),
+        symbols=tuple(dict.fromkeys(symbols.values())),
+        shapes=tuple(f"{name}: {shapes[name]}" for name in names if re.search(r"\b[su]\d+", shapes.get(name, ""))),
+    )
+
+
+def _symbolic_inputs(fields: dict[str, Any]) -> list[str]:
+    lines = fields.get("_fx_graph_cache_debug_lines")
+    text = "\n".join(map(str, lines)) if isinstance(lines, list) else ""
+    return re.findall(r"example_inputs\[\d+\]: \(?'?([^A-Z'\n]*\bs\d+[^'\n]*)", text)
+
+
+def _top_level_parts(guards: str) -> Iterator[str]:
+    part = ""
+    for piece in filter(None, guards.split(" and ")):
+        part += f" and {piece}" if part else piece
+        if part.count("(") == part.count(")"):
+            yield part
+            part = ""

@@ -1,0 +1,227 @@
+"""`magicc fix`: try remedies that need no change of code, verify each on the real backend, and rank them."""
+
+import itertools
+import math
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from magicc.config.edit import write_changes
+from magicc.guards.assumptions import Assumption, assumptions_of, witness_of
+from magicc.guards.cover import Cover
+from magicc.guards.explain import explain
+from magicc.guards.outcomes import at
+from magicc.guards.pinning import setting_pins, varying_sources
+from magicc.guards.remedies import Candidate, candidates
+from magicc.records.codec import digest
+from magicc.records.config import Config
+from magicc.records.inspection import FixReport, Remedy
+from magicc.records.job import Call
+from magicc.records.plan import Coverage
+from magicc.records.report import Finding
+from magicc.records.trace import Trace
+from magicc.records.words import plural, spell_point
+from magicc.workflows.counting import count_graphs
+from magicc.workflows.planner import Plan, Planner
+from magicc.workflows.session import Options, Session, open_session
+from magicc.workflows.survey import choose_pins, equal_size_points, observe, opening, spread_points
+from magicc.workflows.witnesses import check_boundaries
+
+TIMED_CALLS = 20
+MAX_BASELINE_GRAPHS = 8  # a config that needs more is only counted, not compiled
+
+
+@dataclass(frozen=True)
+class _Trial:
+    graphs: float  # infinite past the budget
+    coverage: Coverage
+    fault: Finding | None
+    plan: Plan
+    is_real: bool = False
+    seconds: float | None = None
+
+
+@dataclass(frozen=True)
+class _Result:
+    candidate: Candidate
+    trial: _Trial
+    assumed: list[Finding]
+
+    @property
+    def cost(self) -> tuple[bool, float, int]:
+        return self.trial.fault is not None, self.trial.graphs, len(self.assumed)
+
+
+def fix(config: Config, write_to: Path | None, options: Options) -> FixReport:
+    with open_session(config, options) as session:
+        judge = _Judge(session)
+        before = judge.baseline()
+        needed = bool(before.trial.fault or before.assumed or _has_variants(before.trial.plan))
+        results = [judge.judge(each, before) for each in judge.candidates()] if needed else []
+        verified = [each for each in results if _verdict(each, before, config) == "verified"]
+        best = min(verified, key=lambda each: (each.cost, _risk(each.candidate)), default=None)
+        log = str(session.launcher.log)
+    if best and write_to:
+        write_changes(write_to, best.candidate.changes)
+    after = best or before
+    remaining = [*filter(None, [after.trial.fault]), *after.assumed]
+    notes = [f"with the remedy, {finding.message}; only a change of code helps: {finding.fix}" for finding in remaining]
+    if not before.trial.is_real:
+        notes.append("the graphs of the config as it is were counted without the backend, which may add more")
+    return FixReport(
+        command="fix",
+        findings=() if best else tuple(remaining),
+        coverage=after.trial.coverage,
+        notes=tuple(notes if best else notes[len(remaining) :]),
+        log=log,
+        graphs_before=_count(before),
+        graphs_after=_count(after),
+        remedies=tuple(_row(each, before, config) for each in (before, *results)),
+        best=best.candidate.name if best else None,
+        needed=needed,
+        written=str(write_to) if best and write_to else None,
+    )
+
+
+class _Judge:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._counted: dict[str, _Trial] = {}
+        self._verified: dict[str, _Trial] = {}
+        self._seen: list[Trace] = []
+
+    def baseline(self) -> _Result:
+        config = self._session.config
+        trial = self._count(config)
+        if trial.graphs <= MAX_BASELINE_GRAPHS:
+            trial = self._verify(config)
+        elif trial.plan.pins:
+            trial = replace(
+                trial, seconds=self._time(self._session.variant(replace(config, guards="kept")), trial.plan)
+            )
+        return _Result(Candidate("as it is", {}), trial, self._assumed(config, trial))
+
+    def candidates(self) -> list[Candidate]:
+        session = self._session
+        if any(frame.graph_break or not frame.is_entry for trace in self._seen for frame in trace.frames):
+            self._seen += observe(session, spread_points(session, 2), None)
+        varying = itertools.chain.from_iterable(varying_sources(session.signature, self._seen).values())
+        first = session.search.nearest(session.range.typical(), *(f"{each} > 1" for each in session.signature.varying))
+        return candidates(session.config, varying, session.built.sources_take_dims, first or session.typical)
+
+    def judge(self, candidate: Candidate, before: _Result) -> _Result:
+        """The real backend is slow, so it gets only the remedies that look better without it."""
+        config = candidate.applied(self._session.config)
+        self._session.progress.stage(f"Trying {candidate.name}")
+        trial = self._count(config)
+        result = _Result(candidate, trial, self._assumed(config, trial))
+        if trial.fault or result.cost >= before.cost or (config.guards == "dropped" and result.assumed):
+            return result
+        if trial.graphs > MAX_BASELINE_GRAPHS and trial.graphs >= before.trial.graphs:
+            return result
+        trial = self._verify(config)
+        return _Result(candidate, trial, self._assumed(config, trial))
+
+    def _count(self, config: Config) -> _Trial:
+        key = _plan_key(config)
+        if key not in self._counted:
+            self._counted[key] = _trial(count_graphs(self._session, config, "eager"))
+        return self._counted[key]
+
+    def _verify(self, config: Config) -> _Trial:
+        """Plan on the real backend and device, and compare the boundaries with eager."""
+        key = _plan_key(config)
+        if key not in self._verified:
+            session = self._session.variant(replace(config, guards="kept"))
+            setup = replace(session.setup(), pins=choose_pins(session), diagnose=True)
+            trial = _trial(Planner(session, setup).run(opening(session)))
+            if not trial.fault and trial.graphs < math.inf:
+                with session.pool(setup) as pool:
+                    faults, _ = check_boundaries(
+                        session, pool, [each for each in trial.plan.cover.served if each.is_new]
+                    )
+                trial = replace(trial, fault=next(iter(faults), None))
+            seconds = None if trial.fault else self._time(session, trial.plan)
+            self._verified[key] = replace(trial, is_real=True, seconds=seconds)
+        return self._verified[key]
+
+    def _time(self, session: Session, plan: Plan) -> float | None:
+        call = Call(
+            session.range.shares(self._session.typical), session.config.modes[0], first=True, repeats=TIMED_CALLS
+        )
+        with session.pool(replace(session.setup(), pins=plan.pins)) as pool:
+            return pool.call(call).steady_seconds
+
+    def _assumed(self, config: Config, trial: _Trial) -> list[Finding]:
+        """What the range violates: in the plan's graphs, and in those that a process without pins compiles first."""
+        if trial.fault:
+            return []
+        session = self._session.variant(replace(config, guards="kept"))
+        firsts = [config.first] if config.first is not None else [session.modest, *equal_size_points(session)[:2]]
+        traces = [trace for trace in observe(session, firsts, None) if trace.frames]
+        self._seen += traces
+        unpinned = Cover(session.search, session.signature, traces).served
+        # With a first request and no guards, the graphs of other first requests never exist.
+        only_first = config.first is not None and config.guards == "dropped"
+        planned = trial.plan.cover.served if not only_first else trial.plan.cover.served[:1] * (trial.graphs > 1)
+        causes: dict[object, Finding] = {}
+        for served in [*unpinned, *(each for each in planned if each.is_new)][:MAX_BASELINE_GRAPHS]:
+            group = assumptions_of(session.search, served)
+            for each in group:
+                causes.setdefault(each.cause, _finding(session, each, group))
+        return list(causes.values())
+
+
+def _finding(session: Session, assumption: Assumption, group: list[Assumption]) -> Finding:
+    witness = witness_of(session.search, assumption, group)
+    return at(explain(assumption), session.range, witness, assumption.trace.mode)
+
+
+def _plan_key(config: Config) -> str:
+    """Remedies that the pins apply anyway, or that only choose the first request, have the same plan."""
+    return digest(config.settings | (setting_pins(config).settings if config.pins == "auto" else {}))
+
+
+def _trial(plan: Plan) -> _Trial:
+    over_budget = any(finding.code == "graph-budget" for finding in plan.findings)
+    faults = [finding for finding in plan.findings if finding.code not in ("graph-budget", "recompile-limit")]
+    return _Trial(math.inf if over_budget else plan.coverage.graphs, plan.coverage, next(iter(faults), None), plan)
+
+
+def _has_variants(plan: Plan) -> bool:
+    return any(served.guards for served in plan.cover.served)
+
+
+def _risk(candidate: Candidate) -> tuple[bool, int]:
+    """Unbacked sizes give up the most optimization, and fewer changes are easier to review."""
+    return "unbacked" in candidate.name, len(candidate.changes)
+
+
+def _count(result: _Result) -> int | None:
+    return int(result.trial.graphs) if 0 < result.trial.graphs < math.inf else None
+
+
+def _verdict(result: _Result, before: _Result, config: Config) -> str:
+    if result is before:
+        return "baseline"
+    if result.trial.fault:
+        return "rejected"
+    still_unsafe = config.guards == "dropped" and result.assumed
+    return "verified" if result.trial.is_real and result.cost < before.cost and not still_unsafe else "no better"
+
+
+def _row(result: _Result, before: _Result, config: Config) -> Remedy:
+    trial, fault, detail = result.trial, result.trial.fault, None
+    if fault:
+        detail = f"at {spell_point(fault.witness or {})}: {fault.seen or fault.message}"
+    elif result.assumed:
+        detail = f"assumes {result.assumed[0].assumes}"
+        detail += f", and {plural(len(result.assumed) - 1, 'other thing')}" * (len(result.assumed) > 1)
+    return Remedy(
+        result.candidate.name,
+        result.candidate.changes,
+        _verdict(result, before, config),  # type: ignore[arg-type]
+        _count(result),
+        None if fault else len(result.assumed),
+        trial.seconds,
+        detail,
+    )

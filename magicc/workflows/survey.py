@@ -1,0 +1,92 @@
+"""What can be learned about a model before its real graphs are compiled."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import replace
+
+from magicc.guards import schedule
+from magicc.guards.pinning import learns_dynamism, setting_pins, varying_sources
+from magicc.records.config import Input, ListInput, MappingInput, Mode, Point, Reference, TensorInput
+from magicc.records.job import Call
+from magicc.records.outcome import Outcome
+from magicc.records.pins import Pins
+from magicc.records.trace import Trace
+from magicc.space.classes import zero_one_classes
+from magicc.workflows.session import Session
+
+_MAX_PAIRS = 15
+Request = tuple[Mode, Point]
+
+
+def trace_of(session: Session, mode: Mode, point: Point, outcome: Outcome) -> Trace:
+    return Trace(mode, point, session.range.shares(point), outcome.frames, outcome.ignored_backward_guards)
+
+
+def observe(session: Session, points: Sequence[Point], pins: Pins | None) -> list[Trace]:
+    """Trace each point as a first call, without a backend. Enough to see which frames run and what they get."""
+    requests = list(itertools.product(session.config.modes, points))
+    calls = [Call(session.range.shares(point), mode, first=True, read_frames=True) for mode, point in requests]
+    with session.pool(replace(session.setup(), pins=pins, backend="eager")) as pool:
+        outcomes = pool.outcomes(calls)
+    return [trace_of(session, *request, outcome) for request, outcome in zip(requests, outcomes, strict=True)]
+
+
+def spread_points(session: Session, count: int) -> list[Point]:
+    """Small, ordinary points in which every size differs from the other points' and from the other sizes."""
+    search, points = session.search, [session.modest]
+    varying = [size for size in session.range.sizes if len(size.values) > 1]
+    for step in range(1, count):
+        target = {
+            size.name: size.values[min(3 + 2 * step * (at + 1) + step * step, len(size.values) - 1)]
+            for at, size in enumerate(session.range.sizes)
+        }
+        wishes = [f"{size.name} != {session.range.shares(point)[size.name]}" for size in varying for point in points]
+        wishes += [f"{name} > 1" for name in session.range.names]
+        point = search.nearest(target, prefer=[f"0 if {wish} else 1" for wish in wishes])
+        points += [point] if point is not None and point not in points else []
+    return points
+
+
+def equal_size_points(session: Session) -> list[Point]:
+    """For each pair of sizes, an ordinary point at which they happen to be equal."""
+    search, points = session.search, []
+    for first, second in itertools.islice(itertools.combinations(session.signature.varying, 2), _MAX_PAIRS):
+        ordinary = [f"0 if ({each}) > 1 else 1" for each in session.signature.varying]
+        point = search.nearest(session.modest, f"({first}) == ({second}) > 1", prefer=ordinary)
+        points += [point] if point is not None and point not in points else []
+    return points
+
+
+def choose_pins(session: Session) -> Pins:
+    """The pins to compile with. With `pins: off` they only stand in for what torch would learn from traffic."""
+    config = session.config
+    pins = setting_pins(config) if config.pins == "auto" else Pins(portable_kernels=False)
+    if not learns_dynamism(config):
+        return pins
+    session.progress.stage("Finding the dynamic dimensions")
+    traces = observe(session, spread_points(session, 2), pins)
+    return replace(pins, dynamic=varying_sources(session.signature, traces))
+
+
+def opening(session: Session, near: Point | None = None) -> list[Request]:
+    """The first wave, which needs no guards: every class, or one point if one graph may serve them all."""
+    config = session.config
+    inputs, usual = config.inputs, near or session.typical
+    oblivious = any(value and ("oblivious" in name or "unbacked" in name) for name, value in config.settings.items())
+    if config.guards == "dropped":
+        points = [usual if config.first is None else config.first]
+    elif oblivious or isinstance(inputs, Reference) or _has_unbacked(inputs):
+        points = [usual]
+    else:
+        classes = zero_one_classes(session.search, session.signature.varying)
+        points = list(schedule.points_in(session.search, classes, max(1, config.max_graphs // len(config.modes)), near))
+    return list(itertools.product(config.modes, points))
+
+
+def _has_unbacked(declared: Input) -> bool:
+    match declared:
+        case ListInput(items):
+            return any(map(_has_unbacked, items))
+        case MappingInput(named):
+            return any(map(_has_unbacked, named.values()))
+    return isinstance(declared, TensorInput) and bool(declared.unbacked)

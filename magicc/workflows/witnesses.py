@@ -1,0 +1,77 @@
+"""Run the points that findings name, and report what was seen rather than what was predicted."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from magicc.guards.boundaries import boundary_points
+from magicc.guards.cover import Served
+from magicc.guards.outcomes import at, effect_of, fault_finding
+from magicc.launch.pool import Pool
+from magicc.records.config import Mode, Point
+from magicc.records.job import Call
+from magicc.records.outcome import Outcome
+from magicc.records.report import Effect, Finding
+from magicc.records.words import spell_point
+from magicc.workflows.session import Session
+
+# From mildest to worst. A wrong result outranks a crash, because nobody notices it.
+EFFECTS: tuple[Effect | None, ...] = (None, "recompile", "unguarded", "compile-error", "crash", "wrong-result")
+Trial = tuple[Mode, Point, Point]  # the mode, the first request and the one that follows it
+
+
+def run_trials(session: Session, pool: Pool, trials: Sequence[Trial], title: str) -> list[Outcome]:
+    shares = session.range.shares
+    calls = [Call(shares(point), mode, "both", history=(shares(first),)) for mode, first, point in trials]
+    if calls:
+        session.progress.stage(title, len(calls))
+    outcomes = {}
+    for index, outcome in pool.run(calls):
+        outcomes[index] = outcome
+        session.progress.step(f"{spell_point(trials[index][2])}: {outcome.fault.kind if outcome.fault else 'ran'}")
+    return [outcomes[index] for index in range(len(calls))]
+
+
+def with_effect(finding: Finding, outcome: Outcome, is_guarded: bool) -> Finding | None:
+    """The finding with what its witness did, or None if that shows that the graph makes no such assumption."""
+    fault = outcome.fault
+    if fault and fault.kind in ("model-error", "out-of-memory"):
+        whose = {"witness": finding.witness, "shares": finding.shares, "mode": finding.mode}
+        return replace(fault_finding(fault), **whose)  # type: ignore[arg-type]
+    if fault:
+        return replace(finding, effect=effect_of(fault), seen=str(fault), fault=fault)
+    if outcome.counts.traces:
+        return replace(finding, effect="recompile", severity="warning")
+    return None if is_guarded else replace(finding, effect="unguarded")
+
+
+def check_boundaries(session: Session, pool: Pool, parts: Sequence[Served]) -> tuple[list[Finding], list[Outcome]]:
+    """Compare with eager at the edges of what each graph serves: no guard fails there, and it can still be wrong."""
+    search, trials = session.search, []
+    for served in parts:
+        trace = served.trace
+        conditions = [bound.text for bound in (*served.guards, *(a for f in served.frames for a in f.asserts))]
+        points = [point for point, _ in boundary_points(search, conditions, session.signature.varying, far=False)]
+        points += filter(None, [search.nearest(session.modest, *conditions)])
+        distinct = {tuple(session.range.shares(point).values()): point for point in points if point != trace.point}
+        trials += [(trace.mode, trace.point, point) for point in distinct.values()]
+    outcomes = run_trials(session, pool, trials, "Comparing boundaries with eager")
+    findings = []
+    for (mode, first, point), outcome in zip(trials, outcomes, strict=True):
+        if outcome.fault:
+            finding = fault_finding(outcome.fault)
+            if finding.code == "mismatch":
+                entry = next(served for served in parts if served.trace.point == first).trace.frames[0]
+                because = f"no guard keeps this request from the graph that {spell_point(first)} compiled"
+                finding = replace(finding, because=because, location=finding.location or entry.result or entry.location)
+        elif outcome.counts.traces:
+            finding = Finding(
+                "unknown-assumption",
+                "a request is traced again although no condition that magicc could read excludes it",
+                "warning",
+                effect="recompile",
+                fix="run both requests with TORCH_LOGS=recompiles to see the guard",
+            )
+        else:
+            continue
+        findings.append(at(replace(finding, history=(first,)), session.range, point, mode))
+    return findings, outcomes
