@@ -1,6 +1,6 @@
 """What `repro` saw. `--json` prints these records, so a field may be added but never renamed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from magicc.records.case import Signature, Step, Verdict
@@ -33,7 +33,7 @@ class Run:
     name: str
     failure: Failure | None = None
     skipped: str | None = None  # why it was not run
-    counts: Counts = Counts()
+    counts: Counts = field(default_factory=Counts)
     compiled: bool = False  # some compiled graph ran
     uncompared: str | None = None
     timed: Timed | None = None

@@ -1,0 +1,58 @@
+"""`magicc repro CASE`: replay one case, then shrink, bisect or export it."""
+
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from magicc.cases.write import check_destination
+from magicc.errors import InputError
+from magicc.records.case import Case
+from magicc.records.case_report import ReproReport
+from magicc.workflows.bisect import bisect
+from magicc.workflows.export import check_script_path, export
+from magicc.workflows.repro_player import open_player
+from magicc.workflows.repro_verdict import failing, replay, with_failure
+from magicc.workflows.session import Options
+from magicc.workflows.shrink import shrink
+
+BUDGET_SECONDS = 300.0
+
+
+@dataclass(frozen=True)
+class Extras:
+    """What to do with a case that fails, in this order."""
+
+    shrink: Path | None = None
+    budget: float = BUDGET_SECONDS
+    bisect: bool = False
+    export: Path | None = None
+
+
+def repro(case: Case, extras: Extras, options: Options) -> ReproReport:
+    started = time.monotonic()
+    _check_outputs(case, extras)
+    with open_player(options) as player:
+        cache = player.new_cache()
+        report = replay(player, case, cache, player.progress)
+        if report.failure:
+            case = failing(case, report)
+            if extras.shrink:
+                case, report = shrink(player, case, report, extras.shrink, extras.budget, cache)
+            if extras.bisect:
+                report = replace(report, bisected=bisect(player, case, cache))
+            if extras.export:
+                report = export(player, case, report, extras.export)
+            report = with_failure(report)
+        elif asked := [name for name in ("shrink", "bisect", "export") if getattr(extras, name)]:
+            report = replace(report, notes=(*report.notes, f"nothing failed, so there is nothing to {asked[0]}"))
+    return replace(report, seconds=round(time.monotonic() - started, 2))
+
+
+def _check_outputs(case: Case, extras: Extras) -> None:
+    """Before minutes are spent on something that cannot be written."""
+    if extras.shrink:
+        if Path(case.config.folder).is_relative_to(extras.shrink.resolve()):
+            raise InputError("usage", "the shrunk case would replace the original", hint="name another folder")
+        check_destination(extras.shrink)
+    if extras.export:
+        check_script_path(extras.export, case)

@@ -1,0 +1,103 @@
+"""`magicc repro FOLDER`: run every case against what it expects of this device and torch release."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from magicc.cases.hosts import for_host
+from magicc.cases.read import find_cases, read_case
+from magicc.cases.signature import matches
+from magicc.cases.write import record
+from magicc.errors import Exit, InputError
+from magicc.records.case import Case, Signature
+from magicc.records.case_report import Entry, ReproReport, SuiteReport
+from magicc.records.progress import Progress
+from magicc.records.report import Finding
+from magicc.workflows.repro_player import Player, open_player
+from magicc.workflows.repro_verdict import replay
+from magicc.workflows.session import Options
+
+
+def run_suite(
+    folder: Path, overrides: Sequence[str], options: Options, *, recording: bool = False, allow_edits: bool = False
+) -> SuiteReport:
+    started = time.monotonic()
+    cases: dict[str, Case] = {}
+    entries: dict[str, Entry] = {}
+    for home in find_cases(folder):
+        name = str(home.relative_to(folder)) if home != folder else home.resolve().name
+        try:
+            cases[name] = read_case(home, overrides, allow_edits=allow_edits)
+        except InputError as error:
+            entries[name] = Entry(name, "broken", error=str(error))
+    with open_player(options) as player:
+        player.progress.stage("Replaying the cases", len(cases))
+
+        def run(name: str) -> Entry:
+            entry = _entry(player, name, cases[name], recording)
+            player.progress.step(f"{name}: {entry.status}")
+            return entry
+
+        together = [name for name, case in cases.items() if not case.timing]
+        entries.update(zip(together, player.threads.map(run, together), strict=True))
+        # Timed cases get the machine to themselves.
+        entries.update({name: run(name) for name, case in cases.items() if case.timing})
+    ordered = tuple(entries[name] for name in sorted(entries))
+    return SuiteReport(
+        command="repro",
+        findings=tuple(_finding(entry) for entry in ordered if entry.status == "unmet"),
+        folder=str(folder),
+        cases=ordered,
+        seconds=round(time.monotonic() - started, 2),
+    )
+
+
+def suite_exit(report: SuiteReport) -> Exit:
+    """Clean only if something ran, and every case was judged or was meant to be skipped."""
+    statuses = {entry.status for entry in report.cases}
+    if "unmet" in statuses:
+        return Exit.FINDINGS
+    if "broken" in statuses:
+        return Exit.BAD_INPUT
+    return Exit.CANNOT_RUN if statuses & {"blocked", "unrecorded"} or statuses == {"skipped"} else Exit.CLEAN
+
+
+def _entry(player: Player, name: str, case: Case, recording: bool) -> Entry:
+    started = time.monotonic()
+    try:
+        report = replay(player, case, player.new_cache(), Progress())
+    except InputError as error:
+        return Entry(name, "broken", error=str(error))
+    report = replace(report, seconds=round(time.monotonic() - started, 2))
+    lacks_gpu = case.needs_gpu and report.environment.gpu is None
+    expected = "cannot-run" if lacks_gpu else for_host(case.expect, report.environment)
+    entry = Entry(name, "unrecorded", None if expected is None else str(expected), report)
+    if report.verdict == "cannot-run":
+        # Never recorded: a missing compiler today is nothing to expect tomorrow.
+        return replace(entry, status="skipped" if expected == "cannot-run" else "blocked")
+    if recording:
+        different = report.failure and not report.reproduced and report.failure.signature
+        record(Path(case.config.folder), report.host, different or report.verdict)
+        return replace(entry, status="recorded")
+    if expected is None:
+        return entry
+    return replace(entry, status="met" if _meets(report, expected) else "unmet")
+
+
+def _meets(report: ReproReport, expected: str | Signature) -> bool:
+    if isinstance(expected, Signature):
+        return report.failure is not None and matches(expected, report.failure.signature)
+    return report.verdict == expected
+
+
+def _finding(entry: Entry) -> Finding:
+    report = entry.report
+    assert report is not None
+    return Finding(
+        "unmet-expectation",
+        f"{entry.name} expects `{entry.expected}` on {report.host}",
+        seen=report.failure.seen if report.failure else "it passes",
+        fix="replay it alone for the details; if the change is right, keep it with --record",
+        case=report.case,
+    )

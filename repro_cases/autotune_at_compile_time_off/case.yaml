@@ -1,0 +1,17 @@
+case: 1
+about: >
+  The calls of autotune_at_compile_time_on, with kernels tuned on the first real inputs instead.
+needs: cuda
+config:
+  model: model.py:Experts
+  sizes: {video: 0..4096, audio: 0..512, text: 0..512}
+  where: [video + audio + text >= 8]
+  inputs: model.py:inputs
+  compile: {dynamic: true, fullgraph: true}
+  settings:
+    torch._inductor.config.triton.autotune_at_compile_time: false
+calls:
+  - sizes: {video: 60, audio: 21, text: 20}
+  - sizes: {video: 4000, audio: 300, text: 77}
+failure: {kind: crash, name: IllegalAddress}
+checksums: none

@@ -1,0 +1,14 @@
+"""Video, audio and text tokens in one sequence, each with its own projection."""
+
+import torch
+from torch import nn
+
+
+class Projections(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.ModuleList(nn.Linear(16, 16, bias=False) for _ in range(3))
+
+    def forward(self, x, sizes):
+        parts = torch.split(x, sizes)
+        return torch.cat([layer(part) for layer, part in zip(self.layers, parts, strict=True)])

@@ -1,0 +1,23 @@
+case: 1
+about: >
+  The requests of zero_token_bad_order with a mixed one first. Its graph keeps the three lengths apart, and is
+  right for video alone too.
+config:
+  model: model.py:Projections
+  sizes: {video: 0..4096, audio: 0..512, text: 0..512}
+  where: [video + audio + text >= 8]
+  inputs:
+    - {shape: [video + audio + text, 16]}
+    - [video, audio, text]
+  compile: {dynamic: true, fullgraph: true}
+  guards: dropped
+  settings:
+    torch._inductor.config.cpp.vec_isa_ok: true  # only skips a slow probe of the CPU
+calls:
+  - sizes: {video: 60, audio: 21, text: 20}
+  - sizes: {video: 128, audio: 0, text: 0}
+failure: {kind: crash, name: AssertionError, message: expected size N==N}
+expect:
+  cpu torch 2.13: passes
+  cpu torch 2.11: passes
+checksums: none
