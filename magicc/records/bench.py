@@ -17,17 +17,17 @@ class Contender:
 
     start: str
     needs: str | None = None  # the artifact that it starts from: a key of `SAVERS`, or "bundle"
-    compiles: bool = True  # False: it has no use for the compiler's settings
+    takes_settings: bool = True  # False: it has no use for the compiler's settings, or applies them itself
     must_hit: bool = False  # every graph must come from torch's caches
     once: bool = False  # too slow to repeat
 
 
 CONTENDERS = {
-    "eager": Contender("eager", compiles=False),
+    "eager": Contender("eager", takes_settings=False),
     "cold": Contender("cold", once=True),
     "mega-cache": Contender("mega_cache", needs="mega-cache", must_hit=True),
     "aot-compile": Contender("aot_load", needs="aot-function"),
-    "magicc": Contender("from_bundle", needs="bundle", must_hit=True),
+    "magicc": Contender("from_bundle", needs="bundle", takes_settings=False, must_hit=True),
 }
 # The run that leaves each of torch's own artifacts behind.
 SAVERS = {"mega-cache": CONTENDERS["cold"], "aot-function": Contender("aot_save", once=True)}

@@ -68,7 +68,7 @@ class _Service:
         assert contender is not None
         ready, preloaded = self._ready(call), compiler_imports()
         started = _settled_clock()
-        if contender.compiles:
+        if contender.takes_settings:
             _apply_settings(self.config, of_compiler=True)
         with torch.set_grad_enabled(call.mode == "train"):
             function = getattr(stopwatch_starts, contender.start)(ready)

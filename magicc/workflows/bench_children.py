@@ -39,7 +39,7 @@ class Finished:
 
 class Children:
     def __init__(self, env: Mapping[str, str], scratch: Path, log: Path) -> None:
-        self.env = {name: value for name, value in {**os.environ, **env}.items() if name not in _DROPPED}
+        self.env = {name: value for name, value in os.environ.items() if name not in _DROPPED} | dict(env)
         root = Path(__file__).parents[2]
         if not root.name.endswith("-packages"):  # a checkout, which may not be installed
             self.env["PYTHONPATH"] = os.pathsep.join(filter(None, [self.env.get("PYTHONPATH"), str(root)]))
