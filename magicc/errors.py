@@ -60,5 +60,7 @@ def did_you_mean(typed: str, choices: Iterable[str]) -> str | None:
     """A hint that names the choice nearest to what was typed, if one is near."""
     from difflib import get_close_matches
 
-    near = get_close_matches(typed, list(choices), n=1)
+    choices = list(choices)
+    # Swapped letters are the commonest slip, and difflib rates them poorly.
+    near = [choice for choice in choices if sorted(choice) == sorted(typed)] or get_close_matches(typed, choices, n=1)
     return f"did you mean `{near[0]}`?" if near else None

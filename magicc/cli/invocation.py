@@ -58,7 +58,7 @@ class Invocation:
                 yield Options(self.jobs, progress, launcher)
         finally:
             if launcher:
-                launcher.close()
+                launcher.close(patiently=sys.exception() is not None)
 
     def finish(self, report: R, show: Callable[[Console, R], None], code: Exit | None = None) -> NoReturn:
         """Print the report and exit with `code`, or else by its findings and coverage."""

@@ -1,7 +1,8 @@
 """An assumption in words: why the graph makes it, and what to do."""
 
+from magicc.expr import tidy
 from magicc.guards.assumptions import Assumption
-from magicc.guards.binding import Bound
+from magicc.guards.binding import Bound, over_sources
 from magicc.guards.phrasing import plain_source
 from magicc.records.report import Finding
 from magicc.records.words import spell_point
@@ -30,7 +31,9 @@ def _account(assumption: Assumption) -> tuple[str, str]:
     request = f"the request that compiled it, {spell_point(trace.point)}"
     sources = _listed([plain_source(quantity.source) for bound in assumption.bounds for quantity in bound.quantities])
     guards = " and ".join(map(_guard, assumption.bounds[:2]))
-    small = {name: value for name, value in trace.shares.items() if f"{name} == {value}" in assumption.text and value < 2}
+    small = {
+        name: value for name, value in trace.shares.items() if f"{name} == {value}" in assumption.text and value < 2
+    }
     were_small = f"{_listed(list(small))} {'was' if len(small) == 1 else 'were'} {_listed([*map(str, small.values())])}"
     if assumption.is_assert:
         return f"this line needs {guards}, and an unbacked size gets an assert in place of a guard", (
@@ -87,7 +90,7 @@ def _account(assumption: Assumption) -> tuple[str, str]:
 
 
 def _guard(bound: Bound) -> str:
-    return plain_source(bound.guard)
+    return plain_source(over_sources(tidy(bound.origin.text), bound.frame))
 
 
 def _listed(words: list[str]) -> str:

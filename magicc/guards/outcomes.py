@@ -16,7 +16,7 @@ _MEANINGS: dict[FaultKind, tuple[str, Effect | None, str, str]] = {
         "mismatch",
         "crash",
         "the compiled model crashes on a request that eager serves",
-        "no guard keeps this request from the graph: change the marks or settings that make this size symbolic",
+        "try other marks or settings for this size (`magicc fix`), or keep the request from the compiled model",
     ),
     "wrong-result": (
         "mismatch",
@@ -70,6 +70,10 @@ def fault_finding(fault: Fault) -> Finding:
     elif fault.name == "ConstraintViolationError":
         code, message = "constant", "a size is marked dynamic, but the graph needs it to be a constant"
         fix = "mark every dimension that is tied to it as dynamic too, or use maybe_mark_dynamic"
+    elif fault.kind == "wrong-result" and fault.name not in ("wrong value", "wrong gradient"):
+        fix = (
+            "this line acts differently at such a size: name the dimension it means, or stop marking the size unbacked"
+        )
     return Finding(code, message, effect=effect, seen=str(fault), location=fault.location, fix=fix, fault=fault)
 
 

@@ -1,7 +1,10 @@
 """Whether a dynamic dimension is ever a broadcasting 1, which strict compilers trust it never is."""
 
+import re
+from collections.abc import Iterator
+
 from magicc.expr import negate
-from magicc.guards.binding import over_sources
+from magicc.guards.binding import BoundFrame, over_sources
 from magicc.guards.cover import Cover
 from magicc.guards.outcomes import at
 from magicc.guards.phrasing import phrase, plain_source
@@ -18,6 +21,7 @@ def check_strict_shapes(cover: Cover, covers_range: bool) -> tuple[StrictShapes,
         for bound in served.frames:
             if bound.frame.broadcasts is None:
                 doubts.append(f"the operations of {bound.frame.name} could not be read")
+            doubts += _unexplained_ties(cover, bound)
             for broadcast in bound.frame.broadcasts or ():
                 place, (size, target) = (broadcast.operation, broadcast.location), broadcast.sizes
                 places.add(place)
@@ -40,3 +44,13 @@ def check_strict_shapes(cover: Cover, covers_range: bool) -> tuple[StrictShapes,
     doubts += [*cover.doubts(), *([] if covers_range else ["not every graph of the range was traced"])]
     holds = False if findings else None if doubts else True
     return StrictShapes(holds, len(places), doubts[0] if doubts else None), list(findings.values())
+
+
+def _unexplained_ties(cover: Cover, bound: BoundFrame) -> Iterator[str]:
+    """An operation that is not known to broadcast, such as a custom one, still shows as two sizes made equal."""
+    for guard in (*bound.guards, *bound.asserts):
+        if tied := re.fullmatch(r"(q\d+) == (q\d+)", guard.origin.text):
+            one_stretches = bound.scope.condition(f"({tied[1]} == 1) != ({tied[2]} == 1)")
+            are_dimensions = all(quantity.trait == "size" for quantity in guard.quantities)
+            if are_dimensions and one_stretches and cover.search.any(one_stretches) is not None:
+                yield f"the graph ties {plain_source(guard.guard)}, and one of the two alone can be 1"

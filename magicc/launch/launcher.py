@@ -14,27 +14,29 @@ from pathlib import Path
 from typing import Self
 
 from magicc.errors import CannotRunError
+from magicc.launch.relay import Relay
 from magicc.launch.worker import Worker
 from magicc.store.home import home
 
 KEPT_LOGS = 50
-# magicc chooses the caches of its workers, and a remote hit would leave a bundle without the entry.
+_GRACE_SECONDS = 0.3
+_PATIENCE_SECONDS = 30.0
+# magicc chooses its workers' caches. It adds no other variable of torch's, as many are part of the cache key.
 _CACHE_VARIABLES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "TRITON_CACHE_MANAGER")
-_LOCAL_ONLY = dict.fromkeys(
-    (f"TORCHINDUCTOR_{cache}_REMOTE_CACHE" for cache in ("FX_GRAPH", "AUTOGRAD", "AUTOTUNE")), "0"
-)
 
 
 class Launcher:
     """Starts workers with one environment. Forked ones share a single import of torch."""
 
     def __init__(self, env: Mapping[str, str]) -> None:
-        self.log = _new_log()
+        self.log = new_log()
         inherited = {name: value for name, value in os.environ.items() if name not in _CACHE_VARIABLES}
         # Spinning OpenMP threads would starve the other workers.
-        self._env = {"OMP_WAIT_POLICY": "PASSIVE", **inherited, **_LOCAL_ONLY, **env}
+        self._env = {"OMP_WAIT_POLICY": "PASSIVE", **inherited, **env}
         self._lifeline, self._lifeline_end = os.pipe()
+        self._relay = Relay()
         self._groups: set[int] = set()
+        self._started: list[subprocess.Popen[bytes]] = []
         self._closed = False
         self._groups_lock = threading.Lock()
         self._control_lock = threading.Lock()
@@ -44,8 +46,8 @@ class Launcher:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, failure: object, *_: object) -> None:
+        self.close(patiently=failure is not None)
 
     def prepare(self) -> None:
         """Begin importing torch, without waiting for it."""
@@ -61,16 +63,16 @@ class Launcher:
             if self._can_fork:
                 assert self._template is not None
                 ours, theirs = socket.socketpair()
-                with theirs:
+                with theirs, suppress(OSError):  # then there is no answer either
                     socket.send_fds(self._template[1], [b"fork"], [theirs.fileno()])
                 pid = self._adopt(self._answer())
-                return Worker(ours, lambda: self._reap_forked(pid), self.log)
+                return Worker(ours, lambda: self._kill(pid), lambda: self._wait_for_forked(pid), self.log)
         return self.spawn({})
 
     def spawn(self, env: Mapping[str, str]) -> Worker:
         """A worker in a new interpreter."""
         process, channel = self._start("serve", env)
-        return Worker(channel, lambda: self._reap(process), self.log)
+        return Worker(channel, lambda: self._kill(process.pid), process.wait, self.log)
 
     def kill_workers(self) -> None:
         """Whoever waits for one of them sees it die."""
@@ -79,20 +81,29 @@ class Launcher:
         for group in groups:
             self._kill(group)
 
-    def close(self) -> None:
+    def close(self, patiently: bool = False) -> None:
+        """Kill every process. The GPU driver takes seconds to release them, so wait for that only if `patiently`."""
         with self._groups_lock:
             if self._closed:
                 return
             self._closed = True
-            groups = list(self._groups)
-        for group in groups:
-            self._kill(group)
-        if self._template:
-            self._template[0].wait()
+        self.kill_workers()
+        if self._template and self._can_fork is None:
+            self._kill(self._template[0].pid)
+        elif self._template:
+            with suppress(OSError):
+                self._template[1].shutdown(socket.SHUT_RDWR)  # it reaps its children and ends
+        deadline = time.monotonic() + (_PATIENCE_SECONDS if patiently else _GRACE_SECONDS)
+        for process in self._started:
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(max(0.0, deadline - time.monotonic()))
+        self._relay.close()
         os.close(self._lifeline_end)
         os.close(self._lifeline)
 
     def _start(self, role: str, env: Mapping[str, str]) -> tuple[subprocess.Popen[bytes], socket.socket]:
+        if self._closed:
+            raise CannotRunError("stopped", "the command is stopping")
         ours, theirs = socket.socketpair()
         # -P: a `torch.py` or `random.py` in the working folder must not shadow the real one.
         command = [
@@ -107,13 +118,14 @@ class Launcher:
         with theirs, self.log.open("ab") as log:
             process = subprocess.Popen(
                 command,
-                env=_finding_magicc({**self._env, **env}),
+                env=finding_magicc({**self._env, **env}),
                 stdin=subprocess.DEVNULL,
-                stdout=2,  # the model's own prints
+                stdout=self._relay.descriptor,
                 stderr=log,
                 pass_fds=(theirs.fileno(), self._lifeline),
                 start_new_session=True,
             )
+        self._started.append(process)
         self._adopt(process.pid)
         return process, ours
 
@@ -146,12 +158,7 @@ class Launcher:
                 with suppress(ProcessLookupError, PermissionError):
                     os.killpg(group, signal.SIGKILL)
 
-    def _reap(self, process: subprocess.Popen[bytes]) -> int:
-        self._kill(process.pid)
-        return process.wait()
-
-    def _reap_forked(self, pid: int) -> int:
-        self._kill(pid)
+    def _wait_for_forked(self, pid: int) -> int:
         with self._control_lock, suppress(OSError, CannotRunError):
             assert self._template is not None
             self._template[1].send(b"%d" % pid)
@@ -159,7 +166,7 @@ class Launcher:
         return -signal.SIGKILL
 
 
-def _finding_magicc(env: dict[str, str]) -> dict[str, str]:
+def finding_magicc(env: dict[str, str]) -> dict[str, str]:
     """Workers must import this copy of magicc, also when it runs from a checkout that is not installed."""
     root = Path(__file__).parents[2]
     if root.name.endswith("-packages"):
@@ -167,7 +174,7 @@ def _finding_magicc(env: dict[str, str]) -> dict[str, str]:
     return env | {"PYTHONPATH": os.pathsep.join(filter(None, [env.get("PYTHONPATH"), str(root)]))}
 
 
-def _new_log() -> Path:
+def new_log() -> Path:
     folder = home() / "logs"
     try:
         folder.mkdir(parents=True, exist_ok=True)

@@ -1,5 +1,6 @@
 """Workers with one setup that take independent calls."""
 
+import math
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -18,28 +19,34 @@ class Pool:
         self._setup = setup
         self._idle: list[Worker] = []
         self._lock = threading.Lock()
-        self._threads = ThreadPoolExecutor(size)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._threads.shutdown(wait=False, cancel_futures=True)
-        self._dismiss_idle()
+        for worker in self._idle:
+            worker.dismiss()
 
     def run(self, calls: Sequence[Call]) -> Iterator[tuple[int, Outcome]]:
         """Each call's index and outcome, as it finishes."""
-        futures = {self._threads.submit(self.call, call): index for index, call in enumerate(calls)}
+        # No more workers than finish in the same number of rounds: each costs a CUDA context and a first compile.
+        rounds = max(1, math.ceil(len(calls) / self.size))
+        threads = ThreadPoolExecutor(max(1, len(self._idle), math.ceil(len(calls) / rounds)))
+        futures = {threads.submit(self.call, call): index for index, call in enumerate(calls)}
         crowded = []
-        for future in as_completed(futures):
-            fault = future.result().fault
-            if fault and (fault.kind == "out-of-memory" or fault.name == "SIGKILL") and self.size > 1:
-                crowded.append(futures[future])
-            else:
-                yield futures[future], future.result()
+        try:
+            for future in as_completed(futures):
+                fault = future.result().fault
+                if fault and fault.is_lack_of_memory and self.size > 1:
+                    crowded.append(futures[future])
+                else:
+                    yield futures[future], future.result()
+        finally:
+            threads.shutdown(wait=False, cancel_futures=True)
         # Their neighbours may have taken the memory, so these get a turn alone.
         for index in sorted(crowded):
-            self._dismiss_idle()
+            while self._idle:
+                self._idle.pop().close()
             yield index, self.call(calls[index])
 
     def outcomes(self, calls: Sequence[Call]) -> list[Outcome]:
@@ -59,10 +66,3 @@ class Pool:
             with self._lock:
                 self._idle.append(worker)
         return outcome
-
-    def _dismiss_idle(self) -> None:
-        with self._lock:
-            idle, self._idle = self._idle, []
-        # Together, because each takes a while to give back its GPU memory.
-        with ThreadPoolExecutor(max(1, len(idle))) as threads:
-            threads.map(Worker.close, idle)

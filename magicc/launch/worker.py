@@ -26,11 +26,13 @@ class WorkerLostError(CannotRunError):
 
 
 class Worker:
-    def __init__(self, channel: socket.socket, reap: Callable[[], int], log: Path) -> None:
+    def __init__(self, channel: socket.socket, kill: Callable[[], None], wait: Callable[[], int], log: Path) -> None:
         self._channel = channel
         self._lines = channel.makefile("rb")
-        self._reap = reap
+        self._kill = kill
+        self._wait = wait
         self._log = log
+        self.alive = True
         self._status: int | None = None
         self._timeout = SETUP_SECONDS
 
@@ -38,11 +40,7 @@ class Worker:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.close()
-
-    @property
-    def alive(self) -> bool:
-        return self._status is None
+        self.dismiss()
 
     def set_up(self, setup: Setup) -> Built:
         self._timeout = max(SETUP_SECONDS, setup.config.timeout)
@@ -81,12 +79,18 @@ class Worker:
         assert isinstance(answer, expected)
         return answer
 
+    def dismiss(self) -> None:
+        """Kill the worker and all that it started."""
+        self.alive = False
+        self._kill()
+        self._lines.close()
+        self._channel.close()
+
     def close(self) -> int:
-        """End the worker and all that it started. Returns its exit status."""
+        """Dismiss it and wait until its memory is free. Returns its exit status."""
         if self._status is None:
-            self._status = self._reap()
-            self._lines.close()
-            self._channel.close()
+            self.dismiss()
+            self._status = self._wait()
         return self._status
 
 

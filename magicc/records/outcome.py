@@ -26,6 +26,10 @@ class Fault:
     message: str
     location: Location | None = None
 
+    @property
+    def is_lack_of_memory(self) -> bool:
+        return self.kind == "out-of-memory" or self.name == "SIGKILL"
+
     def __str__(self) -> str:
         return f"{self.name}: {self.message}" if self.message else self.name
 

@@ -52,9 +52,8 @@ def show_finding(out: Console, finding: Finding) -> None:
 
 def show_coverage(out: Console, coverage: Coverage) -> None:
     graphs = plural(coverage.graphs, "graph")
-    how = {"proved": "proved", "enumerated": "checked at every point"}.get(coverage.evidence)
     if coverage.complete:
-        labelled(out, "coverage", f"complete with {graphs} ({how})", "green", indent=0)
+        labelled(out, "coverage", f"complete with {graphs} ({coverage.evidence})", "green", indent=0)
     elif coverage.complete is False:
         labelled(out, "coverage", f"incomplete with {graphs}", "red", indent=0)
     else:

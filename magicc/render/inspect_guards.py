@@ -55,7 +55,7 @@ def _show_diff(out: Console, diff: Diff) -> None:
 
 
 def _show_strict_shapes(out: Console, verdict: StrictShapes) -> None:
-    checked = f"{plural(verdict.operations, 'operation')} line up a dynamic size with another"
+    checked = f"{plural(verdict.operations, 'operation')} could stretch one"
     if verdict.holds is None:
         labelled(out, "strict", f"not proved, because {verdict.reason}", "yellow", indent=0)
     elif verdict.holds:

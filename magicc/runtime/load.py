@@ -6,6 +6,7 @@ import shutil
 import tempfile
 import threading
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal
@@ -21,6 +22,7 @@ from magicc.store.fit import misfits
 from magicc.store.manifest import read_manifest
 from magicc.torchapi.builds import skip_precompiled_header
 from magicc.torchapi.pins import lift_recompile_limit
+from magicc.torchapi.preload import importing_compiler
 from magicc.torchapi.settings import apply_setting, has_setting
 
 _lock = threading.Lock()
@@ -64,8 +66,13 @@ def _serve(bundle: Path, manifest: Manifest) -> None:
             f"{bundle} was built for another environment: {'; '.join(differences)}",
             hint="warm a bundle here, or pass on_mismatch='compile'",
         )
-    copy_cache(bundle, manifest, _private_cache())
-    use_cache_folder(_private_cache())
+    # Inductor's pool of compile processes would only compete with a start that compiles nothing.
+    os.environ.setdefault("TORCH_WARM_POOL", "0")
+    with ThreadPoolExecutor(1) as thread:
+        copied = thread.submit(copy_cache, bundle, manifest, _private_cache())
+        with importing_compiler(with_triton=device != "cpu"):
+            copied.result()
+    use_cache_folder(_private_cache(), device)
     if manifest.serving.compile is not None:
         require_compiler(manifest.serving.compile, device)
     for name, value in manifest.serving.settings.items():

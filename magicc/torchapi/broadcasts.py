@@ -15,8 +15,8 @@ from magicc.torchapi.symbols import symbolic_expression
 
 FAKE_DISPATCH = "torch._subclasses.fake_tensor:FakeTensorMode.dispatch"
 
-# Apart from pointwise operations, those whose first argument stretches to the result or to the second.
-_TO_RESULT = {"addmm", "baddbmm", "addbmm", "addmv", "addr", "expand", "expand_copy"}
+_ADDED_TO_PRODUCT = {"addmm", "baddbmm", "addbmm", "addmv"}
+# These broadcast like pointwise operations, without their tag.
 _AMONG_OPERANDS = {"copy", "masked_fill", "masked_scatter", "masked_select", "linalg_cross", "where", "dist", "normal"}
 _AMONG_OPERANDS |= {"mse_loss", "smooth_l1_loss", "huber_loss", "floor_divide", "complex", "polar", "rsub"}
 
@@ -49,7 +49,7 @@ class BroadcastWatch:
             self._depth -= 1
         if self._depth == 0 and hasattr(op, "overloadpacket"):
             name = op.overloadpacket.__name__.strip("_")
-            for shape, other in _aligned_shapes(name, op, [*args, *(kwargs or {}).values()], result):
+            for shape, other in _aligned_shapes(name, op, [*args, *(kwargs or {}).values()]):
                 for size, target in zip(shape[::-1], other[::-1], strict=False):
                     if isinstance(size, torch.SymInt) and _as_first_seen(size) != _as_first_seen(target):
                         self._pairs.append((name, size, target, places.in_stack(TracingContext.extract_stack())))
@@ -63,17 +63,19 @@ def _as_first_seen(size: Any) -> Any:
     return size.node._expr if isinstance(size, torch.SymInt) else sympy.Integer(size)
 
 
-def _aligned_shapes(name: str, op: Any, args: list[Any], result: Any) -> Iterator[Sequence[Sequence[Any]]]:
+def _aligned_shapes(name: str, op: Any, args: list[Any]) -> Iterator[Sequence[Sequence[Any]]]:
+    """Never a result's shape: by then its sizes have been made equal to the operands'."""
     shapes = [arg.shape for arg in args if isinstance(arg, torch.Tensor)]
     if name.startswith("expand"):
-        # By the sizes asked for, since the result's may have been replaced already.
         asked = [
             own if type(size) is int and size == -1 else size
             for own, size in zip(shapes[0][::-1], args[1][::-1], strict=False)
         ]
         yield from itertools.permutations([shapes[0], asked[::-1]])
-    elif name in _TO_RESULT:
-        yield shapes[0], result.shape
+    elif name in _ADDED_TO_PRODUCT:
+        yield shapes[0], (*shapes[1][:-1], *shapes[2][-1:]) if name != "addmv" else shapes[1][:1]
+    elif name == "addr":
+        yield shapes[0], (*shapes[1], *shapes[2])
     elif torch.Tag.pointwise in op.tags or name in _AMONG_OPERANDS:
         yield from itertools.permutations(shapes, 2)
     elif name.startswith("index") and isinstance(args[1], list | tuple):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
+from torch.overrides import TorchFunctionMode
 
 from magicc.records.trace import Piece
 
@@ -31,6 +32,13 @@ def symbolic_expression(number: Any) -> Any:
     return None
 
 
+class _WithoutGenerators(TorchFunctionMode):
+    """Random tensors take symbolic sizes only without a generator, and fake ones have no values to draw."""
+
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return func(*args, **{name: value for name, value in (kwargs or {}).items() if name != "generator"})
+
+
 def run_symbolically(measure: Callable[[dict[str, Any]], Mapping[str, Any]], values: Mapping[str, int]) -> Piece:
     """Call `measure` on fake tensors with symbols for `values`: its results, and the branch that it took."""
     from torch._dynamo.source import LocalSource
@@ -45,7 +53,7 @@ def run_symbolically(measure: Callable[[dict[str, Any]], Mapping[str, Any]], val
         shape_env.constrain_symbol_range(symbol, 0, 2**62)
         names[symbol] = name
         symbols[name] = shape_env.create_symintnode(symbol, hint=value, source=source)
-    with FakeTensorMode(shape_env=shape_env, allow_non_fake_inputs=True):
+    with FakeTensorMode(shape_env=shape_env, allow_non_fake_inputs=True), _WithoutGenerators():
         measured = measure(symbols)
 
     def text(expression: Any) -> str:

@@ -68,7 +68,7 @@ class Jobs:
 def _configure(setup: Setup, device: str) -> None:
     config = setup.config
     if setup.cache:
-        use_cache_folder(Path(setup.cache))
+        use_cache_folder(Path(setup.cache), device)
     if config.threads:
         torch.set_num_threads(config.threads)
     for name, value in config.settings.items():

@@ -1,5 +1,6 @@
 """A worker's life: answer jobs until the parent goes away."""
 
+import ctypes
 import faulthandler
 import gc
 import json
@@ -9,11 +10,14 @@ import socket
 import sys
 import threading
 import traceback
+from contextlib import suppress
 from typing import NoReturn
 
 from magicc.errors import MagiccError
 from magicc.records.codec import decode, encode
 from magicc.records.job import Refusal, Reply, Request
+
+_PR_SET_CHILD_SUBREAPER = 36
 
 
 def serve(channel: socket.socket, lifeline: int) -> NoReturn:
@@ -47,7 +51,18 @@ def fork_workers(control: socket.socket, lifeline: int) -> None:
 
     can_fork = preload()
     gc.freeze()  # so that no child's collector copies these pages
+    gc.set_threshold(50_000)
     gc.enable()
+    _adopt_orphans()
+    with suppress(OSError):
+        _answer_requests(control, lifeline, can_fork)
+    with suppress(ChildProcessError):
+        while True:
+            os.wait()
+    os._exit(0)
+
+
+def _answer_requests(control: socket.socket, lifeline: int, can_fork: bool) -> None:
     control.send(b"1" if can_fork else b"0")
     while True:
         message, descriptors, _, _ = socket.recv_fds(control, 64, 1)
@@ -63,7 +78,13 @@ def fork_workers(control: socket.socket, lifeline: int) -> None:
         elif message:
             control.send(b"%d" % os.waitstatus_to_exitcode(os.waitpid(int(message), 0)[1]))
         else:
-            os._exit(0)
+            return
+
+
+def _adopt_orphans() -> None:
+    """A killed worker's g++ would otherwise be left to a container's first process, which may never reap it."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
 
 
 def _die_with_parent(lifeline: int) -> None:

@@ -19,6 +19,7 @@ from magicc.torchapi.dynamo import entry_codes
 from magicc.torchapi.frames import CompiledFrame, watch_frames, watch_graph_runs
 from magicc.torchapi.meter import Meter
 from magicc.torchapi.origins import Origins
+from magicc.torchapi.preload import start_gpu
 from magicc.worker.compare import Result, first_difference, run_once
 from magicc.worker.conditions import Request, read_frame
 from magicc.worker.faults import fault_of
@@ -34,7 +35,7 @@ class Subject:
         self._inputs = inputs
         self._device = device
         if device != "cpu":
-            torch.cuda.set_device(device)
+            start_gpu(device)
         if isinstance(model, torch.nn.Module):
             model.to(device)
         self._meter = Meter()

@@ -43,7 +43,7 @@ def open_session(config: Config, options: Options) -> Iterator["Session"]:
         try:
             yield Session(config, options, search, launcher, Path(scratch), background)
         except KeyboardInterrupt:
-            launcher.close()
+            launcher.close(patiently=True)
             raise
         except BaseException:
             launcher.kill_workers()

@@ -157,7 +157,7 @@ def _fresh_worker(session: Session, bundle: Path) -> Worker:
 
 def _too_large(sent: _Sent) -> bool:
     fault = sent.outcome.fault
-    return fault is not None and (fault.kind == "out-of-memory" or fault.name == "SIGKILL")
+    return fault is not None and fault.is_lack_of_memory
 
 
 def _retry_smaller(session: Session, bundle: Path, sent: Sequence[_Sent]) -> list[_Sent]:
