@@ -3,7 +3,7 @@ from pathlib import Path
 
 import click
 
-from magicc.cli.invocation import Invocation, checking, config_argument, set_option
+from magicc.cli.invocation import Invocation, checking, config_argument, save_case_option, set_option
 from magicc.config import load_config, parse_point
 from magicc.errors import InputError
 
@@ -13,6 +13,7 @@ from magicc.errors import InputError
 @click.option("--first", metavar="A=1,B=2", help="The request that compiles first.  [default: the config's]")
 @click.option("--against", metavar="A=3,B=4", help="Also compile this one, and show the two side by side.")
 @click.option("--strict-shapes", is_flag=True, help="Also check that no dynamic size is a broadcasting 1.")
+@save_case_option
 @set_option
 @checking
 def command(

@@ -31,6 +31,9 @@ config_argument = click.argument("config_file", metavar="CONFIG", type=click.Pat
 set_option = click.option(
     "--set", "overrides", multiple=True, metavar="KEY=VALUE", help="Override a config key; VALUE is YAML."
 )
+save_case_option = click.option(
+    "--save-case", type=click.Path(path_type=Path), metavar="DIR", help="Save each finding as a case for `repro`."
+)
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,7 @@ class Invocation:
     jobs: int | None = None
     fail_on: str = "warning"
     require_proof: bool = False
+    save_case: Path | None = None
 
     @contextmanager
     def options(self, config: Config | None = None) -> Iterator[Options]:
@@ -55,7 +59,7 @@ class Invocation:
             from magicc.workflows.session import Options
 
             with shown_progress(self.quiet, self.verbose) as progress:
-                yield Options(self.jobs, progress, launcher)
+                yield Options(self.jobs, progress, launcher, self.save_case)
         finally:
             if launcher:
                 launcher.close(patiently=sys.exception() is not None)

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from magicc.cli.invocation import Invocation, checking, set_option
+from magicc.cli.invocation import Invocation, checking, save_case_option, set_option
 
 
 @click.command("validate")
@@ -23,6 +23,7 @@ from magicc.cli.invocation import Invocation, checking, set_option
     help="Random requests.  [default: 16]",
 )
 @click.option("--seed", type=int, default=0, metavar="N", help="Seed of the random requests and orders.")
+@save_case_option
 @set_option
 @checking
 def command(

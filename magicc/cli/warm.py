@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from magicc.cli.invocation import Invocation, checking, config_argument, set_option
+from magicc.cli.invocation import Invocation, checking, config_argument, save_case_option, set_option
 from magicc.config import load_config
 
 
@@ -15,6 +15,7 @@ from magicc.config import load_config
     metavar="DIR",
     help="The bundle.  [default: in the user's cache]",
 )
+@save_case_option
 @set_option
 @checking
 def command(invocation: Invocation, config_file: Path, out: Path | None, overrides: tuple[str, ...]) -> None:

@@ -16,11 +16,11 @@ OPPOSITE: dict[type[ast.cmpop], type[ast.cmpop]] = {
 
 
 def all_of(conditions: Iterable[str]) -> str:
-    return _join(ast.And(), conditions, neutral="True", decisive="False")
+    return _join("and", conditions, neutral="True", decisive="False")
 
 
 def any_of(conditions: Iterable[str]) -> str:
-    return _join(ast.Or(), conditions, neutral="False", decisive="True")
+    return _join("or", conditions, neutral="False", decisive="True")
 
 
 def negate(condition: str) -> str:
@@ -43,10 +43,16 @@ def substitute(text: str, replacements: Mapping[str, str]) -> str:
     return ast.unparse(Replace().visit(ast.parse(text, mode="eval")))
 
 
-def _join(operator: ast.boolop, conditions: Iterable[str], neutral: str, decisive: str) -> str:
+def _join(word: str, conditions: Iterable[str], neutral: str, decisive: str) -> str:
     parts = [part for part in dict.fromkeys(conditions) if part != neutral]
     if decisive in parts:
         return decisive
     if len(parts) < 2:
         return parts[0] if parts else neutral
-    return ast.unparse(ast.BoolOp(operator, [tree(part) for part in parts]))
+    return f" {word} ".join(f"({part})" if _needs_brackets(tree(part), word) else part for part in parts)
+
+
+def _needs_brackets(node: ast.expr, word: str) -> bool:
+    if isinstance(node, ast.BoolOp):
+        return isinstance(node.op, ast.And) != (word == "and")
+    return isinstance(node, ast.IfExp)

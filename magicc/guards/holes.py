@@ -36,6 +36,7 @@ def hole_finding(cover: Cover, mode: Mode, avoid: str, habit: Habit | None, budg
         because=because,
         location=guard.origin.location if guard else None,
         fix=fix,
+        warmed=tuple(served.trace.point for served in cover.parts(mode) if guard in served.guards)[:1],
     )
     return at(finding, search.range, point, mode)
 
@@ -63,6 +64,7 @@ def unchecked_finding(cover: Cover, config: Config) -> Finding | None:
                 because=f"the graph of {spell_point(served.trace.point)} assumes {guard.text}",
                 location=guard.origin.location,
                 fix="`magicc inspect-guards` shows what then happens, and `magicc fix` looks for a remedy",
+                history=(served.trace.point,),
             )
             return _with_witness(finding, cover, served.trace.mode, negate(guard.text))
     return None

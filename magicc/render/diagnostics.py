@@ -1,5 +1,6 @@
 """Findings and errors, in the one shape that both take."""
 
+import shlex
 from pathlib import Path
 
 from rich.console import Console
@@ -47,6 +48,8 @@ def show_finding(out: Console, finding: Finding) -> None:
         labelled(out, "also at", spell_point(finding.also[0]) + more)
     if finding.fix:
         labelled(out, "fix", finding.fix)
+    if finding.case:
+        labelled(out, "replay", f"magicc repro {shlex.quote(finding.case)}")
     out.print()
 
 

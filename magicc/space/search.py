@@ -100,6 +100,8 @@ class Search:
 
     def _best(self, condition: str, costs: tuple[str, ...]) -> Point | None:
         question = (condition, costs)
+        if self._answers.get((condition, ()), True) is None:
+            return None
         if question not in self._answers:
             try:
                 if condition in self._hard:
@@ -109,6 +111,7 @@ class Search:
                 reason = f"the solver cannot read `{error}`" if isinstance(error, UntranslatableError) else str(error)
                 self._hard[condition] = reason
                 self._answers[question] = self._try_points(condition, costs, reason)
+            self._answers.setdefault((condition, ()), self._answers[question])
         return self._answers[question]
 
     def _solve(self, condition: str, costs: tuple[str, ...]) -> Point | None:

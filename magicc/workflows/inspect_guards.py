@@ -24,6 +24,7 @@ from magicc.records.trace import Trace
 from magicc.records.words import plural, spell_point
 from magicc.space.classes import zero_one_classes
 from magicc.workflows.counting import count_graphs
+from magicc.workflows.keep_cases import keep_cases
 from magicc.workflows.planner import model_never_runs
 from magicc.workflows.session import Options, Session, open_session
 from magicc.workflows.survey import Request, equal_size_points, observe, spread_points, trace_of
@@ -79,7 +80,7 @@ class Inspection:
         has_hole |= any(finding.code == "unknown-assumption" for finding in mismatches)
         if any(group for _, group in assumed) and config.guards == "kept":
             findings += self._recompile_limit()
-        return InspectReport(
+        report = InspectReport(
             command="inspect-guards",
             findings=tuple(sorted(findings, key=lambda finding: -EFFECTS.index(finding.effect))),
             coverage=self._coverage(cover, has_hole, strict),
@@ -90,6 +91,8 @@ class Inspection:
             diff=diff,
             strict_shapes=strict,
         )
+        sources = {file: sha256 for outcome in self._outcomes for file, sha256 in outcome.sources.items()}
+        return keep_cases(session, report, None, sources)
 
     def _classes(self) -> list[Point]:
         session = self._session

@@ -145,7 +145,10 @@ class Planner:
         for index, outcome in pool.run(calls):
             outcomes[index] = outcome
             if not (outcome.fault or uncacheable_finding(outcome)):
-                self._on_trace(trace_of(session, *requests[index], outcome))
+                trace = trace_of(session, *requests[index], outcome)
+                self._on_trace(trace)
+                # The search remembers its answers, so ask about this graph while the others still compile.
+                Cover(session.search, session.signature, [trace]).cells()
             verdict = outcome.fault.kind if outcome.fault else f"{outcome.seconds:.1f} s"
             session.progress.step(f"{spell_point(requests[index][1])}: {verdict}")
         for index, request in enumerate(requests):

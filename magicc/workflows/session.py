@@ -29,6 +29,7 @@ class Options:
     jobs: int | None = None
     progress: Progress = field(default_factory=Progress)
     launcher: Launcher | None = None  # lets several commands share one import of torch
+    save_case: Path | None = None  # the folder for a case of each finding
 
 
 @contextmanager

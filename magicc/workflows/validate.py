@@ -26,6 +26,7 @@ from magicc.store.fit import misfits
 from magicc.store.manifest import read_manifest
 from magicc.store.staging import read_traces
 from magicc.workflows.bundles import stored_config
+from magicc.workflows.keep_cases import keep_cases
 from magicc.workflows.recipe import changes
 from magicc.workflows.session import Options, Session, open_session
 
@@ -108,11 +109,11 @@ def _validate(session: Session, bundle: Path, manifest: Manifest, sampling: Samp
         threads.shutdown(wait=False, cancel_futures=True)
     sent += _retry_smaller(session, bundle, sent)
     judged = [(each, _judge(each)) for each in sent]
-    faults = [at(finding, session.range, each.probe.point, each.probe.mode) for each, finding in judged if finding]
+    faults = [_placed(cover, finding, each.probe) for each, finding in judged if finding]
     faults += _never_fitted(session, sent)
     missed = any(finding.effect == "recompile" or finding.code == "eager-fallback" for finding in faults)
     unpinned = [] if manifest.serving.pins else ["with `pins: off`, a disk hit depends on the order of the requests"]
-    return ValidateReport(
+    report = ValidateReport(
         command="validate",
         bundle="",
         findings=(*holes, *stale, *one_per_cause(faults)),
@@ -123,6 +124,15 @@ def _validate(session: Session, bundle: Path, manifest: Manifest, sampling: Samp
         checks=tuple(_check(each, finding) for each, finding in judged),
         orders=tuple(orders),
     )
+    sources = {file: sha256 for each in sent for file, sha256 in each.outcome.sources.items()}
+    return keep_cases(session, report, manifest.serving.pins, sources)
+
+
+def _placed(cover: Cover, finding: Finding, probe: Probe) -> Finding:
+    """The finding with its witness, and with the request that had warmed its graph."""
+    served = cover.serving(probe.point, probe.mode)
+    warmed = (served.trace.point,) if served else ()
+    return at(replace(finding, warmed=warmed), cover.search.range, probe.point, probe.mode)
 
 
 def _holes(cover: Cover, config: Config) -> list[Finding]:

@@ -19,6 +19,7 @@ from magicc.store.files import copy_cache, find_damage
 from magicc.store.home import default_store
 from magicc.store.manifest import read_manifest
 from magicc.store.staging import Staging, read_traces, staging_for
+from magicc.workflows.keep_cases import keep_cases
 from magicc.workflows.plan import plan_fields
 from magicc.workflows.planner import Plan, Planner
 from magicc.workflows.recipe import changes, portable, read_sources, recipe_of, relative_sources, source_root
@@ -74,7 +75,7 @@ def warm(config: Config, out: Path | None, options: Options) -> WarmReport:
             published = staging.publish(manifest, plan.traces, read_sources(config, manifest.recipe.code.sources))
         fields = plan_fields(session, plan, started)
         fields["notes"] = (*notes, *fields["notes"])
-        return WarmReport(
+        report = WarmReport(
             command="warm",
             **fields,
             bundle=str(out) if published else None,
@@ -82,6 +83,7 @@ def warm(config: Config, out: Path | None, options: Options) -> WarmReport:
             reused=len(start.traces),
             bundle_bytes=sum(artifact.size for artifact in published.files.values()) if published else 0,
         )
+        return keep_cases(session, report, plan.pins, plan.sources)
 
 
 def _sound_bundle(out: Path) -> Manifest | None:
