@@ -12,7 +12,7 @@ ILLEGAL_ACCESS = Signature("crash", "IllegalAddress", "an illegal memory access 
 _VARYING = (
     (re.compile(r"(?<![\w.)\]])/[\w.+@-]+(/[\w.+@-]+)+"), "PATH"),
     (re.compile(r"\b(cuda(:\d+)?|cpu)\b"), "DEVICE"),
-    (re.compile(r"\b0x[0-9a-f]+\b|(?<![\w)])-(?=\d)[\d.]*\d|\d+(\.\d+)?(e[-+]?\d+)?|\b(inf|nan)\b"), "N"),
+    (re.compile(r"\b0x[0-9a-f]+\b|((?<![\w)])-)?\d+(\.\d+)?(e[-+]?\d+)?|\b(inf|nan)\b"), "N"),
     (re.compile(r"\s+"), " "),
 )
 

@@ -16,6 +16,8 @@ from magicc.workflows.repro_player import Player
 from magicc.workflows.repro_verdict import fails_alike
 from magicc.workflows.session import searchable
 
+_ORIGIN = "Shrunk from this case: "
+
 
 class _BudgetSpentError(Exception):
     pass
@@ -57,6 +59,8 @@ def shrink(
     saved = {call.saved for call in case.calls}
     unused = {call.saved for call in report.calls} - saved
     case = replace(case, files=tuple(name for name in case.files if name not in unused))
+    if case.about and case.calls != report.calls:  # it may tell of calls that are gone
+        case = replace(case, about=_ORIGIN + case.about.removeprefix(_ORIGIN))
     contents = {name: Path(case.config.folder, name).read_bytes() for name in case.files}
     clear_destination(folder)
     write_case(case, folder, contents)
