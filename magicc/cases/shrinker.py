@@ -66,8 +66,8 @@ class Shrinker:
             if each and complexity(each) < complexity(self.calls) and repr(each) not in self._tried
         )
         while batch := list({repr(each): each for each in islice(fresh, self._width)}.values()):
-            self.trials += len(batch)
             results = list(zip(batch, self._fail(batch), strict=True))
+            self.trials += len(batch)
             self._tried.update(repr(each) for each, fails in results if not fails)
             if failing := next((each for each, fails in results if fails), None):
                 self.calls = failing

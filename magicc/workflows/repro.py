@@ -44,7 +44,7 @@ def repro(case: Case, extras: Extras, options: Options) -> ReproReport:
                 report = export(player, case, report, extras.export)
             report = with_failure(report)
         elif asked := [name for name in ("shrink", "bisect", "export") if getattr(extras, name)]:
-            report = replace(report, notes=(*report.notes, f"nothing failed, so there is nothing to {asked[0]}"))
+            report = replace(report, notes=(*report.notes, f"no failure was seen, so there is nothing to {asked[0]}"))
     return replace(report, seconds=round(time.monotonic() - started, 2))
 
 
