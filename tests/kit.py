@@ -4,7 +4,12 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
+from dataclasses import replace
 from pathlib import Path
+
+from magicc.store.files import list_artifacts
+from magicc.store.manifest import read_manifest, write_manifest
 
 ROOT = Path(__file__).parents[1]
 CONFIGS = ROOT / "configs"
@@ -31,3 +36,25 @@ def magicc_json(*arguments, **keywords):
 
 def codes(report):
     return [finding.code for finding in report.findings]
+
+
+def serve(bundle, config, scratch, *overrides, requests=30, **env):
+    """What a separate script sees when it loads the bundle and sends requests of the config's range."""
+    empty = Path(tempfile.mkdtemp(dir=scratch))
+    command = [sys.executable, "-P", ROOT / "tests/service.py", bundle, config, str(requests), *overrides]
+    done = subprocess.run(
+        command, env=environment(TMPDIR=empty, TRITON_HOME=empty, **env), capture_output=True, text=True, timeout=900
+    )
+    assert done.returncode == 0, done.stderr[-2000:]
+    seen = json.loads(done.stdout)
+    assert seen["requests"] == requests, done.stderr[-2000:]
+    return seen
+
+
+def reseal(bundle):
+    """As if the bundle had been built without the files that are gone."""
+    write_manifest(bundle, replace(read_manifest(bundle), files=list_artifacts(bundle)))
+
+
+def work(seen):
+    return seen["graph_compiles"], seen["kernel_builds"], seen["autotunes"]

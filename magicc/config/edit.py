@@ -46,7 +46,7 @@ def write_changes(file: Path, changes: Mapping[str, Any]) -> None:
 
 def _with_key(text: str, path: list[str], value: Any) -> str:
     # A tab can only be white space in JSON, and YAML refuses it there. A space keeps every offset.
-    node = yaml.compose(text.replace("\t", " ") if text.lstrip().startswith("{") else text, yaml.SafeLoader)
+    node: Any = yaml.compose(text.replace("\t", " ") if text.lstrip().startswith("{") else text, yaml.SafeLoader)
     while True:
         name, *rest = path
         found = next((pair for pair in node.value if pair[0].value == name), None)

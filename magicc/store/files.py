@@ -3,12 +3,15 @@
 import hashlib
 import json
 import os
+import stat
 from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
-from magicc.errors import DamageError
+from magicc.errors import CannotRunError, DamageError
 from magicc.records.manifest import Artifact, Manifest
 from magicc.store.manifest import MANIFEST
+from magicc.store.tags import TAGS
 
 CACHE = "cache"
 SOURCES = "sources"
@@ -18,7 +21,9 @@ _KIND_BY_FOLDER = {
     f"{CACHE}/aotautograd/": "autograd-entry",
     f"{CACHE}/fxgraph/": "graph-entry",
     f"{CACHE}/triton/": "triton",
+    f"{CACHE}/{TAGS}/": "key-tag",
     f"{SOURCES}/": "source",
+    "native/": "native",
     TRACES: "traces",
 }
 _KIND_BY_SUFFIX = {".so": "kernel", ".cpp": "kernel-source", ".py": "wrapper", ".best_config": "autotuning"}
@@ -26,16 +31,17 @@ _KIND_BY_SUFFIX = {".so": "kernel", ".cpp": "kernel-source", ".py": "wrapper", "
 
 def list_artifacts(folder: Path) -> dict[str, Artifact]:
     artifacts = {}
-    for name in sorted(_names(folder)):
-        content = (folder / name).read_bytes()
-        artifacts[name] = Artifact(_kind(name), len(content), hashlib.sha256(content).hexdigest())
+    for name in sorted(file_names(folder)):
+        with (folder / name).open("rb") as file:
+            sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+            artifacts[name] = Artifact(kind_of(name), file.tell(), sha256)
     return artifacts
 
 
 def find_damage(bundle: Path, manifest: Manifest) -> dict[str, str]:
     """What is wrong with each listed file that is not as it was written."""
-    checked = {name: _read(bundle, name, artifact) for name, artifact in manifest.files.items()}
-    return {name: result for name, result in checked.items() if isinstance(result, str)}
+    checked = ((name, _read(bundle, name, artifact)) for name, artifact in manifest.files.items())
+    return {name: result for name, result in checked if isinstance(result, str)}
 
 
 def read_checked(bundle: Path, manifest: Manifest, name: str) -> bytes:
@@ -48,12 +54,24 @@ def read_checked(bundle: Path, manifest: Manifest, name: str) -> bytes:
 def copy_cache(bundle: Path, manifest: Manifest, target: Path) -> None:
     """Copy the bundle's cache into `target`, after checking the very bytes that are written, and the rest."""
     contents = {name: read_checked(bundle, manifest, name) for name in manifest.files}
-    for name, content in contents.items():
-        if name.startswith(f"{CACHE}/"):
-            file = target / name.removeprefix(f"{CACHE}/")
-            if not file.exists():  # another bundle's equal kernel may be mapped into memory
-                file.parent.mkdir(parents=True, exist_ok=True)
+    cached = {name.removeprefix(f"{CACHE}/"): each for name, each in contents.items() if name.startswith(f"{CACHE}/")}
+    for name, content in cached.items():
+        if name.startswith(f"{TAGS}/") and (target / name).exists() and (target / name).read_bytes() != content:
+            raise CannotRunError(
+                "foreign-bundle",
+                f"{bundle} has a graph that this process already holds for other custom ops, passes or dtypes",
+                hint="load one such bundle in a process, before the first compile",
+            )
+    # Tags first, so that a copy that is cut short leaves no entry without its tag.
+    for name in sorted(cached, key=lambda name: not name.startswith(f"{TAGS}/")):
+        file, content = target / name, cached[name]
+        if not file.exists():  # another bundle's equal kernel may be mapped into memory
+            file.parent.mkdir(parents=True, exist_ok=True)
+            try:
                 file.write_bytes(relocated(content, file.parent) if is_triton_group(file) else content)
+            except BaseException:
+                file.unlink(missing_ok=True)  # or the next attempt would take the cut file for whole
+                raise
 
 
 def is_triton_group(file: Path) -> bool:
@@ -66,27 +84,38 @@ def relocated(group: bytes, folder: Path) -> bytes:
     return json.dumps({"child_paths": {name: str(folder / name) for name in names}}).encode()
 
 
+def open_plain(file: str | Path) -> BinaryIO:
+    """Open a regular file. A pipe in its place would otherwise block for ever."""
+    descriptor = os.open(file, os.O_RDONLY | os.O_NONBLOCK)
+    if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+        os.close(descriptor)
+        raise OSError(0, "it is not a regular file")
+    return os.fdopen(descriptor, "rb")
+
+
+def file_names(folder: Path) -> Iterator[str]:
+    """Every file but the manifest, and every link to a folder."""
+    for parent, folders, files in os.walk(folder):
+        prefix = f"{parent[len(str(folder)) :]}/".lstrip("/")
+        links = [name for name in folders if Path(parent, name).is_symlink()]
+        yield from (prefix + name for name in files + links if prefix + name != MANIFEST)
+
+
 def _read(bundle: Path, name: str, artifact: Artifact) -> bytes | str:
     """The file's content, or what is wrong with it."""
     try:
-        with (bundle / name).open("rb") as file:
-            content = file.read(artifact.size + 1)
+        with open_plain(f"{bundle}/{name}") as file:
+            size = os.fstat(file.fileno()).st_size
+            content = file.read(size) if size == artifact.size else b""
     except FileNotFoundError:
         return "is missing"
     except OSError as error:
         return f"cannot be read ({error.strerror})"
-    if len(content) != artifact.size:
-        return f"is {'shorter' if len(content) < artifact.size else 'longer'} than the {artifact.size} bytes written"
+    if size != artifact.size:
+        return f"is {'shorter' if size < artifact.size else 'longer'} than the {artifact.size} bytes written"
     return content if hashlib.sha256(content).hexdigest() == artifact.sha256 else "has changed"
 
 
-def _names(folder: Path) -> Iterator[str]:
-    for parent, _, files in os.walk(folder):
-        for file in files:
-            if (name := (Path(parent) / file).relative_to(folder).as_posix()) != MANIFEST:
-                yield name
-
-
-def _kind(name: str) -> str:
+def kind_of(name: str) -> str:
     by_folder = (kind for prefix, kind in _KIND_BY_FOLDER.items() if name.startswith(prefix))
     return next(by_folder, _KIND_BY_SUFFIX.get(Path(name).suffix, "other"))

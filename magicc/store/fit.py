@@ -23,8 +23,13 @@ def misfits(manifest: Manifest, here: Environment) -> list[str]:
     ]
     if built.gpu and not here.gpu:
         return [f"it needs {built.gpu} as {built.device}, and there is no such device"]
-    if not any(artifact.kind == "kernel" for artifact in manifest.files.values()):
-        return found
+    kinds = {artifact.kind for artifact in manifest.files.values()}
+    runs_on_cpu = "kernel" in kinds or "native" in kinds or (built.device == "cpu" and "graph-entry" in kinds)
+    return found + (_cpu_misfits(manifest, here) if runs_on_cpu else [])
+
+
+def _cpu_misfits(manifest: Manifest, here: Environment) -> list[str]:
+    built, found = manifest.recipe.environment, []
     # C++ kernels are built with -march=native, and torch does not put the CPU in their names.
     if here.cpu != built.cpu:
         found.append(f"the CPU's instruction set is {here.cpu} here and {built.cpu} in the bundle")

@@ -3,8 +3,10 @@
 The checksum covers every other field, and the manifest has a checksum for every other file of the bundle.
 """
 
+import hashlib
 import json
-from pathlib import Path, PurePosixPath
+import re
+from pathlib import Path
 
 from magicc.errors import CannotRunError, DamageError, InputError
 from magicc.records.codec import DecodeError, decode, digest, encode
@@ -13,16 +15,28 @@ from magicc.records.manifest import Manifest
 FORMAT = 1
 MANIFEST = "manifest.json"
 MAX_MANIFEST_BYTES = 256 << 20
+_OPENING = re.compile(rb'\{\s*"checksum": "\w+",\s*"format": \d+,\s*"magicc":')
 
 
 def is_bundle(folder: Path) -> bool:
     """Whether `folder` is a bundle, sound or not, as opposed to something that must not be overwritten."""
-    return (folder / "traces.json").is_file() and (folder / "sources").is_dir()
+    if (folder / "traces.json").is_file() and (folder / "sources").is_dir():
+        return True
+    if not (folder / MANIFEST).is_file():
+        return False
+    with (folder / MANIFEST).open("rb") as file:
+        return bool(_OPENING.match(file.read(200)))
+
+
+def bundle_digest(manifest: Manifest) -> str:
+    """Names the bundle's whole content, since the manifest has a checksum for every other file."""
+    return digest({"format": FORMAT, **encode(manifest)})
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
     fields = {"format": FORMAT, **encode(manifest)}
-    (folder / MANIFEST).write_text(json.dumps({"checksum": digest(fields), **fields}, indent=1) + "\n")
+    # No newline at the end, so that no cut leaves a valid file.
+    (folder / MANIFEST).write_text(json.dumps({"checksum": digest(fields), **fields}, indent=1))
 
 
 def read_manifest(folder: Path) -> Manifest:
@@ -33,23 +47,46 @@ def read_manifest(folder: Path) -> Manifest:
         )
         raise InputError("not-a-bundle", f"{folder} {problem}", hint="name a folder that `magicc warm` wrote")
     try:
+        if not file.is_file():
+            raise _damaged(file, "it is missing")
         if file.stat().st_size > MAX_MANIFEST_BYTES:
-            raise ValueError(f"it is larger than {MAX_MANIFEST_BYTES >> 20} MiB")
-        fields = json.loads(file.read_bytes())
+            raise _damaged(file, f"it is larger than {MAX_MANIFEST_BYTES >> 20} MiB")
+        return parse_manifest(file.read_bytes(), file)
+    except OSError as error:
+        raise _damaged(file, error) from None
+
+
+def parse_manifest(content: bytes, shown_as: object) -> Manifest:
+    try:
+        fields = json.loads(content)
         if not isinstance(fields, dict) or not isinstance(fields.get("format"), int):
             raise ValueError("it names no format")
-        if fields["format"] > FORMAT:
+        checksum = fields.pop("checksum", None)
+        # One flipped bit can make a 1 a 3, and the checksum then tells.
+        flipped = (fields["format"] ^ FORMAT).bit_count() == 1 and checksum == digest(fields | {"format": FORMAT})
+        if fields["format"] > FORMAT and not flipped:
             raise CannotRunError(
                 "newer-format",
-                f"{folder} has format {fields['format']}, and this magicc reads up to {FORMAT}",
+                f"{shown_as} has format {fields['format']}, and this magicc reads up to {FORMAT}",
                 hint="upgrade magicc, or warm the bundle again",
             )
-        if fields.pop("checksum", None) != digest(fields):
+        if checksum != hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest():
             raise ValueError("its checksum does not match")
         manifest = decode(Manifest, fields)
-        for name in (*manifest.files, manifest.config_folder):
-            if PurePosixPath(name).is_absolute() or ".." in PurePosixPath(name).parts:
-                raise ValueError(f"it lists {name}, which is outside the bundle")
-    except (OSError, ValueError, DecodeError, RecursionError) as error:
-        raise DamageError("damaged", f"{file} is damaged: {error}", hint="warm or fetch the bundle again") from None
+        for name in (*manifest.files, *[manifest.config_folder] * (manifest.config_folder != ".")):
+            if not is_inside(name):
+                raise ValueError(f"it lists {name!r}, which is outside the bundle")
+        if MANIFEST in manifest.files or any(artifact.size < 0 for artifact in manifest.files.values()):
+            raise ValueError("its list of files is impossible")
+    except (ValueError, DecodeError, RecursionError) as error:
+        raise _damaged(shown_as, error) from None
     return manifest
+
+
+def is_inside(name: str) -> bool:
+    """Whether `name` is a relative path, in its one plain spelling, that cannot leave its folder."""
+    return name.isprintable() and {"", ".", ".."}.isdisjoint(name.split("/"))
+
+
+def _damaged(file: object, why: object) -> DamageError:
+    return DamageError("damaged", f"{file} is damaged: {why}", hint="warm or fetch the bundle again")

@@ -37,16 +37,18 @@ def read_traces(bundle: Path, manifest: Manifest) -> tuple[Trace, ...]:
     return decode(Traces, json.loads(read_checked(bundle, manifest, TRACES))).traces
 
 
+def writer_lock(out: Path) -> FileLock:
+    return FileLock(out.with_name(f".{out.name}.lock"))
+
+
 @contextmanager
 def staging_for(out: Path, on_wait: Callable[[], None]) -> Iterator["Staging"]:
     """Hold the lock of the bundle at `out`."""
     out = out.resolve()
     if out.exists() and not is_bundle(out) and (out.is_file() or any(out.iterdir())):
-        raise InputError(
-            "not-a-bundle", f"{out} exists and is not a bundle", hint="name a new or empty folder with --out"
-        )
+        raise InputError("not-a-bundle", f"{out} exists and is not a bundle", hint="name a new or empty folder")
     out.parent.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(out.with_name(f".{out.name}.lock"))
+    lock = writer_lock(out)
     try:
         lock.acquire(timeout=0)
     except Timeout:
@@ -77,6 +79,8 @@ class Staging:
         return (recipe, traces) if recipe else None
 
     def clear(self) -> None:
+        # The journal goes first: it must never vouch for a cache that is half deleted.
+        self._journal.unlink(missing_ok=True)
         shutil.rmtree(self._folder, ignore_errors=True)
 
     def begin(self, traces: list[Trace], recipe: Callable[[], Recipe]) -> None:
@@ -106,6 +110,7 @@ class Staging:
         (bundle / TRACES).write_text(json.dumps(encode(Traces(tuple(traces)))))
         manifest = replace(manifest, files=list_artifacts(bundle))
         write_manifest(bundle, manifest)
+        self._journal.unlink(missing_ok=True)  # or a rerun would build on files that the bundle shares
         swap_in(bundle, self.out)
         self.clear()
         return manifest

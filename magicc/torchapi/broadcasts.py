@@ -11,7 +11,7 @@ from magicc.records.trace import Broadcast
 from magicc.torchapi import places
 from magicc.torchapi.frames import CompiledFrame
 from magicc.torchapi.hooks import Around, wrap
-from magicc.torchapi.symbols import symbolic_expression
+from magicc.torchapi.symbols import as_first_seen, symbolic_expression
 
 FAKE_DISPATCH = "torch._subclasses.fake_tensor:FakeTensorMode.dispatch"
 
@@ -34,7 +34,7 @@ class BroadcastWatch:
         found = []
         for operation, stretched, target, location in self._pairs:
             if symbolic_expression(stretched) is not None:
-                sizes = tuple(compiled.over_sources(size) for size in map(_as_first_seen, (stretched, target)))
+                sizes = tuple(compiled.over_sources(size) for size in map(as_first_seen, (stretched, target)))
                 found.append(Broadcast(operation, sizes, location))
         self._pairs.clear()
         return list(dict.fromkeys(found))
@@ -51,16 +51,9 @@ class BroadcastWatch:
             name = op.overloadpacket.__name__.strip("_")
             for shape, other in _aligned_shapes(name, op, [*args, *(kwargs or {}).values()]):
                 for size, target in zip(shape[::-1], other[::-1], strict=False):
-                    if isinstance(size, torch.SymInt) and _as_first_seen(size) != _as_first_seen(target):
+                    if isinstance(size, torch.SymInt) and as_first_seen(size) != as_first_seen(target):
                         self._pairs.append((name, size, target, places.in_stack(TracingContext.extract_stack())))
         return result
-
-
-def _as_first_seen(size: Any) -> Any:
-    """A size's expression from before any guard made it equal to another."""
-    import sympy
-
-    return size.node._expr if isinstance(size, torch.SymInt) else sympy.Integer(size)
 
 
 def _aligned_shapes(name: str, op: Any, args: list[Any]) -> Iterator[Sequence[Sequence[Any]]]:

@@ -4,6 +4,7 @@ No public hook exists. `CheckFunctionManager` runs after the backend, so it sees
 """
 
 import inspect
+import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,12 +16,14 @@ import torch
 from magicc.records.location import Location
 from magicc.torchapi import places
 from magicc.torchapi.hooks import Around, wrap
-from magicc.torchapi.symbols import print_symbolic, symbolic_expression
+from magicc.torchapi.symbols import as_first_seen, print_symbolic, symbolic_expression
 
 BUILD_GUARDS = "torch._dynamo.guards:CheckFunctionManager.__init__"
 FINISH_GUARDS = "torch._dynamo.guards:CheckFunctionManager.compile_check_fn"
 SHAPE_GUARDS = "torch.fx.experimental.symbolic_shapes:ShapeEnv.produce_guards_verbose"
 INSTALL_GRAPH = "torch._dynamo.output_graph:OutputGraph.install_global_unsafe"
+
+_BOTH_BOUNDS = re.compile(r"(?P<lower>-?\d+ <= (.+)) and (?P<upper>\2 <= -?\d+)")
 
 
 @dataclass(frozen=True)
@@ -59,10 +62,14 @@ class CompiledFrame:
         self._shape_env = output.shape_env
         self._builder = builder
         self._described = described
-        self._symbols = dict(self._tracked_numbers())
+        numbers = dict(self._tracked_numbers())
+        self._first_seen = {source: as_first_seen(number) for source, number in numbers.items()}
+        self._symbols = {source: symbolic_expression(number) for source, number in numbers.items()}
+        # A symbol belongs to the source that it was made for, even after a guard has equated others with it.
         self._sources: dict[Any, str] = {}
-        for source, expression in self._symbols.items():
-            self._sources.setdefault(expression, source)
+        for expression_of in (as_first_seen, symbolic_expression):
+            for source, number in numbers.items():
+                self._sources.setdefault(expression_of(number), source)
 
     def evaluate(self, source: str) -> Any:
         from torch._dynamo.guards import _get_closure_vars
@@ -95,7 +102,13 @@ class CompiledFrame:
 
     def shape_guards(self) -> Iterator[ShapeGuard]:
         for code, remark in self._described:
-            yield ShapeGuard(code, remark, places.in_text(remark))
+            if bounds := _BOTH_BOUNDS.fullmatch(code):
+                # A symbol's range comes as one guard, though each end has its own cause.
+                lower, _, upper = remark.rpartition(" and <<")
+                yield ShapeGuard(bounds["lower"], lower or remark, places.in_text(lower))
+                yield ShapeGuard(bounds["upper"], "", places.in_text(f"<<{upper}" if lower else None))
+            else:
+                yield ShapeGuard(code, remark, places.in_text(remark) or self._equated_at(code))
         for asserts in self._shape_env.deferred_runtime_asserts.values():
             for check in asserts:
                 # One that reads tensor values has no source, and no size can break it.
@@ -148,8 +161,14 @@ class CompiledFrame:
                 numbers = {f"{name}.size()[{dim}]": size for dim, size in enumerate(fake.shape)}
                 numbers |= {f"{name}.stride()[{dim}]": stride for dim, stride in enumerate(fake.stride())}
             for source, number in numbers.items():
-                if (expression := symbolic_expression(number)) is not None:
-                    yield source, expression
+                if symbolic_expression(number) is not None:
+                    yield source, number
+
+    def _equated_at(self, code: str) -> Location | None:
+        """torch does not say where an unbacked symbol was replaced, but it knows."""
+        replaced = self._shape_env.replacements_slocs
+        remarks = (str(replaced.get(symbol)) for source, symbol in self._first_seen.items() if source in code)
+        return next(filter(None, map(places.in_text, remarks)), None) if " == " in code else None
 
     def _assert_location(self, check: Any) -> Location | None:
         """An assert keeps only torch's own stack, but its node in the graph has the user's."""

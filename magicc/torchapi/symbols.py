@@ -32,6 +32,13 @@ def symbolic_expression(number: Any) -> Any:
     return None
 
 
+def as_first_seen(size: Any) -> Any:
+    """A size's sympy expression from before any guard made it equal to another."""
+    import sympy
+
+    return size.node._expr if isinstance(size, torch.SymInt) else sympy.Integer(size)
+
+
 class _WithoutGenerators(TorchFunctionMode):
     """Random tensors take symbolic sizes only without a generator, and fake ones have no values to draw."""
 

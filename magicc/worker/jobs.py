@@ -12,8 +12,9 @@ from magicc.errors import InputError
 from magicc.records.job import Built, Call, Describe, Described, Job, Setup, Sign, Signed
 from magicc.records.outcome import Outcome
 from magicc.runtime.environment import describe_environment, require_compiler
+from magicc.runtime.fit import accept_any_model
 from magicc.runtime.load import load
-from magicc.runtime.pins import apply_pins, use_cache_folder
+from magicc.runtime.pins import apply_pins, guard_entries, use_cache_folder
 from magicc.torchapi import builds, places
 from magicc.torchapi.dynamo import sources_take_dims
 from magicc.torchapi.pins import EVERY_FRAME
@@ -49,6 +50,7 @@ class Jobs:
         apply_setting("torch._inductor.config.compile_threads", 1)
         if setup.bundle:
             load(setup.bundle)
+            accept_any_model()
         else:
             _configure(setup, self._device)
         self._sources = SourceWatch()
@@ -69,6 +71,7 @@ def _configure(setup: Setup, device: str) -> None:
     config = setup.config
     if setup.cache:
         use_cache_folder(Path(setup.cache), device)
+        guard_entries(device, serving=False)
     if config.threads:
         torch.set_num_threads(config.threads)
     for name, value in config.settings.items():

@@ -15,14 +15,25 @@ from magicc.records.manifest import Manifest, Recipe, Serving
 from magicc.records.pins import Pins
 from magicc.records.report import WarmReport
 from magicc.records.trace import Trace
+from magicc.records.words import plural
 from magicc.store.files import copy_cache, find_damage
 from magicc.store.home import default_store
+from magicc.store.leases import stamp_use
 from magicc.store.manifest import read_manifest
+from magicc.store.salvage import sound_part
 from magicc.store.staging import Staging, read_traces, staging_for
 from magicc.workflows.keep_cases import keep_cases
 from magicc.workflows.plan import plan_fields
 from magicc.workflows.planner import Plan, Planner
-from magicc.workflows.recipe import changes, portable, read_sources, recipe_of, relative_sources, source_root
+from magicc.workflows.recipe import (
+    changes,
+    portable,
+    read_sources,
+    recipe_of,
+    relative_sources,
+    source_root,
+    without_secrets,
+)
 from magicc.workflows.session import Options, Session, open_session
 from magicc.workflows.survey import choose_pins, opening
 
@@ -51,8 +62,9 @@ def warm(config: Config, out: Path | None, options: Options) -> WarmReport:
     ):
         first_wave = opening(session)
         pins = choose_pins(session)
-        earlier = _sound_bundle(staging.out)
-        start = _resume(session, staging, earlier, pins)
+        found, damaged = _examine(staging.out)
+        earlier = None if damaged else found
+        start = _resume(session, staging, found, damaged, pins)
         staging.begin(start.traces, lambda: _recipe(session, pins, start.sources))
         setup = replace(session.setup(), cache=str(staging.cache), pins=pins)
         plan = Planner(session, setup, start.traces, staging.record).run(first_wave)
@@ -73,6 +85,10 @@ def warm(config: Config, out: Path | None, options: Options) -> WarmReport:
         else:
             session.progress.stage("Sealing the bundle")
             published = staging.publish(manifest, plan.traces, read_sources(config, manifest.recipe.code.sources))
+        if published:
+            stamp_use(staging.out)
+            if withheld := manifest.serving.withheld:
+                notes.append(f"left out of the bundle as secret: {', '.join(withheld)}; supply that where it is used")
         fields = plan_fields(session, plan, started)
         fields["notes"] = (*notes, *fields["notes"])
         report = WarmReport(
@@ -86,14 +102,15 @@ def warm(config: Config, out: Path | None, options: Options) -> WarmReport:
         return keep_cases(session, report, plan.pins, plan.sources)
 
 
-def _sound_bundle(out: Path) -> Manifest | None:
+def _examine(out: Path) -> tuple[Manifest | None, set[str]]:
+    """The manifest of the bundle that is there, and its damaged files."""
     with suppress(MagiccError):
         manifest = read_manifest(out)
-        return None if find_damage(out, manifest) else manifest
-    return None
+        return manifest, set(find_damage(out, manifest))
+    return None, set()
 
 
-def _resume(session: Session, staging: Staging, earlier: Manifest | None, pins: Pins) -> _Start:
+def _resume(session: Session, staging: Staging, earlier: Manifest | None, damaged: set[str], pins: Pins) -> _Start:
     """Fill the staging folder's cache from an unfinished run or from the published bundle, if either still fits."""
     notes: list[str] = []
     if (unfinished := staging.unfinished()) and not changes(session, unfinished[0], pins):
@@ -103,6 +120,11 @@ def _resume(session: Session, staging: Staging, earlier: Manifest | None, pins: 
         notes += ["the bundle that was there is damaged, so it is built again"] * any(staging.out.glob("*"))
     elif changed := changes(session, earlier.recipe, pins):
         notes.append(f"built again, because {', '.join(changed)} changed")
+    elif damaged:
+        sound = {name: earlier.files[name] for name in sound_part(staging.out, earlier, damaged)}
+        copy_cache(staging.out, replace(earlier, files=sound), staging.cache)
+        # Every point is traced again. What is sound hits, so only the rest is built.
+        notes.append(f"{plural(len(damaged), 'file')} of the bundle had to be made again; the rest was reused")
     else:
         copy_cache(staging.out, earlier, staging.cache)
         return _Start(_wanted(session, list(read_traces(staging.out, earlier))), earlier.recipe.code.sources, notes)
@@ -136,14 +158,14 @@ def _add_first_call(session: Session, staging: Staging) -> None:
 
 
 def _manifest(session: Session, plan: Plan, recipe: Recipe) -> Manifest:
-    config, root = session.config, source_root(session.config)
+    (config, withheld), root = without_secrets(session.config), source_root(session.config)
     return Manifest(
         magicc=magicc.__version__,
         config=to_document(portable(config)),
         config_folder=Path(config.folder).resolve().relative_to(root).as_posix(),
         origin=str(root),
         recipe=recipe,
-        serving=Serving(config.compile, recipe.threads, config.settings, config.env, plan.pins),
+        serving=Serving(config.compile, recipe.threads, config.settings, config.env, plan.pins, withheld),
         coverage=plan.coverage,
         plan=plan.cover.cells(),
         regions=plan.cover.regions(),
