@@ -18,8 +18,18 @@ class Environment:
 
 
 @dataclass(frozen=True)
+class Needs:
+    """What a bundle asks of a machine."""
+
+    environment: Environment
+    same_cpu: bool  # it has code that was built for that CPU
+    same_path: bool  # its kernels' names depend on where torch is installed
+
+
+@dataclass(frozen=True)
 class Code:
     """The model's own source files and the libraries that it is built from."""
 
     sources: dict[str, str] = field(default_factory=dict)  # path to SHA-256
     libraries: dict[str, str] = field(default_factory=dict)  # import name to version
+    model: dict[str, str] = field(default_factory=dict)  # "Class in file.py" to the SHA-256 of that file

@@ -24,6 +24,7 @@ class Serving:
     settings: dict[str, Any]
     env: dict[str, str]
     pins: Pins | None
+    withheld: tuple[str, ...] = ()  # config keys that look like secrets, and are stored nowhere: `env.HF_TOKEN`
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,17 @@
 """Put a process in the state that a cache was warmed in. Warming and serving both go through here."""
 
 import os
+import warnings
 from pathlib import Path
 
 from magicc.records.pins import Pins
+from magicc.store.tags import tagged_key
 from magicc.torchapi.autotuning import find_results_in_this_cache
+from magicc.torchapi.keys import keep_variables_out, tag_keys
 from magicc.torchapi.pins import lift_recompile_limit, name_kernels_portably, pin_dynamic_sources
 from magicc.torchapi.settings import apply_setting
+
+_tagging: list[bool] = []
 
 
 def use_cache_folder(folder: Path, device: str) -> None:
@@ -16,6 +21,25 @@ def use_cache_folder(folder: Path, device: str) -> None:
     os.environ["TRITON_CACHE_AUTOTUNING"] = "1"
     if device != "cpu":
         find_results_in_this_cache()
+
+
+def guard_entries(device: str, serving: bool) -> None:
+    """Turn a hit that would be stale into a miss, and keep secrets out of new entries. No key changes for it."""
+    if not serving:
+        keep_variables_out()
+    if _tagging:
+        return
+    _tagging.append(True)
+
+    def tagged(key: str, facts: dict[str, str]) -> str:
+        if not (folder := os.environ.get("TORCHINDUCTOR_CACHE_DIR")):  # the program has left the bundle's cache
+            return key
+        key, differences = tagged_key(Path(folder), key, facts)
+        if differences and serving:
+            warnings.warn(f"magicc compiles a graph again: {'; '.join(differences)}", RuntimeWarning, stacklevel=1)
+        return key
+
+    tag_keys(tagged, on_cpu=device == "cpu", serving=serving)
 
 
 def apply_pins(pins: Pins) -> None:

@@ -1,11 +1,14 @@
 """Read the entries of Inductor's cache without torch, and without running anything in them."""
 
+import base64
+import hashlib
 import io
+import os
 import pickle
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from magicc.records.inspection import StoredGraph
 
@@ -36,20 +39,56 @@ class Inert:
 
 class _InertUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
-        # A class of its own for each name, since a pickle can set attributes on what it gets.
-        return _PLAIN_CLASSES.get((module, name)) or type("Inert", (Inert,), {})
+        return _stand_in(module, name)
+
+
+class _WaryUnpickler(pickle._Unpickler):
+    """Slower, but the one written in C allocates gigabytes when a damaged index or length asks for them."""
+
+    dispatch: ClassVar[dict[int, Any]] = {
+        code: load for code, load in pickle._Unpickler.dispatch.items() if code != pickle.BYTEARRAY8[0]
+    }
+
+    def find_class(self, module: str, name: str) -> Any:
+        return _stand_in(module, name)
+
+
+def _stand_in(module: str, name: str) -> Any:
+    # A class of its own for each name, since a pickle can set attributes on what it gets.
+    return _PLAIN_CLASSES.get((module, name)) or type("Inert", (Inert,), {"__slots__": ()})
 
 
 class EntryError(ValueError):
     """A file is not a cache entry, or is damaged."""
 
 
-def read_fields(file: Path) -> dict[str, Any]:
-    """The attributes of the object in an entry. Only plain data in them is real."""
+def content_name(content: bytes) -> str:
+    """What torch names a file with this content. It never checks the name again."""
+    return base64.b32encode(hashlib.sha256(content).digest())[:51].decode().lower()
+
+
+def peek(file: str | Path) -> bytes:
+    """Read without making the file look used, where the system allows that."""
+    try:
+        descriptor = os.open(file, os.O_RDONLY | getattr(os, "O_NOATIME", 0))
+    except PermissionError:
+        descriptor = os.open(file, os.O_RDONLY)
+    with os.fdopen(descriptor, "rb", buffering=0) as opened:
+        return opened.read()
+
+
+def read_fields(file: Path, checked: bool = False) -> dict[str, Any]:
+    """The attributes of the object in an entry. Only plain data in them is real. `checked`: so must its name be."""
     try:
         if file.stat().st_size > MAX_ENTRY_BYTES:
             raise ValueError("it is too large")
-        state = getattr(_InertUnpickler(io.BytesIO(file.read_bytes())).load(), "state", None)
+        content = peek(file)
+        whole = content_name(content) == file.name
+        if checked and not whole:
+            raise EntryError("its content does not match its name")
+        state = getattr((_InertUnpickler if whole else _WaryUnpickler)(io.BytesIO(content)).load(), "state", None)
+    except EntryError:
+        raise
     except Exception as error:  # a damaged pickle can raise nearly anything
         raise EntryError(f"{type(error).__name__}: {error}") from None
     if not isinstance(state, dict):
@@ -62,7 +101,10 @@ def graph_entries(cache: Path) -> Iterator[Path]:
 
 
 def read_graph(file: Path) -> StoredGraph:
-    fields = read_fields(file)
+    return graph_of(file, read_fields(file))
+
+
+def graph_of(file: Path, fields: dict[str, Any]) -> StoredGraph:
     code, guards = fields.get("source_code"), fields.get("guards_expr") or ""
     if not isinstance(code, str) or not isinstance(guards, str):
         raise EntryError("it holds no generated code")
@@ -73,7 +115,7 @@ def read_graph(file: Path) -> StoredGraph:
     shapes = dict(re.findall(r"assert_size_stride\((\w+), (\(.*?\)), \(", code))
     # A stored guard calls the graph's backed symbolic inputs t0, t1 and so on, in order.
     scalars = _symbolic_inputs(fields)
-    guards = re.sub(r"L\['t(\d+)'\]", lambda t: scalars[int(t[1])] if int(t[1]) < len(scalars) else t[0], guards)
+    guards = re.sub(r"L\['t(\d{1,9})'\]", lambda t: scalars[int(t[1])] if int(t[1]) < len(scalars) else t[0], guards)
     return StoredGraph(
         key=file.parent.name,
         file=str(file),
@@ -83,9 +125,14 @@ def read_graph(file: Path) -> StoredGraph:
     )
 
 
-def _symbolic_inputs(fields: dict[str, Any]) -> list[str]:
+def key_lines(fields: dict[str, Any]) -> list[str]:
+    """The ingredients of the entry's key, each as `[hash] name: value`."""
     lines = fields.get("_fx_graph_cache_debug_lines")
-    text = "\n".join(map(str, lines)) if isinstance(lines, list) else ""
+    return [line for line in lines if isinstance(line, str)] if isinstance(lines, list) else []
+
+
+def _symbolic_inputs(fields: dict[str, Any]) -> list[str]:
+    text = "\n".join(line for line in key_lines(fields) if "example_inputs[" in line)
     return re.findall(r"example_inputs\[\d+\]: \(?'?([^A-Z'\n]*\bs\d+[^'\n]*)", text)
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import importlib.util
+import re
 import sys
 import traceback
 from collections.abc import Callable
@@ -15,7 +16,10 @@ import torch
 from magicc.errors import CannotRunError, InputError, did_you_mean
 from magicc.records.config import Config, Reference
 from magicc.records.environment import Code
+from magicc.runtime.fit import model_digests
 from magicc.torchapi import places
+
+_EXTENDS_THE_COMPILER = re.compile(rb"torch\.library|from torch import library|custom_graph_pass|_custom_\w*pass")
 
 
 def choose_device(config: Config) -> str:
@@ -115,16 +119,24 @@ class SourceWatch:
         }
 
     def code(self, model: Any, config: Config) -> Code:
-        """The user's files, and the installed files and packages that define the model's layers."""
+        """The user's files, and the installed files and packages that define its layers, ops and passes."""
         layers = model.modules() if isinstance(model, torch.nn.Module) else []
         homes = {type(layer).__module__ for layer in layers} | {getattr(model, "__module__", "")}
+        homes |= {name for name in set(sys.modules) - self._seen if _extends_the_compiler(sys.modules[name])}
         libraries = {}
         for name in sorted(homes | {config.model.target}, key=str):
             file = getattr(sys.modules.get(name), "__file__", None)
             if file and places.is_model_code(file) and places.is_installed(file):
-                version = getattr(sys.modules[name.partition(".")[0]], "__version__", "unversioned")
+                version = getattr(sys.modules.get(name.partition(".")[0]), "__version__", "unversioned")
                 libraries[name] = f"{version} {hashlib.sha256(Path(file).read_bytes()).hexdigest()[:16]}"
-        return Code(self.new_sources(), libraries)
+        return Code(self.new_sources(), libraries, model_digests(model))
+
+
+def _extends_the_compiler(module: Any) -> bool:
+    file = getattr(module, "__dict__", {}).get("__file__") or ""
+    if not (file.endswith(".py") and places.is_model_code(file) and places.is_installed(file) and Path(file).is_file()):
+        return False
+    return bool(_EXTENDS_THE_COMPILER.search(Path(file).read_bytes()))
 
 
 def _import(folder: Path, reference: Reference) -> ModuleType:

@@ -10,9 +10,9 @@ from magicc.config import to_document
 from magicc.errors import InputError
 from magicc.records.codec import digest
 from magicc.records.config import Config, Reference
-from magicc.records.environment import Code
 from magicc.records.manifest import Recipe
 from magicc.records.pins import Pins
+from magicc.store.secrets import is_secret_argument, is_secret_variable
 from magicc.workflows.session import Session
 
 # These say which graphs are needed or how they are checked, not what is in them.
@@ -45,6 +45,15 @@ def portable(config: Config) -> Config:
     return replace(config, **moved)  # type: ignore[arg-type]
 
 
+def without_secrets(config: Config) -> tuple[Config, tuple[str, ...]]:
+    """The config as it may be stored or hashed, and the keys that were left out."""
+    env = {name: value for name, value in config.env.items() if not is_secret_variable(name, value)}
+    arguments = {name: value for name, value in config.model_args.items() if not is_secret_argument(name, value)}
+    withheld = [f"env.{name}" for name in config.env if name not in env]
+    withheld += [f"model_args.{name}" for name in config.model_args if name not in arguments]
+    return replace(config, env=env, model_args=arguments), tuple(withheld)
+
+
 def relative_sources(config: Config, sources: Mapping[str, str]) -> dict[str, str]:
     root = source_root(config)
     paths = {Path(file).resolve(): sha256 for file, sha256 in sources.items()}
@@ -52,6 +61,8 @@ def relative_sources(config: Config, sources: Mapping[str, str]) -> dict[str, st
 
 
 def config_digest(config: Config) -> str:
+    # Withheld values do not count, so that a new token builds nothing and no digest can confirm a guess.
+    config = without_secrets(config)[0]
     document = {key: value for key, value in to_document(config).items() if key not in _NOT_IN_RECIPE}
     # Files count by their content, which the recipe has apart. A range counts only by its names.
     document |= {key: reference.name for key, reference in _file_references(config).items()}
@@ -62,7 +73,7 @@ def config_digest(config: Config) -> str:
 
 def recipe_of(session: Session, pins: Pins) -> Recipe:
     built, config = session.built, session.config
-    code = Code(relative_sources(config, built.code.sources), built.code.libraries)
+    code = replace(built.code, sources=relative_sources(config, built.code.sources))
     return Recipe(config_digest(config), built.threads, session.environment, code, pins)
 
 
@@ -82,7 +93,8 @@ def changes(session: Session, old: Recipe, pins: Pins) -> list[str]:
         "the config": old.config != new.config,
         "the thread count": old.threads != new.threads,
         "the environment": old.environment != replace(new.environment, torch_path=path),
-        "an installed library": old.code.libraries != new.code.libraries,
+        "an installed library": old.code.libraries != new.code.libraries
+        or (not edited and old.config == new.config and set(old.code.model.values()) != set(new.code.model.values())),
         "the pins": old.pins != pins and old.config == new.config and not edited,
     }
     return [*dict.fromkeys(edited), *(name for name, differs in differences.items() if differs)]
