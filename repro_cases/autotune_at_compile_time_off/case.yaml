@@ -14,4 +14,6 @@ calls:
   - sizes: {video: 60, audio: 21, text: 20}
   - sizes: {video: 4000, audio: 300, text: 77}
 failure: {kind: crash, name: IllegalAddress}
+expect:
+  H100 torch 2.11: passes
 checksums: none

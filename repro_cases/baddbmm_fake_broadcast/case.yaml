@@ -12,4 +12,5 @@ failure: {kind: model-error, message: SymIntArrayRef expected to contain only co
 expect:
   cpu torch 2.13: reproduced
   cpu torch 2.11: reproduced
+  H100 torch 2.11: reproduced
 checksums: none

@@ -13,4 +13,5 @@ failure: {kind: model-error, message: SymIntArrayRef expected to contain only co
 expect:
   cpu torch 2.13: passes
   cpu torch 2.11: passes
+  H100 torch 2.11: passes
 checksums: none

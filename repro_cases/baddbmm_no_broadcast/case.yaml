@@ -21,4 +21,5 @@ failure: {kind: crash, name: AssertionError, message: expected size N==N}
 expect:
   cpu torch 2.13: passes
   cpu torch 2.11: passes
+  H100 torch 2.11: passes
 checksums: none

@@ -20,4 +20,5 @@ failure: {kind: compile-error, message: Guard failed on the same frame it was cr
 expect:
   cpu torch 2.13: reproduced
   cpu torch 2.11: reproduced
+  H100 torch 2.11: reproduced
 checksums: none

@@ -16,4 +16,6 @@ config:
 calls:
   - sizes: {video: 60, audio: 21, text: 20}
 failure: {kind: compile-error, message: Cannot convert symbols to int}
+expect:
+  H100 torch 2.11: passes
 checksums: none

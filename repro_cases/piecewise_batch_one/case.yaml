@@ -15,4 +15,5 @@ failure: {kind: crash, name: IndexError}
 expect:
   cpu torch 2.13: reproduced
   cpu torch 2.11: reproduced
+  H100 torch 2.11: reproduced
 checksums: none

@@ -16,4 +16,6 @@ calls:
   - sizes: {video: 128, audio: 0, text: 0}
   - sizes: {video: 60, audio: 21, text: 20}
 failure: {kind: crash, name: ZeroDivisionError}
+expect:
+  H100 torch 2.11: passes
 checksums: none

@@ -15,4 +15,5 @@ failure: {kind: recompile}
 expect:
   cpu torch 2.13: passes
   cpu torch 2.11: passes
+  H100 torch 2.11: passes
 checksums: none

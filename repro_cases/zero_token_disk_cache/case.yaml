@@ -20,4 +20,5 @@ failure: {kind: crash, name: AssertionError, message: expected size N==N}
 expect:
   cpu torch 2.13: reproduced
   cpu torch 2.11: reproduced
+  H100 torch 2.11: reproduced
 checksums: none
