@@ -15,10 +15,13 @@ from magicc.config import load_config
     metavar="DIR",
     help="The bundle.  [default: in the user's cache]",
 )
+@click.option("--native", is_flag=True, help="Also build AOTInductor packages, which start as fast as eager.")
 @save_case_option
 @set_option
 @checking
-def command(invocation: Invocation, config_file: Path, out: Path | None, overrides: tuple[str, ...]) -> None:
+def command(
+    invocation: Invocation, config_file: Path, out: Path | None, native: bool, overrides: tuple[str, ...]
+) -> None:
     """Compile the range into a bundle that a fresh process can start from.
 
     A rerun compiles only what is missing or has changed.
@@ -32,5 +35,5 @@ def command(invocation: Invocation, config_file: Path, out: Path | None, overrid
         from magicc.render.plan import show_warm
         from magicc.workflows.warm import warm
 
-        report = warm(config, out, options)
+        report = warm(config, out, options, native=native)
     invocation.finish(report, show_warm)

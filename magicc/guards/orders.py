@@ -20,6 +20,7 @@ class Probe:
     region: str  # the condition of the graphs that should serve it
     frames: tuple[str, ...]  # those that must run a graph
     first: bool = False  # forget the graphs of earlier requests
+    is_native: bool = False
 
 
 def choose_probes(cover: Cover, config: Config, random_points: int, seed: int) -> list[Probe]:
@@ -40,6 +41,12 @@ def choose_probes(cover: Cover, config: Config, random_points: int, seed: int) -
                 frames = tuple(frame.name for frame in served_by.trace.frames if frame.has_graph)
                 probes.append(Probe(point, mode, why, served_by.condition, frames))
     return probes
+
+
+def native_probes(cover: Cover, config: Config, random_points: int, seed: int) -> list[Probe]:
+    """A package has no memory of earlier requests, so one order is enough."""
+    probes = choose_probes(cover, replace(config, modes=("inference",)), random_points, seed)
+    return [replace(probe, frames=(), is_native=True) for probe in probes]
 
 
 def arrange(cover: Cover, config: Config, probes: Sequence[Probe], seed: int) -> dict[str, list[Probe]]:

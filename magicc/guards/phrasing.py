@@ -40,12 +40,7 @@ def _bounds(search: Search, name: str, condition: str) -> list[str]:
 
 
 def _extent(search: Search, name: str, condition: str) -> tuple[int, int]:
-    # Padding can make a share a little larger than the whole.
-    ceiling = max((size.high for size in search.range.sizes if size.name == name), default=0) + 2 * len(
-        search.range.placements
-    )
-    points = [search.least(cost, condition) for cost in (name, f"{ceiling} - {name}")]
-    low, high = (search.range.shares(point)[name] if point else 0 for point in points)
+    low, high = (search.range.shares(point)[name] for point in search.extremes(name, condition))
     return low, high
 
 

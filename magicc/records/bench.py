@@ -19,6 +19,7 @@ class Contender:
     needs: str | None = None  # the artifact that it starts from: a key of `SAVERS`, or "bundle"
     takes_settings: bool = True  # False: it has no use for the compiler's settings, or applies them itself
     must_hit: bool = False  # every graph must come from torch's caches
+    is_native: bool = False
     once: bool = False  # too slow to repeat
 
 
@@ -28,6 +29,7 @@ CONTENDERS = {
     "mega-cache": Contender("mega_cache", needs="mega-cache", must_hit=True),
     "aot-compile": Contender("aot_load", needs="aot-function"),
     "magicc": Contender("from_bundle", needs="bundle", takes_settings=False, must_hit=True),
+    "magicc-native": Contender("natively", needs="bundle", takes_settings=False, is_native=True),
 }
 # The run that leaves each of torch's own artifacts behind.
 SAVERS = {"mega-cache": CONTENDERS["cold"], "aot-function": Contender("aot_save", once=True)}
@@ -60,6 +62,8 @@ class Reading:
     libraries: int = 0  # `.so` files that it had to build
     wrong: str | None = None  # how its output differs from eager's
     unsaved: str | None = None  # why it left no artifact
+    dispatch_seconds: float | None = None
+    imported: tuple[str, ...] = ()  # parts of the compiler that the start imported
     preloaded: tuple[str, ...] = ()  # parts of the compiler that were imported before the clock started
 
 
@@ -70,6 +74,7 @@ class Timing:
     seconds: float | None = None  # the median; None if it failed
     ratio: float | None = None  # its seconds over those of the part's baseline
     steady_seconds: float | None = None
+    dispatch_seconds: float | None = None  # the part of a native call that chooses its graph
     peak_bytes: int | None = None
     detail: str | None = None
     problem: str | None = None  # why it failed, or why its time does not mean what it should

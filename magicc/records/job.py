@@ -6,6 +6,7 @@ from typing import Literal
 from magicc.records.config import Config, Mode, Point
 from magicc.records.environment import Code, Environment
 from magicc.records.location import Location
+from magicc.records.native import Package
 from magicc.records.outcome import Outcome
 from magicc.records.pins import Pins
 from magicc.records.trace import Piece
@@ -18,10 +19,12 @@ class Setup:
     config: Config
     cache: str | None = None  # the folder that torch's caches go in
     bundle: str | None = None  # serve through `magicc.load` instead
+    native: bool = False  # and from its native graphs alone
     pins: Pins | None = None
     backend: str | None = None  # in place of the configured one
     diagnose: bool = False  # find the user's line for each guard; a cached graph has lost them
     broadcasts: bool = False  # list the operations that broadcast
+    packages: str | None = None  # serve from this folder of native packages, with other weights
     inputs_only: bool = False  # do not build the model
     kind: Literal["setup"] = "setup"
 
@@ -82,6 +85,25 @@ class Call:
 
 
 @dataclass(frozen=True)
+class Export:
+    """Build a native package at these sizes."""
+
+    shares: Point
+    varying: tuple[str, ...]  # the dimensions and ints to keep dynamic, as the signature names them
+    oblivious: bool  # whether sizes of 0 and 1 stay dynamic
+    file: str
+    kind: Literal["export"] = "export"
+
+
+@dataclass(frozen=True)
+class Exported:
+    package: Package | None
+    obstacle: str | None = None
+    is_final: bool = False  # other sizes would meet the same obstacle
+    kind: Literal["exported"] = "exported"
+
+
+@dataclass(frozen=True)
 class Refusal:
     """A `MagiccError` raised in a worker."""
 
@@ -94,7 +116,7 @@ class Refusal:
     kind: Literal["refusal"] = "refusal"
 
 
-Job = Setup | Describe | Sign | Call
+Job = Setup | Describe | Sign | Call | Export
 
 
 @dataclass(frozen=True)
@@ -104,4 +126,4 @@ class Request:
 
 @dataclass(frozen=True)
 class Reply:
-    answer: Built | Described | Signed | Outcome | Refusal
+    answer: Built | Described | Signed | Exported | Outcome | Refusal

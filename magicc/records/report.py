@@ -53,12 +53,20 @@ class PlanReport(Report):
     seconds: float
 
 
+@dataclass(frozen=True)
+class NativeSummary:
+    packages: int
+    coverage: Coverage | None  # of inference requests; None if there is no package
+    left: tuple[str, ...] = ()  # what stays on the ordinary cache, and why
+
+
 @dataclass(frozen=True, kw_only=True)
 class WarmReport(PlanReport):
     bundle: str | None  # None if nothing was published
     unchanged: bool
     reused: int  # points taken from an earlier run
     bundle_bytes: int
+    native: NativeSummary | None = None
 
 
 @dataclass(frozen=True)
@@ -78,4 +86,5 @@ class ValidateReport(Report):
     counts: Counts | None = None  # None if nothing could be run
     checks: tuple[Check, ...] = ()
     orders: tuple[str, ...] = ()
+    native: NativeSummary | None = None
     seconds: float = 0.0

@@ -9,7 +9,7 @@ from rich.text import Text
 from magicc.errors import MagiccError
 from magicc.records.location import Location
 from magicc.records.plan import Coverage
-from magicc.records.report import Finding, Report
+from magicc.records.report import Finding, NativeSummary, Report
 from magicc.records.words import plural, spell_point
 from magicc.render.console import labelled, plain
 
@@ -53,15 +53,22 @@ def show_finding(out: Console, finding: Finding) -> None:
     out.print()
 
 
-def show_coverage(out: Console, coverage: Coverage) -> None:
-    graphs = plural(coverage.graphs, "graph")
+def show_coverage(out: Console, coverage: Coverage, label: str = "coverage", noun: str = "graph") -> None:
+    graphs = plural(coverage.graphs, noun)
     if coverage.complete:
-        labelled(out, "coverage", f"complete with {graphs} ({coverage.evidence})", "green", indent=0)
+        labelled(out, label, f"complete with {graphs} ({coverage.evidence})", "green", indent=0)
     elif coverage.complete is False:
-        labelled(out, "coverage", f"incomplete with {graphs}", "red", indent=0)
+        labelled(out, label, f"incomplete with {graphs}", "red", indent=0)
     else:
         sampled = f"not proved: {graphs}, sampled at {plural(coverage.samples or 0, 'point')}"
-        labelled(out, "coverage", f"{sampled}, because {coverage.reason}", "yellow", indent=0)
+        labelled(out, label, f"{sampled}, because {coverage.reason}", "yellow", indent=0)
+
+
+def show_native(out: Console, native: NativeSummary) -> None:
+    if native.coverage:
+        show_coverage(out, native.coverage, "native", "package")
+    for part in native.left:
+        labelled(out, "not native", f"the ordinary cache serves {part}", "yellow", indent=0)
 
 
 def show_closing(out: Console, report: Report) -> None:

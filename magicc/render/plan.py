@@ -6,7 +6,7 @@ from magicc.records.pins import Pins
 from magicc.records.report import PlanReport, WarmReport
 from magicc.records.words import plural
 from magicc.render.console import labelled
-from magicc.render.diagnostics import show_closing, show_finding
+from magicc.render.diagnostics import show_closing, show_finding, show_native
 from magicc.render.table import show_table
 
 
@@ -30,6 +30,8 @@ def show_plan(out: Console, report: PlanReport) -> None:
 
 def show_warm(out: Console, report: WarmReport) -> None:
     _show_summary(out, report)
+    if report.native:
+        show_native(out, report.native)
     if report.bundle:
         counts = report.counts
         built = f"{plural(counts.graph_compiles, 'graph compile')} and {plural(counts.kernel_builds, 'kernel build')}"

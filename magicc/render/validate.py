@@ -9,7 +9,7 @@ from rich.text import Text
 from magicc.records.report import Check, ValidateReport
 from magicc.records.words import plural, spell_point
 from magicc.render.console import labelled
-from magicc.render.diagnostics import show_closing, show_finding
+from magicc.render.diagnostics import show_closing, show_finding, show_native
 from magicc.render.table import show_table
 
 # From best to worst. The marks differ in shape too, for logs without colour.
@@ -38,6 +38,8 @@ def show_validation(out: Console, report: ValidateReport) -> None:
         named += [(counts.kernel_builds, "kernel build"), (counts.autotunes, "autotune")]
         labelled(out, "counts", ", ".join(plural(*pair) for pair in named), indent=0)
     show_closing(out, report)
+    if report.native:
+        show_native(out, report.native)
 
 
 def _show_grid(out: Console, checks: Sequence[Check]) -> None:

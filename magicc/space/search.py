@@ -15,6 +15,7 @@ from magicc.space.terms import Term, Terms, UntranslatableError
 SOLVER_SECONDS = 10.0
 MAX_ENUMERATED = 200_000
 SAMPLES = 20_000
+_FAR = 2**64  # keeps a cost from being negative
 
 
 class _UndecidedError(Exception):
@@ -73,9 +74,10 @@ class Search:
         gaps = [f"abs({whole(name)} - {target[name]})" for name in self.range.names]
         return self._best(all_of(conditions), (*prefer, *placement, *gaps))
 
-    def least(self, cost: str, *conditions: str) -> Point | None:
-        """A point at which `cost`, which is never negative, is least."""
-        return self._best(all_of(conditions), (cost,))
+    def extremes(self, quantity: str, *conditions: str) -> list[Point]:
+        """The points at which `quantity` is least and greatest, or none if no point meets the conditions."""
+        costs = (f"({quantity}) + {_FAR}", f"{_FAR} - ({quantity})")
+        return [point for cost in costs if (point := self._best(all_of(conditions), (cost,))) is not None]
 
     def largest(self, *conditions: str) -> Point | None:
         return self.nearest({size.name: size.high for size in self.range.sizes}, *conditions)
@@ -129,14 +131,14 @@ class Search:
 
     def _minimize(self, cost: str, point: Point) -> Point:
         """Lower `cost` as far as it goes, and keep it there."""
-        term, least, tries = self._terms.number(cost), 0, 0
+        term, least, leap = self._terms.number(cost), 0, 0
         while (value := evaluate(cost, self.range.scope(point))) > least:
-            # Most costs reach 0 or cannot move at all, so ask those two before bisecting.
-            limit = (least, value - 1, (least + value) // 2)[min(tries, 2)]
+            # Most costs reach 0 or cannot move at all. After those two, leap further each time, then bisect.
+            limit = max(value - leap, (least + value) // 2) if leap else least
             with self._assuming(term <= limit):
                 better = self._check()
             point, least = (point, limit + 1) if better is None else (better, least)
-            tries += 1
+            leap = 16 * leap or 1
         self._solver.add(term == value)
         return point
 

@@ -1,8 +1,10 @@
 """Expressions as z3 terms, with Python's meaning of every operator."""
 
 import ast
+import math
 import operator
 from collections.abc import Callable
+from fractions import Fraction
 from functools import reduce
 from typing import Any
 
@@ -72,6 +74,10 @@ class Terms:
                 return self._join(isinstance(join, ast.And), values)
             case ast.IfExp(test=test, body=body, orelse=other):
                 return z3.If(self._truth(test), self._integer(body), self._integer(other))
+            case ast.Compare(
+                left=ast.BinOp(op=ast.Div()) as quotient, ops=[sign], comparators=[ast.Constant(value=float(bound))]
+            ):
+                return self._compare_quotient(quotient, sign, bound)
             case ast.Compare(left=left, ops=signs, comparators=rights):
                 sides = [self._integer(side) for side in (left, *rights)]
                 return z3.And([_PLAIN[type(sign)](*sides[at : at + 2]) for at, sign in enumerate(signs)])
@@ -99,6 +105,17 @@ class Terms:
         # On numbers, Python's `and` and `or` give one of their operands.
         *leading, last = map(self._integer, values)
         return reduce(lambda rest, term: z3.If((term == 0) if is_and else (term != 0), term, rest), leading[::-1], last)
+
+    def _compare_quotient(self, quotient: ast.BinOp, sign: ast.cmpop, bound: float) -> Term:
+        """A float quotient rounds past `bound` exactly when the true one passes the midpoint to the next float."""
+        if isinstance(sign, ast.Eq | ast.NotEq):
+            raise UntranslatableError(ast.unparse(quotient))
+        neighbour = math.nextafter(bound, math.inf if isinstance(sign, ast.Gt | ast.LtE) else -math.inf)
+        middle = (Fraction(bound) + Fraction(neighbour)) / 2
+        top, bottom = (self._integer(_without_float(side)) for side in (quotient.left, quotient.right))
+        excess = top * middle.denominator - bottom * middle.numerator
+        above = z3.If(bottom > 0, excess > 0, excess < 0)
+        return above if isinstance(sign, ast.Gt | ast.GtE) else z3.Not(above)
 
     def _round(self, name: str, node: ast.expr) -> Term:
         """A rounded quotient of two integers is exact in floats, for any size that fits in memory."""

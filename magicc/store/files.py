@@ -16,6 +16,8 @@ from magicc.store.tags import TAGS
 CACHE = "cache"
 SOURCES = "sources"
 TRACES = "traces.json"
+NATIVE = "native"
+INDEX = "index.json"  # of the native packages
 
 _KIND_BY_FOLDER = {
     f"{CACHE}/aotautograd/": "autograd-entry",
@@ -23,10 +25,14 @@ _KIND_BY_FOLDER = {
     f"{CACHE}/triton/": "triton",
     f"{CACHE}/{TAGS}/": "key-tag",
     f"{SOURCES}/": "source",
-    "native/": "native",
+    f"{NATIVE}/": "native",
     TRACES: "traces",
 }
 _KIND_BY_SUFFIX = {".so": "kernel", ".cpp": "kernel-source", ".py": "wrapper", ".best_config": "autotuning"}
+
+
+def has_native(manifest: Manifest) -> bool:
+    return f"{NATIVE}/{INDEX}" in manifest.files
 
 
 def list_artifacts(folder: Path) -> dict[str, Artifact]:

@@ -21,6 +21,7 @@ from magicc.records.manifest import Manifest, Recipe
 from magicc.records.trace import Trace, Traces
 from magicc.store.files import (
     CACHE,
+    NATIVE,
     SOURCES,
     TRACES,
     is_triton_group,
@@ -65,6 +66,7 @@ class Staging:
         self.out = out
         self._folder = out.with_name(f".{out.name}.staging")
         self.cache = self._folder / CACHE
+        self.native = self._folder / NATIVE
         self._journal = self._folder / "journal.jsonl"
         self._opening: Callable[[], tuple[Recipe | Trace, ...]] | None = None
 
@@ -104,6 +106,8 @@ class Staging:
         (bundle / SOURCES / manifest.config_folder).mkdir(parents=True)
         # Links leave the staging folder whole until the bundle is in place.
         shutil.copytree(self.cache, bundle / CACHE, ignore=_leftovers, copy_function=_link)
+        if self.native.is_dir():
+            shutil.copytree(self.native, bundle / NATIVE, copy_function=_link)
         for name, content in sources.items():
             (bundle / SOURCES / name).parent.mkdir(parents=True, exist_ok=True)
             (bundle / SOURCES / name).write_bytes(content)

@@ -203,7 +203,9 @@ def watch_frames(on_frame: Callable[[CompiledFrame], None], *, drop_guards: bool
 
     def finish(original: Around, manager: Any, builder: Any, kept: list[Any], *args: Any) -> None:
         original(manager, builder, kept, *args)
-        on_frame(CompiledFrame(codes[-1], manager.output_graph, builder, kept, list(described)))
+        # `aot_compile` rebuilds guards from a stored copy, which has no graph or symbols to read.
+        if hasattr(manager.output_graph, "installed_globals"):
+            on_frame(CompiledFrame(codes[-1], manager.output_graph, builder, kept, list(described)))
 
     wrap(BUILD_GUARDS, build)
     wrap(SHAPE_GUARDS, produce)

@@ -15,6 +15,11 @@ def read_setting(name: str) -> Any:
     return getattr(owner, attribute)
 
 
+def is_compiler_setting(name: str) -> bool:
+    """Whether naming it would import the compiler."""
+    return name.startswith(("torch._", "torch.fx.", "torch.compiler."))
+
+
 def has_setting(name: str) -> bool:
     try:
         _locate(name)

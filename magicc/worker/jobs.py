@@ -9,7 +9,7 @@ import psutil
 import torch
 
 from magicc.errors import InputError
-from magicc.records.job import Built, Call, Describe, Described, Job, Setup, Sign, Signed
+from magicc.records.job import Built, Call, Describe, Described, Export, Exported, Job, Setup, Sign, Signed
 from magicc.records.outcome import Outcome
 from magicc.runtime.environment import describe_environment, require_compiler
 from magicc.runtime.fit import accept_any_model
@@ -20,13 +20,14 @@ from magicc.torchapi.dynamo import sources_take_dims
 from magicc.torchapi.pins import EVERY_FRAME
 from magicc.torchapi.settings import apply_setting, read_setting
 from magicc.worker.arguments import sign
+from magicc.worker.exporting import export_package
 from magicc.worker.inputs import Inputs
 from magicc.worker.model import SourceWatch, build_model, choose_device, weight_bytes
-from magicc.worker.subject import Subject
+from magicc.worker.subject import Subject, place_model
 
 
 class Jobs:
-    def answer(self, job: Job) -> Built | Described | Signed | Outcome:
+    def answer(self, job: Job) -> Built | Described | Signed | Exported | Outcome:
         match job:
             case Setup():
                 return self._set_up(job)
@@ -34,6 +35,10 @@ class Jobs:
                 return Described(describe_environment(self._device))
             case Sign():
                 return sign(self._inputs, job.shares, job.symbolic)
+            case Export():
+                place_model(self._model, self._device)
+                arguments = self._inputs.make(job.shares, 0)
+                return export_package(job, self._model, arguments, self._device, self._setup.config.compile or {})
             case Call():
                 return replace(self._subject.call(job), sources=self._sources.new_sources())
 
@@ -49,8 +54,9 @@ class Jobs:
         # The meter sees only this process, and the workers are the parallelism already.
         apply_setting("torch._inductor.config.compile_threads", 1)
         if setup.bundle:
-            load(setup.bundle)
             accept_any_model()
+            if not setup.native:
+                load(setup.bundle)
         else:
             _configure(setup, self._device)
         self._sources = SourceWatch()

@@ -8,8 +8,10 @@ import os
 import statistics
 import sys
 import time
+import timeit
 from contextlib import nullcontext
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -21,16 +23,14 @@ from magicc.records.job import Call, Refusal
 from magicc.torchapi.pins import lift_recompile_limit
 from magicc.torchapi.preload import preload
 from magicc.torchapi.probe import cache_counters, compiler_imports
-from magicc.torchapi.settings import apply_setting
+from magicc.torchapi.settings import apply_setting, is_compiler_setting
 from magicc.worker import stopwatch_starts
 from magicc.worker.compare import Result, first_difference, run_once
 from magicc.worker.faults import fault_of
-from magicc.worker.inputs import Inputs
+from magicc.worker.inputs import Arguments, Inputs
 from magicc.worker.model import build_model, choose_device
 from magicc.worker.stopwatch_starts import Function, Ready
 
-# Naming one of these imports the compiler, which is part of a start.
-_COMPILER_SETTINGS = ("torch._", "torch.fx.", "torch.compiler.")
 _STEADY_CALLS = range(5, 200)
 _STEADY_SECONDS = 0.5
 _NO_LIMIT = 1 << 20
@@ -55,7 +55,9 @@ class _Service:
 
     def rehearse(self) -> Reading:
         """Read every file that a timed process will, so that the first of them is at no disadvantage."""
-        import magicc.runtime.load  # noqa: F401
+        import magicc.runtime.load
+        import magicc.runtime.native.serve
+        import magicc.runtime.ordinary  # noqa: F401
         from magicc.runtime.environment import describe_environment
 
         preload()
@@ -67,6 +69,8 @@ class _Service:
         contender, call = self.trial.contender, self.trial.calls[0]
         assert contender is not None
         ready, preloaded = self._ready(call), compiler_imports()
+        if contender.needs == "bundle":
+            _forget_magicc()
         started = _settled_clock()
         if contender.takes_settings:
             _apply_settings(self.config, of_compiler=True)
@@ -74,6 +78,7 @@ class _Service:
             function = getattr(stopwatch_starts, contender.start)(ready)
         result = run_once(function, self.model, ready.arguments, call.mode)
         seconds = _settled_clock() - started
+        imported = tuple(name for name in compiler_imports() if name not in preloaded)
         graphs, hits, misses = cache_counters()
         return Reading(
             seconds=seconds,
@@ -81,10 +86,12 @@ class _Service:
             hits=hits,
             misses=misses,
             preloaded=preloaded,
+            imported=imported,
             libraries=_new_libraries(ready.artifact),
             unsaved=_save_mega_cache(ready.artifact) if contender == SAVERS["mega-cache"] else None,
             wrong=self._difference(result, call),
             steady_seconds=self._steady_seconds(function, call),
+            dispatch_seconds=_dispatch_seconds(function, ready.arguments) if contender.is_native else None,
         )
 
     def loop(self) -> Reading:
@@ -124,9 +131,23 @@ class _Service:
         return statistics.median(seconds)
 
 
+def _forget_magicc() -> None:
+    """A service pays for importing magicc, and this process has imported much of it already."""
+    for name in [name for name in sys.modules if name.partition(".")[0] == "magicc"]:
+        del sys.modules[name]
+
+
+def _dispatch_seconds(native: Any, arguments: Arguments) -> float:
+    """What a native call costs before its graph runs."""
+    with torch.no_grad():
+        return statistics.median(
+            timeit.repeat(lambda: native.choose(arguments.args, arguments.kwargs), number=1, repeat=200)
+        )
+
+
 def _apply_settings(config: Config, of_compiler: bool) -> None:
     for name, value in config.settings.items():
-        if name.startswith(_COMPILER_SETTINGS) == of_compiler:
+        if is_compiler_setting(name) == of_compiler:
             try:
                 apply_setting(name, value)
             except InputError as error:

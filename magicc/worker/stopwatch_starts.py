@@ -3,12 +3,12 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import torch
 
-import magicc
 from magicc.errors import CannotRunError
 from magicc.torchapi.settings import apply_setting, has_setting
 from magicc.worker.inputs import Arguments
@@ -64,7 +64,12 @@ def aot_load(ready: Ready) -> Function:
 
 
 def from_bundle(ready: Ready) -> Function:
-    served: Function = magicc.load(ready.artifact, ready.model)
+    served: Function = import_module("magicc").load(ready.artifact, ready.model, native=False)
+    return served
+
+
+def natively(ready: Ready) -> Function:
+    served: Function = import_module("magicc").load(ready.artifact, ready.model, strict=True)
     return served
 
 

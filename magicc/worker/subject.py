@@ -14,6 +14,8 @@ from magicc.records.job import Call, Setup
 from magicc.records.outcome import Outcome
 from magicc.records.trace import Frame
 from magicc.runtime.load import load
+from magicc.runtime.native.model import NativeModel
+from magicc.store.native import read_index
 from magicc.torchapi.broadcasts import BroadcastWatch
 from magicc.torchapi.dynamo import entry_codes
 from magicc.torchapi.frames import CompiledFrame, watch_frames, watch_graph_runs
@@ -24,7 +26,15 @@ from magicc.worker.compare import Result, first_difference, run_once
 from magicc.worker.conditions import Request, read_frame
 from magicc.worker.faults import fault_of
 from magicc.worker.inputs import Arguments, Inputs
+from magicc.worker.model_state import vary_weights
 from magicc.worker.saved import load_arguments
+
+
+def place_model(model: Any, device: str) -> None:
+    if device != "cpu":
+        start_gpu(device)
+    if isinstance(model, torch.nn.Module):
+        model.to(device)
 
 
 class Subject:
@@ -34,10 +44,7 @@ class Subject:
         self._model = model
         self._inputs = inputs
         self._device = device
-        if device != "cpu":
-            start_gpu(device)
-        if isinstance(model, torch.nn.Module):
-            model.to(device)
+        place_model(model, device)
         self._meter = Meter()
         self._entry_codes = entry_codes(model)
         self._request: Request | None = None
@@ -48,7 +55,7 @@ class Subject:
         self._origins = Origins() if setup.diagnose else None
         watch_frames(self._on_frame, drop_guards=self._config.guards == "dropped")
         watch_graph_runs(self._ran.setdefault)
-        self._compiled: Callable[..., Any] = load(setup.bundle, model) if setup.bundle else self._compile()
+        self._compiled: Callable[..., Any] = self._serve(setup)
 
     def call(self, call: Call) -> Outcome:
         expected, is_random = None, False
@@ -98,7 +105,13 @@ class Subject:
                 seconds.append(time.perf_counter() - started)
         return min(seconds, default=None)
 
-    def _compile(self) -> Any:
+    def _serve(self, setup: Setup) -> Any:
+        if setup.bundle:
+            return load(setup.bundle, self._model, native=setup.native, strict=setup.native)
+        if setup.packages:
+            vary_weights(self._model)
+            folder = Path(setup.packages)
+            return NativeModel(self._model, read_index(folder), folder, self._device, fallback=None)
         if self._config.compile is None:
             return self._model
         try:
@@ -142,7 +155,7 @@ class Subject:
                 seconds.append(time.perf_counter() - started)
                 retraced |= repeat > 0 and meter.counts().traces > traces
                 result = result or latest
-        except MagiccError:
+        except InputError:
             raise
         except Exception as error:
             result, fault = None, fault_of(error, compiled=True)

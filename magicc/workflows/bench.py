@@ -17,6 +17,7 @@ from magicc.records.job import Call
 from magicc.records.progress import Progress
 from magicc.records.report import Finding, WarmReport
 from magicc.records.words import plural
+from magicc.store.files import has_native
 from magicc.store.manifest import read_manifest
 from magicc.workflows.bench_bytecode import share_bytecode
 from magicc.workflows.bench_children import Children
@@ -24,6 +25,7 @@ from magicc.workflows.bench_start import Starts
 from magicc.workflows.session import Options, searchable
 
 _WARM, _LOOP, _IMPORT = "magicc warm", "one process", "import torch"
+_NATIVE = "magicc-native"
 _COMMAND_SECONDS = 300.0
 
 
@@ -72,8 +74,12 @@ def bench(config: Config, race: Race, options: Options) -> BenchReport:
             if "warm" in race.parts:
                 warm = _compare([_time_loop(children, config, warmed, progress), timing], _WARM)
         if "start" in race.parts:
+            contenders = race.contenders
+            if _NATIVE in contenders and (reason := _add_native(children, config, race, bundle, options)):
+                contenders = tuple(name for name in contenders if name != _NATIVE)
+                notes = (*notes, f"{_NATIVE} was not timed: {reason}")
             starts = Starts(children, config, call, bundle)
-            start = _compare(starts.time(race.contenders, race.repeats, progress), "magicc")
+            start = _compare(starts.time(contenders, race.repeats, progress), "magicc")
         if "cli" in race.parts:
             cli = _compare(_time_commands(children, race.repeats, progress), _IMPORT)
     return BenchReport(
@@ -112,12 +118,29 @@ def _rehearse(children: Children, config: Config, call: Call, progress: Progress
     return reading
 
 
-def _time_warm(children: Children, config: Config, race: Race, jobs: int | None) -> tuple[Timing, WarmReport | None]:
+def _add_native(children: Children, config: Config, race: Race, bundle: Path | str, options: Options) -> str | None:
+    """Give the bundle native graphs, off the clock. Returns why it has none, if so."""
+    if isinstance(bundle, str):
+        return bundle
+    if has_native(read_manifest(bundle)):
+        return None
+    if race.bundle:
+        return f"{bundle} was not warmed with --native"
+    options.progress.stage("Building native graphs")
+    timing, warmed = _time_warm(children, config, race, options.jobs, "--native")
+    if warmed is None or warmed.native is None:
+        return timing.problem
+    return None if warmed.native.packages else f"the ordinary cache serves {warmed.native.left[0]}"
+
+
+def _time_warm(
+    children: Children, config: Config, race: Race, jobs: int | None, *more: str
+) -> tuple[Timing, WarmReport | None]:
     overrides = [*race.overrides, *([f"threads={config.threads}"] if race.bundle else [])]
     flags = [*(f"--set={override}" for override in overrides), *([f"--jobs={jobs}"] if jobs else [])]
     out = children.scratch / "bundle"
     finished = children.python(
-        ["-m", "magicc", "warm", race.config_file.absolute(), "--out", out, "--json", "--quiet", *flags],
+        ["-m", "magicc", "warm", race.config_file.absolute(), "--out", out, "--json", "--quiet", *flags, *more],
         config.timeout * (1 + config.max_graphs),
     )
     try:

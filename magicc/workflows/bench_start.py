@@ -64,11 +64,15 @@ def _summary(name: str, readings: list[Reading]) -> Timing:
     runs = tuple(reading.seconds for reading in readings)
     details = [f"built {last.libraries} .so"] if last.libraries else []
     details += [f"the model had imported {', '.join(last.preloaded)}"] if last.preloaded else []
+    steady = statistics.median(reading.steady_seconds or 0.0 for reading in readings)
+    if last.dispatch_seconds:
+        details.append(f"dispatch is {last.dispatch_seconds / steady:.1%} of a call")
     return Timing(
         name,
         runs,
         statistics.median(runs),
-        steady_seconds=statistics.median(reading.steady_seconds or 0.0 for reading in readings),
+        steady_seconds=steady,
+        dispatch_seconds=last.dispatch_seconds,
         detail="; ".join(details) or None,
         problem=next(filter(None, (_problem(CONTENDERS[name], reading) for reading in readings)), None),
     )
@@ -77,6 +81,8 @@ def _summary(name: str, readings: list[Reading]) -> Timing:
 def _problem(contender: Contender, reading: Reading) -> str | None:
     if reading.wrong:
         return f"its output is wrong: {reading.wrong}"
+    if contender.is_native and reading.imported:
+        return f"it imported {', '.join(reading.imported)}"
     if contender.must_hit and reading.misses:
         missed = (f"{name}'s cache for {plural(count, 'graph')}" for name, count in reading.misses.items())
         return f"it missed {' and '.join(missed)}"

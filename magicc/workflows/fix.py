@@ -95,9 +95,7 @@ class _Judge:
         if trial.graphs <= MAX_BASELINE_GRAPHS:
             trial = self._verify(config)
         elif trial.plan.pins:
-            trial = replace(
-                trial, seconds=self._time(self._session.variant(replace(config, guards="kept")), trial.plan)
-            )
+            trial = replace(trial, seconds=self._time(self._on_real_backend(config), trial.plan))
         return _Result(Candidate("as it is", {}), trial, self._assumed(config, trial))
 
     def candidates(self) -> list[Candidate]:
@@ -131,7 +129,7 @@ class _Judge:
         """Plan on the real backend and device, and compare the boundaries with eager."""
         key = _plan_key(config)
         if key not in self._verified:
-            session = self._session.variant(replace(config, guards="kept"))
+            session = self._on_real_backend(config)
             setup = replace(session.setup(), pins=choose_pins(session), diagnose=True)
             trial = _trial(Planner(session, setup).run(opening(session)))
             if not trial.fault and trial.graphs < math.inf:
@@ -143,6 +141,11 @@ class _Judge:
             seconds = None if trial.fault else self._time(session, trial.plan)
             self._verified[key] = replace(trial, is_real=True, seconds=seconds)
         return self._verified[key]
+
+    def _on_real_backend(self, config: Config) -> Session:
+        """torch leaves backed_size_oblivious out of its keys, so one remedy would get another's graphs and guards."""
+        settings = config.settings | {"torch.compiler.config.cache_key_tag": _plan_key(config)}
+        return self._session.variant(replace(config, guards="kept", settings=settings))
 
     def _time(self, session: Session, plan: Plan) -> float | None:
         call = Call(

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
+from magicc.cases.write import check_destination
 from magicc.errors import InputError
 from magicc.guards.signature import Signature, declared_signature, function_signature
 from magicc.launch.capacity import free_gpu_bytes, worker_count
@@ -35,6 +36,8 @@ class Options:
 @contextmanager
 def open_session(config: Config, options: Options) -> Iterator["Session"]:
     search = searchable(config)
+    if options.save_case:
+        check_destination(options.save_case)  # now, or the report would be lost to it
     # The launcher closes first, so that no worker is still writing when the folder goes.
     with (
         tempfile.TemporaryDirectory(prefix="magicc-", ignore_cleanup_errors=True) as scratch,
@@ -144,8 +147,8 @@ class Session:
         other.config = config
         return other
 
-    def pool(self, setup: Setup) -> Pool:
-        return Pool(self.launcher, setup, self.jobs)
+    def pool(self, setup: Setup, at_most: int | None = None) -> Pool:
+        return Pool(self.launcher, setup, min(self.jobs, at_most or self.jobs))
 
     def _describe(self) -> Environment:
         with self._scout.result() as scout:

@@ -12,8 +12,9 @@ from magicc.config import load_config
 from magicc.errors import CannotRunError, DamageError, InputError
 from magicc.guards.cover import Cover
 from magicc.guards.holes import assert_findings, backend_notes, missing_findings, unchecked_finding
-from magicc.guards.orders import Probe, arrange, choose_probes
+from magicc.guards.orders import Probe, arrange, choose_probes, native_probes
 from magicc.guards.outcomes import at, fault_finding, one_per_cause, spell_misses
+from magicc.guards.packages import native_cover
 from magicc.launch.worker import Worker
 from magicc.records.config import Config
 from magicc.records.job import Call, Setup
@@ -21,12 +22,14 @@ from magicc.records.manifest import Manifest
 from magicc.records.outcome import Counts, Outcome
 from magicc.records.report import Check, Finding, ValidateReport
 from magicc.records.words import plural, spell_point
-from magicc.store.files import find_damage
+from magicc.store.files import NATIVE, find_damage, has_native
 from magicc.store.fit import misfits
 from magicc.store.manifest import read_manifest
+from magicc.store.native import read_index
 from magicc.store.staging import read_traces
 from magicc.workflows.bundles import stored_config
 from magicc.workflows.keep_cases import keep_cases
+from magicc.workflows.native import summarize
 from magicc.workflows.recipe import changes
 from magicc.workflows.session import Options, Session, open_session
 
@@ -89,6 +92,13 @@ def _validate(session: Session, bundle: Path, manifest: Manifest, sampling: Samp
     cover = Cover(session.search, session.signature, [trace for trace in traces if trace.mode in config.modes])
     holes = _holes(cover, config)
     orders = arrange(cover, config, choose_probes(cover, config, sampling.random_points, sampling.seed), sampling.seed)
+    native = None
+    if has_native(manifest) and "inference" in config.modes:
+        packages = read_index(bundle / NATIVE).packages
+        native = summarize(session, packages)
+        orders[NATIVE] = native_probes(
+            native_cover(session.search, session.signature, packages), config, sampling.random_points, sampling.seed
+        )
     if differences := misfits(manifest, session.environment):
         raise CannotRunError(
             "foreign-bundle",
@@ -123,6 +133,7 @@ def _validate(session: Session, bundle: Path, manifest: Manifest, sampling: Samp
         counts=sum((each.outcome.counts for each in sent), Counts()),
         checks=tuple(_check(each, finding) for each, finding in judged),
         orders=tuple(orders),
+        native=native,
     )
     sources = {file: sha256 for each in sent for file, sha256 in each.outcome.sources.items()}
     return keep_cases(session, report, manifest.serving.pins, sources)
@@ -148,7 +159,7 @@ def _send(session: Session, bundle: Path, order: str, probes: Sequence[Probe]) -
     """Send the probes to a new process, and to another if a fault may have broken it."""
     sent: list[_Sent] = []
     while len(sent) < len(probes):
-        with _fresh_worker(session, bundle) as worker:
+        with _fresh_worker(session, bundle, probes[len(sent)].is_native) as worker:
             for probe in probes[len(sent) :]:
                 outcome = worker.call(Call(session.range.shares(probe.point), probe.mode, "both", probe.first))
                 sent.append(_Sent(order, probe, outcome))
@@ -158,10 +169,10 @@ def _send(session: Session, bundle: Path, order: str, probes: Sequence[Probe]) -
     return sent
 
 
-def _fresh_worker(session: Session, bundle: Path) -> Worker:
+def _fresh_worker(session: Session, bundle: Path, native: bool) -> Worker:
     empty = tempfile.mkdtemp(dir=session.scratch)
     worker = session.launcher.spawn({"TMPDIR": empty, "TRITON_HOME": empty})
-    worker.set_up(Setup(session.config, bundle=str(bundle)))
+    worker.set_up(Setup(session.config, bundle=str(bundle), native=native))
     return worker
 
 
@@ -173,12 +184,12 @@ def _too_large(sent: _Sent) -> bool:
 def _retry_smaller(session: Session, bundle: Path, sent: Sequence[_Sent]) -> list[_Sent]:
     """With the machine to itself, halve each request that ran out of memory until it fits."""
     retried: list[_Sent] = []
-    probes = list({each.probe.region + each.probe.mode: each.probe for each in sent if _too_large(each)}.values())
+    probes = list({(each.probe.region, each.probe.mode): each.probe for each in sent if _too_large(each)}.values())
     for _ in range(MAX_HALVINGS):
         if not probes:
             break
         session.progress.stage("Looking for the largest requests that fit", len(probes))
-        results = _send(session, bundle, "alone", probes)
+        results = [each for probe in probes for each in _send(session, bundle, "alone", [probe])]
         retried += results
         probes = []
         for probe in (each.probe for each in results if _too_large(each)):
@@ -202,7 +213,8 @@ def _never_fitted(session: Session, sent: Sequence[_Sent]) -> list[Finding]:
 def _judge(sent: _Sent) -> Finding | None:
     outcome = sent.outcome
     if outcome.fault:
-        return None if _too_large(sent) else fault_finding(outcome.fault)
+        because = "this is the native graph's result" if sent.probe.is_native else None
+        return None if _too_large(sent) else replace(fault_finding(outcome.fault), because=because)
     if outcome.counts.missed:
         return Finding(
             "cache-miss",

@@ -1,9 +1,11 @@
 """`magicc warm`: compile the plan into a bundle."""
 
+import shutil
 import time
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import magicc
 from magicc.config import to_document
@@ -16,13 +18,15 @@ from magicc.records.pins import Pins
 from magicc.records.report import WarmReport
 from magicc.records.trace import Trace
 from magicc.records.words import plural
-from magicc.store.files import copy_cache, find_damage
+from magicc.store.files import copy_cache, find_damage, has_native
 from magicc.store.home import default_store
 from magicc.store.leases import stamp_use
 from magicc.store.manifest import read_manifest
+from magicc.store.native import copy_native
 from magicc.store.salvage import sound_part
 from magicc.store.staging import Staging, read_traces, staging_for
 from magicc.workflows.keep_cases import keep_cases
+from magicc.workflows.native import NativeBuild, summarize
 from magicc.workflows.plan import plan_fields
 from magicc.workflows.planner import Plan, Planner
 from magicc.workflows.recipe import (
@@ -54,7 +58,7 @@ def default_place(config: Config) -> Path:
     return default_store() / f"{file.stem}-{digest(str(file))[:8]}"
 
 
-def warm(config: Config, out: Path | None, options: Options) -> WarmReport:
+def warm(config: Config, out: Path | None, options: Options, *, native: bool = False) -> WarmReport:
     started, out = time.monotonic(), out or default_place(config)
     with (
         staging_for(out, lambda: options.progress.stage(f"Waiting for another warm of {out}")) as staging,
@@ -66,6 +70,15 @@ def warm(config: Config, out: Path | None, options: Options) -> WarmReport:
         earlier = None if damaged else found
         start = _resume(session, staging, found, damaged, pins)
         staging.begin(start.traces, lambda: _recipe(session, pins, start.sources))
+        shutil.rmtree(staging.native, ignore_errors=True)
+        # Packages are kept to the declared range, so any change of config builds them again.
+        keeps_native = (
+            earlier is not None
+            and has_native(earlier)
+            and earlier.config == _document(config)
+            and not changes(session, earlier.recipe, pins)
+        )
+        building = NativeBuild(session) if native and not keeps_native else None
         setup = replace(session.setup(), cache=str(staging.cache), pins=pins)
         plan = Planner(session, setup, start.traces, staging.record).run(first_wave)
         if config.pins == "off" and not plan.findings and len(plan.traces) > len(start.traces):
@@ -74,7 +87,13 @@ def warm(config: Config, out: Path | None, options: Options) -> WarmReport:
             session, plan, _recipe(session, pins, start.sources | relative_sources(config, plan.sources))
         )
         notes, published = list(start.notes), earlier
-        unchanged = earlier is not None and not plan.counts.traces and _same(earlier, manifest)
+        summary = building.finish(plan.traces, staging.native) if building else None
+        if earlier and keeps_native:
+            summary = summarize(session, copy_native(staging.out, earlier, staging.native).packages)
+        elif earlier and has_native(earlier) and not native:
+            notes.append("the native graphs no longer fit and were left out; --native builds them again")
+        gains_native = bool(building and summary and summary.packages)
+        unchanged = earlier is not None and not plan.counts.traces and _same(earlier, manifest) and not gains_native
         if unchanged:
             staging.clear()
         elif not plan.traces or (
@@ -96,6 +115,7 @@ def warm(config: Config, out: Path | None, options: Options) -> WarmReport:
             **fields,
             bundle=str(out) if published else None,
             unchanged=unchanged,
+            native=summary,
             reused=len(start.traces),
             bundle_bytes=sum(artifact.size for artifact in published.files.values()) if published else 0,
         )
@@ -157,11 +177,15 @@ def _add_first_call(session: Session, staging: Staging) -> None:
         pool.outcomes([Call(shares, mode, first=True) for mode in session.config.modes])
 
 
+def _document(config: Config) -> dict[str, Any]:
+    return to_document(portable(without_secrets(config)[0]))
+
+
 def _manifest(session: Session, plan: Plan, recipe: Recipe) -> Manifest:
     (config, withheld), root = without_secrets(session.config), source_root(session.config)
     return Manifest(
         magicc=magicc.__version__,
-        config=to_document(portable(config)),
+        config=_document(session.config),
         config_folder=Path(config.folder).resolve().relative_to(root).as_posix(),
         origin=str(root),
         recipe=recipe,

@@ -73,6 +73,15 @@ def test_a_rounded_quotient_is_solved_exactly():
     assert search.always("floor(n / 2) == n // 2") and search.doubt is None
 
 
+@pytest.mark.parametrize("sign", ["<", "<=", ">", ">="])
+@pytest.mark.parametrize("bound", [0.1, 0.3, 1 / 3, 0.5])
+def test_a_quotient_is_compared_with_a_float_as_python_does(sign, bound):
+    space, condition = declared(Size("a", 0, 12), Size("b", 1, 30)), f"a / b {sign} {bound}"
+    search = Search(space)
+    meeting = " or ".join(f"a == {p['a']} and b == {p['b']}" for p in space if space.satisfies(p, condition))
+    assert search.equivalent(condition, meeting) and not search.enumerated
+
+
 def test_what_the_solver_cannot_read_is_enumerated_in_a_small_range():
     search = Search(declared(Size("n", 0, 100)))
     assert search.smallest("sqrt(n) > 7.5") == {"n": 57}

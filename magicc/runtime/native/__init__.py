@@ -1,0 +1,1 @@
+"""Serve AOTInductor packages. Nothing here imports Dynamo, Inductor, Triton or sympy."""

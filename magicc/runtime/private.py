@@ -1,0 +1,34 @@
+"""This process's own copy of what it serves. torch writes locks and entries into a cache, and a bundle never changes."""
+
+import atexit
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+
+from magicc.errors import CannotRunError
+
+
+@cache
+def private_folder() -> Path:
+    folder, owner = Path(tempfile.mkdtemp(prefix="magicc-")), os.getpid()
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == owner:  # not a forked child
+            shutil.rmtree(folder, ignore_errors=True)
+
+    return folder
+
+
+@contextmanager
+def copying(bundle: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise CannotRunError(
+            "no-room", f"{bundle} cannot be copied for this process: {error}", hint="free some space, or set TMPDIR"
+        ) from None

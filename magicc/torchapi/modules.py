@@ -1,0 +1,28 @@
+"""The private tables of `nn.Module`, and the loader of AOTInductor packages. None of this imports the compiler."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+
+is_autocast_on: Callable[[], bool] = torch._C._is_any_autocast_enabled
+
+
+def member_tables(layer: nn.Module) -> tuple[dict[str, Any], ...]:
+    """Its submodules, parameters and buffers."""
+    return layer._modules, layer._parameters, layer._buffers
+
+
+def forward_hook_tables(layer: nn.Module | None) -> tuple[dict[int, Any], ...]:
+    """The layer's, or with None the global ones."""
+    if layer is None:
+        return nn.modules.module._global_forward_hooks, nn.modules.module._global_forward_pre_hooks
+    return layer._forward_hooks, layer._forward_pre_hooks
+
+
+def load_package(file: str, device: torch.device) -> Callable[[list[torch.Tensor]], list[torch.Tensor]]:
+    """`aoti_load_package` would import Dynamo. Single-threaded, so no call waits for the GPU: callers take turns."""
+    index = -1 if device.index is None else device.index
+    loader = torch._C._aoti.AOTIModelPackageLoader(file, "model", True, 1, index)
+    return loader.run
