@@ -1,0 +1,148 @@
+"""The reports of `cache ls`, `show` and `diff`."""
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from rich.console import Console
+
+from magicc.records.cache import DiffReport, ListedBundle, ListedGraph, ListReport
+from magicc.records.environment import Environment
+from magicc.records.words import plural
+from magicc.render.console import labelled, plain
+from magicc.render.diagnostics import short_path, show_closing, show_finding
+
+MAX_DIFFERENCES = 12
+_GUARD_WIDTH = 60
+
+
+def spell_bytes(count: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if count < 1000 or unit == "GB":
+            break
+        count /= 1000
+    return f"{count:.0f} B" if unit == "B" else f"{count:.1f} {unit}"
+
+
+def spell_age(moment: float) -> str:
+    seconds = time.time() - moment
+    for length, unit in ((86400, "day"), (3600, "hour"), (60, "minute")):
+        if seconds >= length:
+            return f"{plural(int(seconds // length), unit)} ago"
+    return "just now"
+
+
+def spell_environment(environment: Environment) -> str:
+    return f"{environment.gpu or environment.cpu}, torch {environment.torch}, Python {environment.python}"
+
+
+def show_columns(out: Console, headers: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    """Padded by hand, since rich takes longer to lay out a thousand rows than it takes to read the entries."""
+    if not rows:
+        return
+    cells = [[plain(cell).plain.replace("\n", " ") for cell in row] for row in (headers, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+    out.print(plain(lines[0], "bold"), soft_wrap=True)
+    out.file.write("\n".join(lines[1:]) + "\n\n")
+
+
+def show_listing(out: Console, report: ListReport) -> None:
+    _show_bundles(out, report)
+    rows = [
+        (
+            graph.key[:12],
+            graph.role,
+            len(graph.kernels),
+            ",".join(graph.targets) or "-",
+            spell_bytes(graph.bytes),
+            f"{graph.compile_seconds:.1f} s",
+            _shortened(" and ".join(graph.guards) or "none", _GUARD_WIDTH),
+        )
+        for graph in report.graphs
+    ]
+    show_columns(out, ["key", "graph", "kernels", "for", "size", "compile", "guards"], rows)
+    _show_totals(out, report)
+
+
+def show_details(out: Console, report: ListReport) -> None:
+    _show_bundles(out, report)
+    show_columns(out, ["built from", ""], [each for each in report.details.items() if "\n" not in each[1]])
+    for text in report.details.values():
+        if "\n" in text:
+            out.print(plain("\n".join(filter(str.strip, text.splitlines())) + "\n"))
+    rows = [
+        (graph.id, region.name, graph.mode, (graph.key or "-")[:12], ", ".join(graph.conditions) or "the whole range")
+        for region in report.regions
+        for graph in region.graphs
+    ]
+    show_columns(out, ["#", "frame", "mode", "key", "serves"], rows)
+    for graph in report.graphs:
+        _show_graph(out, graph)
+    kernels = [(kernel.name, kernel.target, spell_bytes(kernel.bytes)) for kernel in report.kernels]
+    show_columns(out, ["kernel", "for", "size"], kernels)
+    tunings = [(Path(tuning.file).name.partition(".")[0][:24], tuning.choice) for tuning in report.autotuning]
+    show_columns(out, ["autotuned", "choice"], tunings)
+    _show_totals(out, report)
+
+
+def show_diff(out: Console, report: DiffReport) -> None:
+    for finding in report.findings:
+        show_finding(out, finding)
+    rows = [
+        (each.subject, *(_shortened("-" if text is None else text or '""', 70) for text in (each.a, each.b)))
+        for each in report.differences[:MAX_DIFFERENCES]
+    ]
+    show_columns(out, ["differs in", "A", "B"], rows)
+    if (more := len(report.differences) - MAX_DIFFERENCES) > 0:
+        labelled(out, "note", f"{more} more, which --json lists", "yellow", indent=0)
+    show_closing(out, report)
+    labelled(out, "graphs", f"{report.shared} in both, {report.only_a} only in A, {report.only_b} only in B", indent=0)
+    labelled(out, "result", "no difference" if report.same else "they differ", indent=0)
+
+
+def _show_bundles(out: Console, report: ListReport) -> None:
+    headers = ["bundle", "model", "for", "graphs", "coverage", "size", "used"]
+    show_columns(out, headers, [_bundle_row(bundle, Path(report.path).resolve()) for bundle in report.bundles])
+
+
+def _bundle_row(bundle: ListedBundle, top: Path) -> tuple[object, ...]:
+    name = str(Path(bundle.path).relative_to(top)) if Path(bundle.path) != top else top.name
+    tail = (spell_bytes(bundle.bytes), spell_age(bundle.last_used))
+    if bundle.environment is None or bundle.coverage is None:
+        return (name, "unreadable", "-", "-", "-", *tail)
+    verdict = {True: bundle.coverage.evidence, False: "incomplete", None: "not proved"}[bundle.coverage.complete]
+    return (name, bundle.model, spell_environment(bundle.environment), bundle.coverage.graphs, verdict, *tail)
+
+
+def _show_graph(out: Console, graph: ListedGraph) -> None:
+    out.print(plain(short_path(graph.file), "bold"), soft_wrap=True)
+    labelled(out, "graph", f"{graph.role}, {spell_bytes(graph.bytes)}, compiled in {graph.compile_seconds:.1f} s")
+    labelled(out, "guards", "\n".join(graph.guards) or "none")
+    if graph.shapes:
+        labelled(out, "shapes", "\n".join(graph.shapes))
+    if graph.kernels:
+        labelled(out, "kernels", f"{', '.join(graph.kernels)} ({', '.join(graph.targets) or 'unknown target'})")
+    out.print()
+
+
+def _show_totals(out: Console, report: ListReport) -> None:
+    for finding in report.findings:
+        show_finding(out, finding)
+    show_closing(out, report)
+    if len(report.bundles) == 1 and report.bundles[0].digest:
+        out.print(plain(f"{'digest':<10} {report.bundles[0].digest}"), soft_wrap=True)
+    parts = [plural(len(report.bundles), "bundle")] * bool(report.bundles)
+    if report.graphs or report.kernels or report.autotuning:
+        targets = Counter(kernel.target for kernel in report.kernels)
+        kernels = plural(len(report.kernels), "kernel") + (f" ({', '.join(sorted(targets))})" if targets else "")
+        parts += [plural(len(report.graphs), "graph"), kernels, plural(len(report.autotuning), "autotuning result")]
+    total = f"{', '.join(parts)}, {spell_bytes(report.bytes)}" if parts else f"nothing to list in {report.path}"
+    labelled(out, "total", total, indent=0)
+    if report.seconds_saved:
+        labelled(out, "saves", f"{report.seconds_saved:.1f} s of compiling, as torch recorded it", indent=0)
+
+
+def _shortened(text: str, width: int) -> str:
+    return text if len(text) <= width else f"{text[: width - 3]}..."

@@ -1,0 +1,55 @@
+"""Copy the files of several bundles into one folder, each thing once."""
+
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
+
+from magicc.errors import InputError
+from magicc.records.manifest import Manifest
+from magicc.store.entries import EntryError, read_fields
+from magicc.store.files import CACHE, SOURCES, TRACES, read_checked
+
+
+def join_files(parts: Sequence[tuple[Path, Manifest]], folder: Path) -> tuple[int, list[str]]:
+    """The earliest bundle wins. Returns how many duplicates were dropped, and what else was."""
+    owners: dict[object, int] = {}
+    written: dict[str, str] = {}
+    duplicates, notes = 0, []
+    for at, (bundle, manifest) in enumerate(parts):
+        for name, artifact in manifest.files.items():
+            content = read_checked(bundle, manifest, name)
+            if artifact.kind == "key-tag" and written.get(name, artifact.sha256) != artifact.sha256:
+                raise InputError(
+                    "other-fingerprint",
+                    f"{bundle} has a graph that an earlier bundle built with other custom ops, passes or dtypes",
+                    hint="`magicc cache diff` shows which",
+                )
+            if name == TRACES:
+                continue
+            identity = _identity(bundle, name, artifact.kind)
+            is_entry = artifact.kind.endswith("-entry")
+            if name in written or (identity in owners and (is_entry or owners[identity] != at)):
+                duplicates += 1
+                notes += [f"the native packages of {bundle} were left out"] * (artifact.kind == "native")
+                continue
+            owners[identity], written[name] = at, artifact.sha256
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(content)
+    for name in (CACHE, f"{SOURCES}/{parts[0][1].config_folder}"):
+        (folder / name).mkdir(parents=True, exist_ok=True)
+    return duplicates, list(dict.fromkeys(notes))
+
+
+def _identity(bundle: Path, name: str, kind: str) -> object:
+    """Files of one identity are equal in effect, though not in bytes, or must come from one bundle."""
+    if kind == "native":
+        return kind
+    if kind == "triton":
+        return PurePosixPath(name).parent
+    if kind.endswith("-entry"):
+        try:
+            # torch picks among the entries of a key by this text alone.
+            guards = read_fields(bundle / name)["guards_expr"]
+        except (EntryError, KeyError):
+            return name
+        return (PurePosixPath(name).parent, guards) if isinstance(guards, str | None) else name
+    return name

@@ -1,0 +1,123 @@
+"""`magicc cache diff`: why two bundles, cache folders or entries differ."""
+
+import difflib
+import json
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from magicc.errors import InputError
+from magicc.records.cache import Difference, DiffReport, ListedGraph, ListReport
+from magicc.records.words import plural
+from magicc.store.manifest import read_manifest
+from magicc.store.tags import TAGS
+from magicc.workflows.cache.listing import facts_of, ingredients, list_cache
+
+MAX_EXPLAINED = 8  # graphs of one side that are compared
+MAX_CANDIDATES = 200  # graphs of the other, among which the nearest is looked for
+
+
+@dataclass(frozen=True)
+class _Side:
+    listing: ListReport
+    facts: dict[str, str] | None  # of a bundle
+    graphs: dict[tuple[str, tuple[str, ...], str], ListedGraph]  # by key, guards and tag
+
+
+def diff(a: Path, b: Path) -> DiffReport:
+    left, right = _side(a), _side(b)
+    only_a = [graph for name, graph in left.graphs.items() if name not in right.graphs]
+    only_b = [graph for name, graph in right.graphs.items() if name not in left.graphs]
+    differences, notes = [], []
+    if left.facts is not None and right.facts is not None:
+        differences += _between(left.facts, right.facts)
+    if any(each.subject == "torch" for each in differences):
+        notes.append("another torch changes every key, so the graphs were not compared")
+    elif only_a and only_b:
+        candidates = [_described(graph) for graph in only_b[:MAX_CANDIDATES]]
+        for graph in only_a[:MAX_EXPLAINED]:
+            differences += _against_nearest(_described(graph), candidates)
+        if len(only_a) > MAX_EXPLAINED or len(only_b) > MAX_CANDIDATES:
+            notes.append(f"only {plural(min(len(only_a), MAX_EXPLAINED), 'graph')} of A were compared in detail")
+    if not (only_a or only_b):
+        differences += _between(_built(left.listing), _built(right.listing))
+    digests = {bundle.digest for side in (left, right) for bundle in side.listing.bundles}
+    if len(digests) > 1 and not (differences or only_a or only_b):
+        notes.append("their digests differ, as those of any two builds do")
+    findings = (*left.listing.findings, *right.listing.findings)
+    return DiffReport(
+        command="cache diff",
+        a=str(a),
+        b=str(b),
+        findings=findings,
+        notes=tuple(notes),
+        same=not (differences or only_a or only_b or findings),
+        differences=tuple(dict.fromkeys(differences)),
+        shared=len(left.graphs) - len(only_a),
+        only_a=len(only_a),
+        only_b=len(only_b),
+    )
+
+
+def _side(path: Path) -> _Side:
+    listing = list_cache(path, detailed=False)
+    if [bundle.path for bundle in listing.bundles] not in ([], [str(path.resolve())]):
+        raise InputError("usage", f"{path} holds bundles", hint=f"name one of them, such as {listing.bundles[0].path}")
+    if path.is_file() and not (listing.graphs or listing.findings):
+        raise InputError("usage", f"{path} is not an entry of Inductor's", hint="name a file under fxgraph/")
+    facts = facts_of(read_manifest(path)) if listing.bundles else None
+    graphs = {(graph.key, graph.guards, json.dumps(_tag(graph))): graph for graph in listing.graphs}
+    return _Side(listing, facts, graphs)
+
+
+def _tag(graph: ListedGraph) -> dict[str, str]:
+    with suppress(OSError, ValueError, TypeError):
+        return dict(json.loads((Path(graph.file).parents[3] / TAGS / f"{graph.key}.json").read_bytes()))
+    return {}
+
+
+def _described(graph: ListedGraph) -> dict[str, tuple[str, str]]:
+    more = {"guards": " and ".join(graph.guards) or "none", **_tag(graph)}
+    return ingredients(Path(graph.file)) | {name: (str(text), str(text)) for name, text in more.items()}
+
+
+def _against_nearest(mine: dict[str, tuple[str, str]], others: list[dict[str, tuple[str, str]]]) -> list[Difference]:
+    def differing(other: dict[str, tuple[str, str]]) -> list[str]:
+        # By hash, since a text may hold an address that changes with each process.
+        return [name for name in mine | other if mine.get(name, ("",))[0] != other.get(name, ("",))[0]]
+
+    nearest = min(others, key=lambda other: ("gm" in (names := differing(other)), len(names)))
+    return [
+        _narrowed(
+            "the graph" if name == "gm" else name,
+            *(side[name][1] if name in side else None for side in (mine, nearest)),
+        )
+        for name in differing(nearest)
+    ]
+
+
+def _narrowed(subject: str, a: str | None, b: str | None) -> Difference:
+    """Of two long texts, only the first part that differs."""
+    if a is None or b is None or max(len(a), len(b)) < 80 or a == b:
+        return Difference(subject, a, b)
+    left, right = (text.splitlines() if "\n" in a else text.split(", ") for text in (a, b))
+    changes = (each for each in difflib.SequenceMatcher(None, left, right).get_opcodes() if each[0] != "equal")
+    _, a_from, a_to, b_from, b_to = next(changes, ("", 0, 0, 0, 0))
+    parts = (left[a_from:a_to], right[b_from:b_to])
+    return Difference(subject, *(", ".join(each.split(";")[0].strip() for each in part[:3]) or None for part in parts))
+
+
+def _built(listing: ListReport) -> dict[str, str]:
+    found = {f"kernel {kernel.name}": kernel.target for kernel in listing.kernels}
+    return found | {f"autotuning {Path(tuning.file).name[:12]}": tuning.choice for tuning in listing.autotuning}
+
+
+def _between(a: dict[str, str], b: dict[str, str]) -> list[Difference]:
+    found = []
+    for name in a | b:
+        if (left := a.get(name)) != (right := b.get(name)):
+            if name == "cpu_features" and left and right:
+                words = set(left.split()), set(right.split())
+                left, right = (" ".join(sorted(one - other)) or None for one, other in (words, words[::-1]))
+            found.append(Difference(name, left, right))
+    return found

@@ -1,0 +1,25 @@
+"""`magicc cache key`: a name for what `warm` would build here, to key a CI cache with."""
+
+from dataclasses import replace
+
+import magicc
+from magicc.config import to_document
+from magicc.records.cache import KeyReport
+from magicc.records.codec import digest
+from magicc.records.config import Config
+from magicc.workflows.recipe import portable, without_secrets
+from magicc.workflows.session import Options, open_session
+
+
+def key(config: Config, options: Options) -> KeyReport:
+    with open_session(config, options) as session:
+        built, environment = session.built, session.environment
+    facts = [
+        magicc.__version__,
+        to_document(portable(without_secrets(config)[0])),
+        replace(environment, torch_path="") if config.pins == "auto" else environment,
+        built.threads,
+        sorted(built.code.sources.values()),
+        built.code.libraries,
+    ]
+    return KeyReport(command="cache key", key=digest(facts), environment=environment)

@@ -1,0 +1,145 @@
+"""`magicc cache ls` and `show`."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+from magicc.errors import MagiccError
+from magicc.records.cache import ListedBundle, ListedGraph, ListReport
+from magicc.records.manifest import Manifest
+from magicc.records.report import Finding
+from magicc.records.words import plural
+from magicc.store.entries import EntryError, key_lines, read_fields
+from magicc.store.files import CACHE
+from magicc.store.home import default_store
+from magicc.store.layout import Contents, File, files_in, folder_bytes, require_cache, survey
+from magicc.store.leases import last_use
+from magicc.store.listing import listed_graph, listed_kernel, listed_tuning
+from magicc.store.manifest import bundle_digest, read_manifest
+
+# The other ingredients of a key are hundreds of settings.
+_TELLING = ("gm", "example_inputs", "cache_key_tag", "default_dtype", "cpp_runtime_thread_count", "system_info")
+
+
+def look_at(path: Path | None) -> tuple[Path, Contents]:
+    """Without a path, the default store, which is empty before the first `warm`."""
+    if path is None and not default_store().exists():
+        return default_store(), Contents()
+    contents = survey(path or default_store())
+    if path:
+        require_cache(path, contents)
+    return path or default_store(), contents
+
+
+def list_cache(path: Path | None, detailed: bool) -> ListReport:
+    path, contents = look_at(path)
+    findings: list[Finding] = []
+    bundles, manifests = [], []
+    for bundle in contents.bundles:
+        try:
+            manifests.append(read_manifest(bundle))
+            bundles.append(_listed_bundle(bundle, manifests[-1]))
+        except MagiccError as error:
+            findings.append(Finding(error.code, error.message, fix=error.hint))
+            bundles.append(ListedBundle(str(bundle), folder_bytes(bundle), last_use(bundle)))
+    alone = contents.bundles == [path.resolve()]
+    files = [file for file in contents.files if file.kind]
+    size = sum(file.bytes for file in files) + sum(bundle.bytes for bundle in bundles)
+    if alone or detailed:
+        files += (file for bundle in contents.bundles for file in files_in(bundle / CACHE))
+    graphs = _graphs(files, findings)
+    tunings = tuple(filter(None, map(listed_tuning, files)))
+    report = ListReport(
+        command="cache show" if detailed else "cache ls",
+        path=str(path),
+        findings=tuple(findings),
+        notes=_notes(contents),
+        bundles=tuple(bundles),
+        graphs=graphs,
+        kernels=tuple(filter(None, map(listed_kernel, files))),
+        autotuning=tunings,
+        bytes=size,
+        seconds_saved=round(_once_each(graphs) + sum(each.seconds or 0 for each in tunings), 2),
+    )
+    if detailed and alone and manifests:
+        return replace(report, regions=manifests[0].regions, details=facts_of(manifests[0]))
+    if detailed and path.is_file() and graphs:
+        found = ingredients(path)
+        return replace(report, details={name: text for name, (_, text) in found.items() if name.startswith(_TELLING)})
+    return report
+
+
+def facts_of(manifest: Manifest) -> dict[str, str]:
+    """All that a bundle was built from, flat, for showing and comparing."""
+    recipe, serving = manifest.recipe, manifest.serving
+    facts = {name: _text(value) for name, value in vars(recipe.environment).items() if value}
+    facts["threads"] = str(recipe.threads)
+    for key, value in manifest.config.items():
+        parts = {f"{key}.{name}": item for name, item in value.items()} if isinstance(value, dict) else {key: value}
+        facts |= {f"config {name}": _text(item) for name, item in parts.items()}
+    facts |= {f"source {name}": sha256[:16] for name, sha256 in recipe.code.sources.items()}
+    facts |= {f"library {name}": version for name, version in recipe.code.libraries.items()}
+    if serving.pins:
+        facts |= {f"pin {name}": _text(value) for name, value in serving.pins.settings.items()}
+        facts |= {f"dynamic in {frame}": _text(names) for frame, names in serving.pins.dynamic.items() if names}
+    return facts | ({"withheld": _text(serving.withheld)} if serving.withheld else {})
+
+
+def ingredients(entry: Path) -> dict[str, tuple[str, str]]:
+    """The hash and the text of each thing that an entry's key was made from."""
+    found = {}
+    for line in key_lines(read_fields(entry)):
+        hashed, _, rest = line.partition("] ")
+        name, _, text = rest.partition(": ")
+        found[name] = (hashed, text.strip() if text.replace("\n", "").isprintable() else hashed.lstrip("[")[:12])
+    return found
+
+
+def _text(value: object) -> str:
+    return value if isinstance(value, str) else " ".join(value) if isinstance(value, tuple) else json.dumps(value)
+
+
+def _listed_bundle(bundle: Path, manifest: Manifest) -> ListedBundle:
+    return ListedBundle(
+        path=str(bundle),
+        bytes=sum(artifact.size for artifact in manifest.files.values()),
+        last_used=last_use(bundle),
+        model=str(manifest.config.get("model")),
+        digest=bundle_digest(manifest),
+        environment=manifest.recipe.environment,
+        threads=manifest.serving.threads,
+        coverage=manifest.coverage,
+    )
+
+
+def _graphs(files: list[File], findings: list[Finding]) -> tuple[ListedGraph, ...]:
+    graphs = []
+    for file in files:
+        if file.kind == "graph-entry":
+            try:
+                graphs.append(listed_graph(file))
+            except EntryError as error:
+                findings.append(Finding("damaged", f"{file.path}: {error}", fix="run `magicc cache verify --repair`"))
+    return tuple(graphs)
+
+
+def _once_each(graphs: tuple[ListedGraph, ...]) -> float:
+    """A duplicate saves nothing more."""
+    return sum({(graph.key, graph.guards): graph.compile_seconds for graph in graphs}.values())
+
+
+def _notes(contents: Contents) -> tuple[str, ...]:
+    notes = []
+    if contents.leftovers:
+        notes.append(f"not listed: {plural(len(contents.leftovers), 'folder')} of unfinished work or quarantine")
+    if others := unknown_files(contents):
+        notes.append(f"not listed: {plural(len(others), 'file')} of no known kind, such as {others[0].path}")
+    return tuple(notes)
+
+
+def unknown_files(contents: Contents) -> list[File]:
+    """The lock beside a bundle is magicc's own."""
+    hidden_lock = (
+        file.path.rpartition("/")[2].startswith(".") and file.path.endswith(".lock") for file in contents.files
+    )
+    return [file for file, is_lock in zip(contents.files, hidden_lock, strict=True) if not file.kind and not is_lock]

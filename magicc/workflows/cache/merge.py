@@ -1,0 +1,159 @@
+"""`magicc cache merge`: join bundles of one fingerprint, and prove the cover of the result."""
+
+import json
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from magicc.config import from_document, to_document
+from magicc.errors import InputError
+from magicc.guards.cover import Cover
+from magicc.guards.holes import assert_findings, missing_findings, unchecked_finding
+from magicc.guards.signature import declared_signature
+from magicc.records.cache import ShipReport
+from magicc.records.codec import encode
+from magicc.records.config import Config, Reference
+from magicc.records.manifest import Manifest
+from magicc.records.pins import Pins
+from magicc.records.plan import Cell, Coverage, Region
+from magicc.records.report import Finding
+from magicc.records.trace import Trace, Traces
+from magicc.records.words import plural
+from magicc.space.search import Search
+from magicc.store.files import SOURCES, TRACES, list_artifacts, read_checked
+from magicc.store.joining import join_files
+from magicc.store.leases import Lease
+from magicc.store.manifest import MANIFEST, read_manifest, write_manifest
+from magicc.store.receiving import receiving
+from magicc.store.staging import read_traces
+from magicc.workflows.cache.ship import ship_report
+from magicc.workflows.recipe import config_digest
+from magicc.workflows.session import searchable
+
+_UNPROVED = "`merge` cannot run the `inputs` function; `magicc validate` proves the cover"
+
+
+def merge(bundles: Sequence[Path], out: Path, overrides: Sequence[str]) -> ShipReport:
+    """The result has the first bundle's config, with `overrides`."""
+    with receiving(out) as folder, ExitStack() as leases:
+        for bundle in bundles:
+            leases.enter_context(Lease(bundle))
+        parts = [(bundle, read_manifest(bundle)) for bundle in bundles]
+        for part in parts[1:]:
+            _require_alike(parts[0], part)
+        config = _config(*parts[0], overrides)
+        search = searchable(config)
+        traces, notes = _traces(parts, config, search)
+        duplicates, more_notes = join_files(parts, folder)
+        (folder / TRACES).write_text(json.dumps(encode(Traces(tuple(traces)))))
+        manifest = _joined([manifest for _, manifest in parts], config)
+        manifest, findings = _proved(manifest, config, search, traces)
+        manifest = replace(manifest, files=list_artifacts(folder))
+        write_manifest(folder, manifest)
+    report = ship_report("merge", str(out), manifest, notes=notes + more_notes)
+    return replace(report, findings=tuple(findings), duplicates=duplicates)
+
+
+def _require_alike(first: tuple[Path, Manifest], other: tuple[Path, Manifest]) -> None:
+    a, b = first[1].recipe, other[1].recipe
+    ignored = ("torch_path",) if a.pins.portable_kernels else ()
+    environments = vars(a.environment), vars(b.environment)
+    differences = [
+        name for name, value in environments[0].items() if name not in ignored and environments[1][name] != value
+    ]
+    # A file that only some calls import may be in just one of them.
+    differences += [name for name, sha256 in a.code.sources.items() if b.code.sources.get(name, sha256) != sha256]
+    others = {
+        "the config": a.config != b.config,
+        "the thread count": a.threads != b.threads,
+        "the model's source": set(a.code.model.values()) != set(b.code.model.values()) and not differences,
+        "an installed library": a.code.libraries != b.code.libraries,
+        "the pins": a.pins != b.pins,
+    }
+    if differences := differences + [name for name, differs in others.items() if differs]:
+        raise InputError(
+            "other-fingerprint",
+            f"{first[0]} and {other[0]} differ in {', '.join(differences)}",
+            hint="`magicc cache diff` shows how; to ship both, push them to one URL",
+        )
+
+
+def _config(bundle: Path, manifest: Manifest, overrides: Sequence[str]) -> Config:
+    for name in manifest.files:
+        if name.startswith(f"{SOURCES}/"):
+            read_checked(bundle, manifest, name)  # so that a lost model file reads as damage
+    folder, origin = bundle / SOURCES / manifest.config_folder, str(bundle / MANIFEST)
+    stored, config = (from_document(manifest.config, folder, origin, each) for each in ((), overrides))
+    if (config_digest(config), config.device, config.threads) != (config_digest(stored), stored.device, stored.threads):
+        raise InputError("usage", "that --set would need other graphs", hint="set only `sizes`, `where` or `modes`")
+    return config
+
+
+def _traces(parts: Sequence[tuple[Path, Manifest]], config: Config, search: Search) -> tuple[list[Trace], list[str]]:
+    every = [trace for part in parts for trace in read_traces(*part)]
+    distinct = {(trace.mode, *sorted(trace.point.items())): trace for trace in every[::-1]}
+    declared = search.range
+    kept = [
+        trace
+        for trace in list(distinct.values())[::-1]
+        if trace.mode in config.modes and trace.point in declared and declared.shares(trace.point) == trace.shares
+    ]
+    outside = plural(len(distinct) - len(kept), "warmed request")
+    return kept, [f"outside the first bundle's range, which --set widens: {outside}"] * (len(kept) < len(distinct))
+
+
+def _joined(manifests: list[Manifest], config: Config) -> Manifest:
+    """With the graphs side by side, and nothing claimed about their cover."""
+    first = manifests[0]
+    sources = {name: sha256 for each in manifests for name, sha256 in each.recipe.code.sources.items()}
+    cells: list[Cell] = []
+    regions: dict[tuple[str, int | None], Region] = {}
+    known: dict[object, int] = {}
+    for manifest in manifests:
+        ids = {}
+        for region in manifest.regions:
+            place = (region.name, region.location.line)
+            for graph in region.graphs:
+                if (identity := (place, graph.mode, graph.key, graph.conditions)) not in known:
+                    known[identity] = len(known) + 1
+                    joined = regions.get(place, replace(region, graphs=()))
+                    regions[place] = replace(joined, graphs=(*joined.graphs, replace(graph, id=known[identity])))
+                ids[graph.id] = known[identity]
+        renumbered = (replace(cell, graphs=tuple(ids[each] for each in cell.graphs)) for cell in manifest.plan)
+        cells += [cell for cell in renumbered if cell.graphs not in [earlier.graphs for earlier in cells]]
+    pins = first.serving.pins
+    if pins:
+        served = [manifest.serving.pins or pins for manifest in manifests]
+        dynamic = {frame: names for each in served for frame, names in each.dynamic.items()}
+        pins = replace(pins, dynamic=dynamic, recompile_limit=sum(each.recompile_limit for each in served))
+    return replace(
+        first,
+        config=to_document(config),
+        recipe=replace(first.recipe, code=replace(first.recipe.code, sources=sources)),
+        serving=replace(first.serving, pins=pins),
+        coverage=Coverage("sampled", None, len(known), len(cells), _UNPROVED),
+        plan=tuple(cells),
+        regions=tuple(regions.values()),
+    )
+
+
+def _proved(manifest: Manifest, config: Config, search: Search, traces: list[Trace]) -> tuple[Manifest, list[Finding]]:
+    if isinstance(config.inputs, Reference):
+        return manifest, []
+    cover, pins = Cover(search, declared_signature(config.inputs), traces), manifest.serving.pins
+    if unchecked := unchecked_finding(cover, config):
+        findings = [unchecked]
+    else:
+        findings = [*(each for mode in config.modes for each in missing_findings(cover, mode)), *assert_findings(cover)]
+    if pins and (busiest := cover.busiest_frame()):
+        pins = replace(pins, recompile_limit=busiest[1] + Pins().recompile_limit)
+    unpinned = [] if pins else ["with `pins: off`, a disk hit depends on the order of the requests"]
+    proved = replace(
+        manifest,
+        serving=replace(manifest.serving, pins=pins),
+        coverage=cover.coverage(bool(findings), unpinned),
+        plan=cover.cells(),
+        regions=cover.regions(),
+    )
+    return proved, findings
