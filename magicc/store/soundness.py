@@ -40,7 +40,7 @@ def check_file(file: File) -> tuple[Method, str | None]:
         return "structure", _elf_problem(content)
     if name.endswith((".json", ".best_config")):
         return "structure", _json_problem(Path(file.path), content)
-    balanced = file.kind != "kernel-source" or content.count(b"{") == content.count(b"}")
+    balanced = file.kind != "kernel-source" or 0 < content.count(b"{") == content.count(b"}")
     return "structure", None if balanced and b"\0" not in content else "is cut or garbled"
 
 

@@ -39,7 +39,7 @@ class Transport:
         self._query = f"?{query}" if query else ""
         secrets = [user[1], user[1].partition(":")[2]] if user else []
         self._secrets = [each for secret in (*secrets, query) for each in (secret, unquote(secret)) if each]
-        if self._whole_objects and url != self.shown:
+        if self._whole_objects and ("@" in url or url != self.shown):
             # A secret key may hold a slash, so nothing of such a URL is safe to show.
             raise InputError("usage", f"a {scheme} URL takes no credentials", hint="put them in the environment")
         try:

@@ -51,7 +51,9 @@ def verify(path: Path | None, repair: bool) -> VerifyReport:
         tally.methods["none"] += len(unknown)
         tally.notes.append(f"not checked: {plural(len(unknown), 'file')} of no known kind, such as {unknown[0].path}")
     if count := tally.methods["structure"]:
-        tally.notes.append(f"no checksum exists for {plural(count, 'file')}: a cut is found, a flipped bit may not be")
+        tally.notes.append(
+            f"no checksum exists for {plural(count, 'file')}: some damage, such as a flipped bit, goes unseen"
+        )
     return VerifyReport(
         command="cache verify",
         path=str(path),
