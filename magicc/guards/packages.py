@@ -1,16 +1,17 @@
 """Native packages as traces, so that their cover is proved as the ordinary graphs' is."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 
-from magicc.expr import all_of, evaluate, negate
-from magicc.guards.cover import Cover
+from magicc.expr import all_of, evaluate, fixed_value, negate
+from magicc.guards.cover import Cover, Served
 from magicc.guards.signature import Signature
 from magicc.records.config import Point
 from magicc.records.location import Location
 from magicc.records.native import Package
 from magicc.records.trace import Condition, Frame, Quantity, Trace
-from magicc.space.classes import class_of
+from magicc.space.classes import class_of, value_classes
 from magicc.space.search import Search
 
 
@@ -49,6 +50,16 @@ def without_class(package: Package, signature: Signature, shares: Point) -> Pack
     assert piece is not None
     values = {name: evaluate(piece.values[argument], shares) for name, argument in names.items()}
     return replace(package, guards=(*package.guards, negate(class_of(values, list(names)))))
+
+
+def fixed_size(search: Search, served: Served, most: int) -> str | None:
+    """A guard that fixes a size of which the range has more than `most` values."""
+    for guard in served.guards:
+        if (fixed := fixed_value(guard.text)) and fixed[1] > 1:
+            values = itertools.islice(value_classes(search, fixed[0], "True"), most + 1)
+            if len(list(values)) > most:
+                return guard.text
+    return None
 
 
 def fewest(search: Search, signature: Signature, packages: Sequence[Package]) -> list[Package]:

@@ -9,8 +9,9 @@ import hashlib
 import json
 import types
 import typing
+from collections.abc import Callable
 from functools import cache
-from typing import Any, Literal, TypeVar, Union
+from typing import Any, Literal, NoReturn, TypeVar, Union
 
 T = TypeVar("T")
 
@@ -30,50 +31,74 @@ def encode(value: Any) -> Any:
 
 
 def decode(record: type[T], value: Any) -> T:
-    return typing.cast(T, _decode(record, value, record.__name__))
+    try:
+        return typing.cast(T, _decoder(record)(value))
+    except DecodeError as error:
+        raise DecodeError(f"{record.__name__}{error}") from None
 
 
 def digest(value: Any) -> str:
     """SHA-256 of a record or JSON value, whatever the order of its keys."""
-    return hashlib.sha256(json.dumps(encode(value), sort_keys=True).encode()).hexdigest()
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=encode).encode()).hexdigest()
 
 
 @cache
-def _annotations(record: type) -> dict[str, Any]:
-    return typing.get_type_hints(record)
-
-
-def _decode(shape: Any, value: Any, path: str) -> Any:
-    if shape is Any or type(value) is shape or (shape is float and type(value) is int):
-        return value
+def _decoder(shape: Any) -> Callable[[Any], Any]:
+    """Made once for each type, since a manifest has thousands of records and is read on a service's start-up path."""
     origin, parameters = typing.get_origin(shape), typing.get_args(shape)
-    if origin in (Union, types.UnionType):
-        return _decode(_member(parameters, value, path), value, path)
-    if origin is Literal and value in parameters:
-        return value
-    if origin is tuple and isinstance(value, list):
-        shapes = parameters[:1] * len(value) if parameters[-1] is ... else parameters
-        if len(shapes) == len(value):
-            return tuple(_decode(shapes[at], item, f"{path}[{at}]") for at, item in enumerate(value))
-    if origin is dict and isinstance(value, dict):
-        return {key: _decode(parameters[1], item, f"{path}.{key}") for key, item in value.items()}
-    if isinstance(shape, type) and dataclasses.is_dataclass(shape) and isinstance(value, dict):
-        known = _annotations(shape)
-        fields = {name: _decode(known[name], value[name], f"{path}.{name}") for name in known if name in value}
+
+    def plain(value: Any) -> Any:
+        if shape is Any or type(value) is shape or (shape is float and type(value) is int):
+            return value
+        return value if origin is Literal and value in parameters else _refuse(value)
+
+    def union(value: Any) -> Any:
+        if type(value) in parameters:
+            return value
+        rest = [member for member in parameters if member is not type(None)]
+        if len(rest) > 1:
+            rest = [
+                each for each in rest if isinstance(value, dict) and getattr(each, "kind", ...) == value.get("kind")
+            ]
+        return _decoder(rest[0])(value) if rest else _refuse(value)
+
+    def sequence(value: Any) -> Any:
+        if isinstance(value, list):
+            shapes = parameters[:1] * len(value) if parameters[-1] is ... else parameters
+            if len(shapes) == len(value):
+                return tuple(_within(at, shapes[at], item) for at, item in enumerate(value))
+        return _refuse(value)
+
+    def mapping(value: Any) -> Any:
+        if not isinstance(value, dict):
+            _refuse(value)
+        return {key: _within(key, parameters[1], item) for key, item in value.items()}
+
+    def record(value: Any) -> Any:
+        if not isinstance(value, dict):
+            _refuse(value)
+        fields = {name: _within(name, field, value[name]) for name, field in _annotations(shape) if name in value}
         try:
             return shape(**fields)
         except TypeError as error:
-            raise DecodeError(f"{path} is incomplete: {error}") from None
-    raise DecodeError(f"{path} cannot be {value!r:.60}")
+            raise DecodeError(f" is incomplete: {error}") from None
+
+    if dataclasses.is_dataclass(shape):
+        return record
+    return {Union: union, types.UnionType: union, tuple: sequence, dict: mapping}.get(origin, plain)
 
 
-def _member(members: tuple[Any, ...], value: Any, path: str) -> Any:
-    if type(value) in members:
-        return type(value)
-    rest = [member for member in members if member is not type(None)]
-    if len(rest) == 1:
-        return rest[0]
-    for member in rest:
-        if isinstance(value, dict) and getattr(member, "kind", ...) == value.get("kind"):
-            return member
-    raise DecodeError(f"{path} cannot be {value!r:.60}")
+@cache
+def _annotations(record: type) -> list[tuple[str, Any]]:
+    return list(typing.get_type_hints(record).items())
+
+
+def _within(key: str | int, shape: Any, value: Any) -> Any:
+    try:
+        return value if type(value) is shape else _decoder(shape)(value)
+    except DecodeError as error:
+        raise DecodeError(f"{f'[{key}]' if isinstance(key, int) else f'.{key}'}{error}") from None
+
+
+def _refuse(value: Any) -> NoReturn:
+    raise DecodeError(f" cannot be {value!r:.60}")

@@ -10,10 +10,9 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from magicc.records.location import Location
+from magicc.records.point import Mode as Mode
+from magicc.records.point import Point as Point
 
-# A value for every size, plus `cp` and `rank` under context parallelism.
-Point = dict[str, int]
-Mode = Literal["inference", "train"]
 Split = Literal["contiguous", "padded", "zigzag", "per-modality"]
 
 

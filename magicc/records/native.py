@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from magicc.records.config import Point
+from magicc.records.point import Point
 
 
 @dataclass(frozen=True)

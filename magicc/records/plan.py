@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from magicc.records.config import Mode, Point
 from magicc.records.location import Location
+from magicc.records.point import Mode, Point
 
 Evidence = Literal["proved", "enumerated", "sampled"]
 

@@ -1,6 +1,6 @@
 """Records in a few words, for messages."""
 
-from magicc.records.config import Point
+from magicc.records.point import Point
 
 
 def spell_point(point: Point) -> str:

@@ -1,7 +1,9 @@
 """Export a function of tensors, compile it with AOTInductor, and read what the result assumes."""
 
+import builtins
 import gc
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -53,7 +55,8 @@ def build_package(
     wrap(LOWER_GRAPH, lower)
     with torch.no_grad(), _config.patch(backed_size_oblivious=oblivious, use_duck_shape=False):
         shapes = [dict.fromkeys(dims, Dim.AUTO) for dims in dynamic]
-        program = export(_Flat(function), (list(tensors),), dynamic_shapes=(shapes,), strict=False)
+        with _symbolic_len():
+            program = export(_Flat(function), (list(tensors),), dynamic_shapes=(shapes,), strict=False)
         if any(constant is each for constant in program.constants.values() for each in existing):
             raise ExportError("it reads a tensor that is not a parameter, buffer or attribute of one of its modules")
         if describe_ops(program.graph_module, with_backward=False)[0]:
@@ -72,6 +75,21 @@ def build_package(
         ):
             raise ExportError("this torch does not keep the guards that Inductor adds to a package")
         return _conditions(shape_env, fakes)
+
+
+@contextmanager
+def _symbolic_len() -> Iterator[None]:
+    """Python's `len` insists on a plain int, which would fix that size. Dynamo keeps it symbolic, and so must this."""
+    original = builtins.len
+
+    def symbolic(value: Any) -> Any:
+        return value.shape[0] if isinstance(value, torch.Tensor) and value.dim() else original(value)
+
+    builtins.len = symbolic
+    try:
+        yield
+    finally:
+        builtins.len = original
 
 
 def _conditions(shape_env: Any, fakes: list[torch.Tensor]) -> list[str]:

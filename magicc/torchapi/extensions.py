@@ -58,7 +58,8 @@ def describe_ops(module: Any, with_backward: bool) -> tuple[dict[str, str], bool
             yield from (getattr(getattr(torch.ops, space), name, None) for name in sorted(names))
 
     for name, op in ops.items():
-        facts[f"the code of the custom op {name}"] = reach_digest([op], expand)
+        # An op may have been a composite when it was warmed, and be opaque now.
+        facts[f"the code of the custom op {name}"] = reach_digest([op], expand) + " traced" * hidden
     return facts, hidden
 
 

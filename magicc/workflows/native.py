@@ -23,6 +23,7 @@ from magicc.store.native import write_index
 from magicc.workflows.session import Session
 
 MAX_CHECKED_CLASSES = 64
+_MAX_FIXED_VALUES = 8
 _LONE_BUILDS = 2  # one package often serves everything, so only then is each class given its own
 
 
@@ -86,7 +87,7 @@ class NativeBuild:
                 attempt = self._checked(build.result())
                 session.progress.step(f"{spell_point(attempt.point)}: {attempt.obstacle or 'matches eager'}")
                 if attempt.is_final:
-                    return [], [str(attempt.obstacle)]
+                    return packages, [str(attempt.obstacle)]
                 if attempt.package and not attempt.obstacle:
                     packages.append(attempt.package)
                 elif build.oblivious:
@@ -130,6 +131,12 @@ class NativeBuild:
         served = reasoning.native_cover(search, signature, [package]).served[0]
         if not session.range.satisfies(attempt.point, served.condition):
             return replace(attempt, obstacle="its conditions exclude the very request that it was built at")
+        if fixed := reasoning.fixed_size(search, served, _MAX_FIXED_VALUES):
+            return replace(
+                attempt,
+                obstacle=f"its export needs {fixed}, so each size would take a package",
+                is_final=not attempt.package.oblivious,
+            )
         classes = zero_one_classes(search, signature.varying, served.condition)
         points = [attempt.point, *points_in(search, classes, MAX_CHECKED_CLASSES, session.modest)]
         points += [

@@ -1,0 +1,7 @@
+"""A request. Apart from the config's records, which a service's start-up has no need to import."""
+
+from typing import Literal
+
+# A value for every size, plus `cp` and `rank` under context parallelism.
+Point = dict[str, int]
+Mode = Literal["inference", "train"]
