@@ -22,6 +22,7 @@ _FOLDER = re.compile(
     r"|(?P<code>\w\w)|(?P<triton>[A-Z2-7]{52}|[0-9a-f]{64}|[\w-]{43}))"
 )
 _ENTRY = re.compile(_HASH)
+_AMONG_ENTRIES = re.compile(rf"/(fxgraph/\w\w/f|aotautograd/a){_HASH}/[^./][^/]*$")
 _TAG = re.compile(rf"[af]{_HASH}\.json")
 _CODE = re.compile(rf"c{_HASH}(\.\w+)+|[0-9a-f]{{64}}\.best_config")
 _UNFINISHED = re.compile(r"\.\d+\.\d+\.tmp|.*\.so\.\d+\.tmp")
@@ -75,6 +76,11 @@ def require_cache(path: Path, contents: Contents) -> None:
 def require_outside_bundles(path: Path) -> None:
     if bundle := next(filter(is_bundle, path.resolve().parents), None):
         raise InputError("usage", f"{path} is a part of a bundle", hint=f"name the whole bundle: {bundle}")
+
+
+def is_among_entries(file: File) -> bool:
+    """torch unpickles every file in the folder of a key, whatever its name."""
+    return bool(_AMONG_ENTRIES.search(file.path))
 
 
 def folder_bytes(folder: Path) -> int:

@@ -71,7 +71,6 @@ def s3(tmp_path, monkeypatch, no_pauses_or_proxies):
         "AWS_SECRET_ACCESS_KEY": "dummy-secret",
         "AWS_DEFAULT_REGION": "us-east-1",
         "AWS_EC2_METADATA_DISABLED": "true",
-        "WEED_MASTER_VOLUME_GROWTH_COPY_1": "1",
         "AWS_CONFIG_FILE": os.devnull,
         "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
     }

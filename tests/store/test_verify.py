@@ -53,11 +53,11 @@ def test_a_plain_folder_is_checked_by_names_and_structure(cache, tmp_path):
 
 def test_repair_of_a_plain_folder_takes_a_triton_kernel_whole(cache, tmp_path):
     add_graph(tmp_path, "first")
-    add_graph(tmp_path, "second")
+    put(add_graph(tmp_path, "second").with_name("stranger"), "no entry")
     put(tmp_path / "notes.txt", "mine")
     next(tmp_path.glob("triton/*/first.cubin")).write_bytes(b"\x7fELF")
     moved = {Path(file).name for file in cache("verify", tmp_path, "--repair")[1]["quarantined"]}
-    assert moved == {"first.cubin", "first.json", "__grp__first.json"}
+    assert moved == {"first.cubin", "first.json", "__grp__first.json", "stranger"}
     assert cache("verify", tmp_path)[0] == 0 and (tmp_path / "notes.txt").exists()
 
 

@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,7 @@ from magicc.workflows.cache.listing import facts_of, ingredients, list_cache
 
 MAX_EXPLAINED = 8  # graphs of one side that are compared
 MAX_CANDIDATES = 200  # graphs of the other, among which the nearest is looked for
+_FIELDS = re.compile(r", (?=\w+=)")
 
 
 @dataclass(frozen=True)
@@ -100,7 +102,9 @@ def _narrowed(subject: str, a: str | None, b: str | None) -> Difference:
     """Of two long texts, only the first part that differs."""
     if a is None or b is None or max(len(a), len(b)) < 80 or a == b:
         return Difference(subject, a, b)
-    left, right = (text.splitlines() if "\n" in a else text.split(", ") for text in (a, b))
+    left, right = (
+        text.splitlines() if "\n" in a else _FIELDS.split(text.removeprefix("TensorMetadata(")) for text in (a, b)
+    )
     changes = (each for each in difflib.SequenceMatcher(None, left, right).get_opcodes() if each[0] != "equal")
     _, a_from, a_to, b_from, b_to = next(changes, ("", 0, 0, 0, 0))
     parts = (left[a_from:a_to], right[b_from:b_to])

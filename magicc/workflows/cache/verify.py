@@ -12,7 +12,7 @@ from magicc.records.cache import VerifyReport
 from magicc.records.report import Finding
 from magicc.records.words import plural
 from magicc.store.files import file_names, find_damage
-from magicc.store.layout import QUARANTINE, File, require_outside_bundles
+from magicc.store.layout import QUARANTINE, File, is_among_entries, require_outside_bundles
 from magicc.store.leases import Lease
 from magicc.store.manifest import MANIFEST, read_manifest
 from magicc.store.soundness import check_file
@@ -46,8 +46,9 @@ def verify(path: Path | None, repair: bool) -> VerifyReport:
                 _verify_bundle(bundle, tally, repair)
         else:
             _verify_bundle(bundle, tally, repair)
-    _verify_plain(path.resolve(), [file for file in contents.files if file.kind], tally, repair)
-    if unknown := unknown_files(contents):
+    plain = [file for file in contents.files if file.kind or is_among_entries(file)]
+    _verify_plain(path.resolve(), plain, tally, repair)
+    if unknown := [file for file in unknown_files(contents) if not is_among_entries(file)]:
         tally.methods["none"] += len(unknown)
         tally.notes.append(f"not checked: {plural(len(unknown), 'file')} of no known kind, such as {unknown[0].path}")
     if count := tally.methods["structure"]:
@@ -98,21 +99,22 @@ def _verify_bundle(bundle: Path, tally: _Tally, repair: bool) -> None:
 def _verify_plain(path: Path, files: list[File], tally: _Tally, repair: bool) -> None:
     bad: list[File] = []
     for file in files:
-        method, problem = check_file(file)
+        method, problem = check_file(file) if file.kind else ("checksum", "is among the entries, and is not one")
         tally.methods[method] += file.kind != "lock"
         if problem:
             bad.append(file)
-            done = "it is in quarantine, and torch builds it again when it needs it"
-            tally.add("damaged", Path(file.path), problem, done if repair else "pass --repair to set it aside")
+            done = "none: it is in quarantine, and torch builds what it misses"
+            fix = done if repair else "pass --repair to set it aside"
+            tally.add("damaged" if file.kind else "foreign", Path(file.path), problem, fix)
     if not (repair and bad):
         return
     top = path if path.is_dir() else Path(bad[0].root)
     quarantine = _quarantine(top / QUARANTINE)
     # Triton takes a kernel's folder for whole, and an entry without its tag could be a stale hit.
     kernels = {Path(file.path).parent for file in bad if file.kind == "triton"}
-    keys = {Path(file.path).stem for file in bad if file.kind == "key-tag"}
+    faulty, keys = set(bad), {Path(file.path).stem for file in bad if file.kind == "key-tag"}
     for file in files:
-        if file in bad or (folder := Path(file.path).parent) in kernels or folder.name in keys:
+        if file in faulty or (folder := Path(file.path).parent) in kernels or folder.name in keys:
             _set_aside(Path(file.path), quarantine / Path(file.path).relative_to(top), tally)
 
 
