@@ -31,15 +31,23 @@ class Output:
     extra: dict
     unused: None = None
 
+class Settings:
+    def __init__(self, **values):
+        vars(self).update(values)
+
 class Model(torch.nn.Module):
+    floor = -99
+
     def __init__(self, width=4):
         super().__init__()
         self.proj = torch.nn.Linear(4, width)
         self.gain = torch.nn.Parameter(torch.ones(width))
         self.shift, self.loaded_from = 0.5, "here"
+        self.settings = Settings(inner=Settings(scale=1.5))
         self.eval()
 
     def forward(self, x, counts, offset, loud=False):
+        x = x.clamp(min=self.floor) * self.settings.inner.scale
         first, second = torch.split(scaled(self.proj(x)) * self.gain + self.shift, counts)
         return Output([first + offset, second * (9 if loud else 1)], {"rows": len(second), "kind": "split"})
 """
@@ -136,6 +144,7 @@ def test_arguments_may_be_given_by_position(home, model):
     [
         ({"x": torch.randn(4, 5).t()}, "stride"),
         ({"x": torch.randn(45, 4), "counts": [43, 2]}, "<= 40"),
+        ({"x": torch._neg_view(torch.ones(5, 4))}, "negated"),
         ({"counts": (3, 2)}, "is not a list"),
         ({"offset": 4.0}, "is not an int"),
         ({"loud": True}, "does not have the keys"),
@@ -171,6 +180,12 @@ CHANGES = {
     "gain has shape": lambda model: setattr(model, "gain", torch.nn.Parameter(torch.ones(1))),
     "shift is 0.25 here and 0.5": lambda model: setattr(model, "shift", 0.25),
     "proj has a forward hook": lambda model: model.proj.register_forward_hook(lambda *_: None),
+    "proj is Linear with a forward of its own": lambda model: setattr(model.proj, "forward", torch.sin),
+    "proj is Bilinear here": lambda model: setattr(model.proj, "__class__", torch.nn.Bilinear),
+    "proj.weight has stride": lambda model: setattr(model.proj.weight, "data", model.proj.weight.data.t()),
+    "extra is ReLU here and absent": lambda model: model.add_module("extra", torch.nn.ReLU()),
+    "settings.inner.scale is 3": lambda model: setattr(model.settings.inner, "scale", 3),
+    "floor is 1 here and -99": lambda model: setattr(model, "floor", 1),
     "proj is Identity here": lambda model: setattr(model, "proj", torch.nn.Identity()),
 }
 
@@ -192,10 +207,13 @@ def test_new_parameters_are_bound_again_and_unread_attributes_are_free(home, mod
     for change in (
         lambda: model.gain.mul_(3),
         lambda: setattr(model.gain, "data", torch.randn(4)),
-        lambda: setattr(model, "proj", torch.nn.Linear(4, 4).eval()),
+        lambda: setattr(served, "proj", torch.nn.Linear(4, 4).eval()),
     ):
+        before = model(**arguments).parts[0]
         change()
-        assert_same(served(**arguments), model(**arguments))
+        assert not torch.equal(before, model(**arguments).parts[0])
+        assert_same(served.to("cpu")(**arguments), model(**arguments))
+    assert served.to("cpu") is served
 
 
 def test_calls_from_several_threads(home, model):

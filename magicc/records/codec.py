@@ -32,7 +32,7 @@ def encode(value: Any) -> Any:
 
 def decode(record: type[T], value: Any) -> T:
     try:
-        return typing.cast(T, _decoder(record)(value))
+        return typing.cast(T, _decoder(typing.cast(Any, record))(value))
     except DecodeError as error:
         raise DecodeError(f"{record.__name__}{error}") from None
 

@@ -17,7 +17,7 @@ from magicc.torchapi.dynamo import has_cpp_compiler
 # The CPU flags that `-march=native` may turn into instructions; the rest describe the kernel or hypervisor.
 _INSTRUCTION_FLAGS = re.compile(
     r"sse.*|ssse3|avx.*|amx.*|fma.*|f16c|bmi.*|abm|popcnt|movbe|adx|gfni"
-    r"|asimd.*|sve.*|sme.*|fphp|bf16|i8mm|atomics"
+    r"|asimd.*|sve.*|sme[0-9fbi].*|fphp|bf16|i8mm|atomics"
 )
 
 

@@ -1,23 +1,12 @@
-"""`magicc.load`: serve a model from a bundle. Each way of serving is imported only if it is used."""
+"""`magicc.load`. It imports the rest of magicc only after the GPU has been given work to do meanwhile."""
 
 import os
 import threading
-import warnings
-from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
 import torch
-
-from magicc.errors import DamageError, InputError, MagiccError
-from magicc.records.manifest import Manifest
-from magicc.runtime.fit import require_model
-from magicc.store.files import has_native
-from magicc.store.leases import Lease, stamp_use
-from magicc.store.manifest import read_manifest
-
-_lock = threading.Lock()
-_leases: dict[Path, Lease] = {}  # held until the process ends
 
 
 def load(
@@ -37,71 +26,22 @@ def load(
     A bundle that is damaged, or was built for another environment or from other source, is never served: that
     raises `MagiccError`, or with `on_mismatch="compile"` warns and compiles from scratch.
     """
-    if on_mismatch not in ("raise", "compile"):
-        raise InputError("usage", f"on_mismatch is {on_mismatch!r}", hint='pass "raise" or "compile"')
-    with _lock:
-        try:
-            return _open(Path(bundle), model, native, strict)
-        except MagiccError as error:
-            if on_mismatch == "raise" or error.code == "usage":
-                raise
-            warnings.warn(f"magicc compiles from scratch: {error}", RuntimeWarning, stacklevel=2)
-        from magicc.runtime.ordinary import apply_what_fits
+    head_start = threading.Thread(target=_start_blas, args=(model,))
+    if native and isinstance(model, torch.nn.Module) and Path(bundle, "native").is_dir():
+        head_start.start()
+    try:
+        from magicc.runtime.opening import open_bundle
 
-        return _compiled(model, apply_what_fits(Path(bundle)))
+        return open_bundle(Path(bundle), model, on_mismatch, native, strict)
+    finally:
+        if head_start.ident is not None:
+            head_start.join()
 
 
-def _open(bundle: Path, model: Any, native: bool, strict: bool) -> Any:
-    while True:
-        lease = Lease(bundle)
-        try:
-            manifest = read_manifest(bundle)
-            require_model(bundle, manifest, model)
-            served = _serve(bundle, manifest, model, native and model is not None and has_native(manifest), strict)
-        except MagiccError as error:
-            # `warm` or `pull` may have put another bundle there while this one was being read.
-            replaced = isinstance(error, DamageError) and lease.outdated
-            lease.release()
-            if replaced:
-                continue
-            raise
-        if earlier := _leases.get(bundle.resolve()):
-            earlier.release()
-        _leases[bundle.resolve()] = lease
-        stamp_use(bundle)
-        return served
-
-
-def _serve(bundle: Path, manifest: Manifest, model: Any, native: bool, strict: bool) -> Any:
-    sets_threads = not _leases  # once, at the start: a later change by the program stands
-    if native:
-        from magicc.runtime.native.serve import serve_native
-
-        place = bundle.resolve()  # the working folder may change before the fallback is needed
-        return serve_native(
-            bundle, manifest, model, sets_threads, None if strict else lambda: _fallback(place, manifest, model)
-        )
-    if strict:
-        raise InputError(
-            "usage", "strict=True needs a model and a bundle with native graphs", hint="warm the bundle with --native"
-        )
-    from magicc.runtime.ordinary import serve_cache
-
-    serve_cache(bundle, manifest, sets_threads)
-    return _compiled(model, manifest)
-
-
-def _fallback(bundle: Path, manifest: Manifest, model: Any) -> tuple[Callable[..., Any], str]:
-    from magicc.runtime.ordinary import serve_cache
-
-    with _lock:
-        try:
-            serve_cache(bundle, manifest, sets_threads=False)
-        except MagiccError as error:
-            return model, f"in eager ({error.message})"
-    return _compiled(model, manifest), "through torch.compile and the bundle's cache"
-
-
-def _compiled(model: Any, manifest: Manifest | None) -> Any:
-    options = manifest.serving.compile if manifest else {}
-    return model if model is None or options is None else torch.compile(model, **options)
+def _start_blas(model: torch.nn.Module) -> None:
+    """Loading cuBLAS is much of a native start, and it needs no GIL."""
+    matrix = next((each for each in model.parameters() if each.dim() == 2), None)
+    if matrix is not None and matrix.is_cuda:
+        with suppress(RuntimeError):  # only a saving
+            square = torch.empty(64, 64, dtype=matrix.dtype, device=matrix.device)
+            torch.mm(square, square)

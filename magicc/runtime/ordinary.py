@@ -50,7 +50,7 @@ def serve_cache(bundle: Path, manifest: Manifest, sets_threads: bool) -> None:
     if manifest.serving.pins:
         apply_pins(manifest.serving.pins)
     if manifest.coverage.complete is False:
-        warnings.warn(f"{bundle} does not cover its range: some requests will compile", RuntimeWarning, 4)
+        warnings.warn(f"{bundle} does not cover its range: some requests will compile", RuntimeWarning, 6)
     _serving.append(manifest)
 
 

@@ -7,6 +7,15 @@ import torch
 from torch import nn
 
 is_autocast_on: Callable[[], bool] = torch._C._is_any_autocast_enabled
+is_transformed: Callable[[], bool] = torch._C._are_functorch_transforms_active  # by vmap, grad and the like
+
+
+def layout_check(tensors: list[torch.Tensor]) -> Callable[..., bool]:
+    """Tells in one C++ call whether tensors still have these types, dtypes, devices, sizes and strides."""
+    plain = all(tensor.layout == torch.strided and not tensor.is_nested for tensor in tensors)
+    if not plain:
+        return lambda *_: False
+    return torch._C._dynamo.guards.TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
 
 
 def member_tables(layer: nn.Module) -> tuple[dict[str, Any], ...]:

@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -9,7 +10,7 @@ import torch
 from magicc.expr import ExpressionError, names_in
 from magicc.records.job import Export, Exported
 from magicc.records.native import Package, Part
-from magicc.runtime.native.state import describe_weight, layers_of, weight_slots
+from magicc.runtime.native.state import describe_attribute, describe_layer, describe_weight, layers_of, weight_slots
 from magicc.torchapi.export import ExportError, build_package
 from magicc.torchapi.modules import forward_hook_tables
 from magicc.torchapi.settings import apply_setting
@@ -38,6 +39,8 @@ def _export(job: Export, model: Any, arguments: Arguments, device: str, options:
     layers = layers_of(model)
     if hooked := [path or "the model" for path, layer in layers.items() if any(forward_hook_tables(layer))]:
         raise ExportError(f"{hooked[0]} has a forward hook")
+    if not layers and not isinstance(model, FunctionType):
+        raise ExportError("it is neither a module nor a plain function, so its state cannot be checked")
     weights = {name: table[key] for name, (table, key) in weight_slots(layers).items()}
     leaves: Leaves = {}
     args, kwargs = take_apart("args", arguments.args, leaves), take_apart("kwargs", arguments.kwargs, leaves)
@@ -89,8 +92,8 @@ def _export(job: Export, model: Any, arguments: Arguments, device: str, options:
         guards=tuple(dict.fromkeys(guards)),
         carried=tuple(f"{path}.value" for path in carried),
         weights={name: describe_weight(tensor) for name, tensor in weights.items()},
-        layers={path: type(layer).__qualname__ for path, layer in layers.items()},
-        attributes=attributes,
+        layers={path: describe_layer(layer) for path, layer in layers.items()},
+        attributes=attributes if layers else {"": describe_attribute(model) or ""},
     )
 
 

@@ -1,7 +1,10 @@
 """What a call of the model reads from its own state, and whether it changes any."""
 
+import enum
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -12,6 +15,7 @@ from magicc.torchapi.export import ExportError
 from magicc.worker.inputs import Arguments
 
 _MODULE_TABLES = set(vars(torch.nn.Module())) - {"training"}
+_MAX_NESTING = 3
 _IMMUTABLE_TYPE = 1 << 8
 
 
@@ -45,10 +49,10 @@ def attributes_read(layers: dict[str, Any]) -> Iterator[dict[str, str]]:
     owners: dict[int, tuple[str, Any]] = {}
     for path, layer in layers.items():
         owners.setdefault(id(layer), (path, layer))
-    for path, layer in layers.items():
-        for name, value in vars(layer).items():
-            if hasattr(value, "__dict__") and not callable(value) and not isinstance(value, torch.Tensor | dict):
-                owners.setdefault(id(value), (join(path, name), value))
+    holders = list(owners.values())
+    for _ in range(_MAX_NESTING):
+        held = [(join(path, name), value) for path, holder in holders for name, value in vars(holder).items()]
+        holders = [each for each in held if _is_settings(each[1]) and owners.setdefault(id(each[1]), each) is each]
     read = {join(path, "training"): repr(layer.training) for path, layer in layers.items() if not path}
     tables = {key: vars(owner) for key, (_, owner) in owners.items()}
     classes = {type(owner): type(owner).__getattribute__ for _, owner in owners.values()}
@@ -56,10 +60,13 @@ def attributes_read(layers: dict[str, Any]) -> Iterator[dict[str, str]]:
 
     def watched(original: Any) -> Any:
         def getattribute(self: Any, name: str) -> Any:
-            table = tables.get(id(self), {})
-            if name in table and name not in _MODULE_TABLES and (text := describe_attribute(table[name])):
-                read[join(owners[id(self)][0], name)] = text
-            return original(self, name)
+            value = original(self, name)
+            if id(self) in owners and name not in _MODULE_TABLES and not name.startswith("__"):
+                # A method is the class's own code, which the source's checksum covers.
+                is_data = name in tables[id(self)] or not (callable(value) or _is_computed(self, name))
+                if is_data and (text := describe_attribute(value)):
+                    read[join(owners[id(self)][0], name)] = text
+            return value
 
         return getattribute
 
@@ -79,6 +86,16 @@ def attributes_read(layers: dict[str, Any]) -> Iterator[dict[str, str]]:
             del cls.__getattribute__
             if own[cls]:
                 cls.__getattribute__ = own[cls]
+
+
+def _is_settings(value: Any) -> bool:
+    opaque = (torch.Tensor, dict, ModuleType, enum.Enum, logging.Logger)
+    return hasattr(value, "__dict__") and not callable(value) and not isinstance(value, opaque)
+
+
+def _is_computed(owner: Any, name: str) -> bool:
+    """A property's own reads are seen as it runs."""
+    return isinstance(getattr(type(owner), name, None), property)
 
 
 def vary_weights(model: Any) -> None:

@@ -57,6 +57,7 @@ class _Service:
         """Read every file that a timed process will, so that the first of them is at no disadvantage."""
         import magicc.runtime.load
         import magicc.runtime.native.serve
+        import magicc.runtime.opening
         import magicc.runtime.ordinary  # noqa: F401
         from magicc.runtime.environment import describe_environment
 

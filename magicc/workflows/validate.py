@@ -24,6 +24,7 @@ from magicc.records.report import Check, Finding, ValidateReport
 from magicc.records.words import plural, spell_point
 from magicc.store.files import NATIVE, find_damage, has_native
 from magicc.store.fit import misfits
+from magicc.store.leases import Lease
 from magicc.store.manifest import read_manifest
 from magicc.store.native import read_index
 from magicc.store.staging import read_traces
@@ -53,16 +54,19 @@ def validate(
     bundle: Path, config_file: Path | None, overrides: Sequence[str], sampling: Sampling, options: Options
 ) -> ValidateReport:
     started = time.monotonic()
-    try:
-        manifest = read_manifest(bundle)
-        damage = [f"{name} {problem}" for name, problem in find_damage(bundle, manifest).items()]
-    except DamageError as error:
-        damage = [error.message]
-    if damage:
-        findings = tuple(Finding("damaged", text, fix="warm or fetch the bundle again") for text in damage)
-        return ValidateReport(command="validate", bundle=str(bundle), findings=findings, notes=("nothing was run",))
     with tempfile.TemporaryDirectory(prefix="magicc-", ignore_cleanup_errors=True) as folder:
-        moved = Path(shutil.copytree(bundle, Path(folder, "moved"), copy_function=shutil.copyfile))
+        with Lease(bundle):
+            try:
+                manifest = read_manifest(bundle)
+                damage = [f"{name} {problem}" for name, problem in find_damage(bundle, manifest).items()]
+            except DamageError as error:
+                damage = [error.message]
+            if damage:
+                findings = tuple(Finding("damaged", text, fix="warm or fetch the bundle again") for text in damage)
+                return ValidateReport(
+                    command="validate", bundle=str(bundle), findings=findings, notes=("nothing was run",)
+                )
+            moved = Path(shutil.copytree(bundle, Path(folder, "moved"), copy_function=shutil.copyfile))
         if config_file:
             config = load_config(config_file, overrides)
         else:

@@ -18,7 +18,7 @@ from magicc.records.pins import Pins
 from magicc.records.report import WarmReport
 from magicc.records.trace import Trace
 from magicc.records.words import plural
-from magicc.store.files import copy_cache, find_damage, has_native
+from magicc.store.files import NATIVE, copy_cache, find_damage, has_native
 from magicc.store.home import default_store
 from magicc.store.leases import stamp_use
 from magicc.store.manifest import read_manifest
@@ -72,11 +72,13 @@ def warm(config: Config, out: Path | None, options: Options, *, native: bool = F
         staging.begin(start.traces, lambda: _recipe(session, pins, start.sources))
         shutil.rmtree(staging.native, ignore_errors=True)
         # Packages are kept to the declared range, so any change of config builds them again.
+        had_native = found is not None and has_native(found)
         keeps_native = (
-            earlier is not None
-            and has_native(earlier)
-            and earlier.config == _document(config)
-            and not changes(session, earlier.recipe, pins)
+            found is not None
+            and had_native
+            and not any(name.startswith(f"{NATIVE}/") for name in damaged)
+            and found.config == _document(config)
+            and not changes(session, found.recipe, pins)
         )
         building = NativeBuild(session) if native and not keeps_native else None
         setup = replace(session.setup(), cache=str(staging.cache), pins=pins)
@@ -88,10 +90,12 @@ def warm(config: Config, out: Path | None, options: Options, *, native: bool = F
         )
         notes, published = list(start.notes), earlier
         summary = building.finish(plan.traces, staging.native) if building else None
-        if earlier and keeps_native:
-            summary = summarize(session, copy_native(staging.out, earlier, staging.native).packages)
-        elif earlier and has_native(earlier) and not native:
-            notes.append("the native graphs no longer fit and were left out; --native builds them again")
+        if found and keeps_native:
+            summary = summarize(session, copy_native(staging.out, found, staging.native).packages)
+        elif had_native and not native:
+            notes.append(
+                "the native graphs were damaged or no longer fit, and were left out; --native builds them again"
+            )
         gains_native = bool(building and summary and summary.packages)
         unchanged = earlier is not None and not plan.counts.traces and _same(earlier, manifest) and not gains_native
         if unchanged:

@@ -32,6 +32,7 @@ def make_selector(package: Package, device: torch.device) -> Selector:
         if part.kind == "tensor":
             dtype, rank = part.value
             require(f"type({name}) in TENSORS and {name}.layout is torch.strided", f"{path} is not a plain tensor")
+            require(f"not ({name}.is_neg() or {name}.is_conj())", f"{path} is a lazily negated or conjugated view")
             require(f"{name}.dtype is DTYPES[{dtype!r}]", f"{path} is not {dtype}")
             require(f"{name}.device == DEVICE", f"{path} is not on {device}")
             lines.append(f"{name}_size, {name}_stride = {name}.shape, {name}.stride()")

@@ -14,7 +14,7 @@ from magicc.errors import CannotRunError
 from magicc.records.native import Index, Package, Part
 from magicc.runtime.native.checks import class_named, make_selector, rebuild
 from magicc.runtime.native.state import Binding
-from magicc.torchapi.modules import is_autocast_on, load_package
+from magicc.torchapi.modules import is_autocast_on, is_transformed, load_package
 
 _NAMED_DIFFERENCES = 4
 # Gives what serves a request that no package covers, and its name for the warning.
@@ -72,16 +72,24 @@ class NativeModel:
     forward = __call__
 
     def __getattr__(self, name: str) -> Any:
-        if name == "_model":  # during a copy, before there is one
-            raise AttributeError(name)
-        return getattr(self._model, name)
+        value = getattr(vars(self).get("_model"), name)
+        if not inspect.ismethod(value):
+            return value
 
-    def train(self, mode: bool = True) -> "NativeModel":
-        self._model.train(mode)
-        return self
+        def method(*args: Any, **kwargs: Any) -> Any:
+            result = value(*args, **kwargs)
+            return self if result is self._model else result  # `served.eval()` must not hand back the eager model
 
-    def eval(self) -> "NativeModel":
-        return self.train(False)
+        return method
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if "_graphs" not in vars(self) or name in vars(self):
+            vars(self)[name] = value
+        else:
+            setattr(self._model, name, value)
+
+    def __reduce__(self) -> Any:
+        raise TypeError("native graphs cannot be copied or pickled: copy the model, and pass that to magicc.load")
 
     def choose(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[_Graph, list[torch.Tensor]] | str:
         """The graph for a request with its inputs, or why there is none. This is all of a call but the graph."""
@@ -89,6 +97,8 @@ class NativeModel:
             return "grad mode is on; call it under torch.no_grad()"
         if is_autocast_on():
             return "autocast is on"
+        if is_transformed():
+            return "it is inside a torch.func transform"
         if torch.get_default_dtype() is not self._dtype:
             return "the default dtype has changed"
         reasons = []

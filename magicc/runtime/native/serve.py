@@ -47,7 +47,7 @@ def serve_native(
 def _require_same_helpers(bundle: Path, manifest: Manifest) -> None:
     """Nothing is traced again, so an edit to any of the model's files, not only its classes', would go unseen."""
     sources = manifest.recipe.code.sources
-    endings = {name: "/" + (Path(name).name if name.startswith("/") else name) for name in sources}
+    endings = {name: _ending(name) for name in sources}
     files = [getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())]
     own = [file for file in files if isinstance(file, str) and "-packages/" not in file and "/lib/python" not in file]
     for name, ending in endings.items():
@@ -58,3 +58,9 @@ def _require_same_helpers(bundle: Path, manifest: Manifest) -> None:
                 f"{bundle} was warmed from other source than {namesakes[0]}",
                 hint="warm the bundle again, or pass on_mismatch='compile'",
             )
+
+
+def _ending(source: str) -> str:
+    """How the path of a source ends wherever it is installed."""
+    parts = Path(source).parts
+    return "/".join(["", *(parts[-2 if parts[-1] == "__init__.py" else -1 :] if source.startswith("/") else parts)])

@@ -1,17 +1,21 @@
 """What a package takes for granted about the live model: its layers, weights, plain attributes and hooks."""
 
 import enum
+import functools
+import itertools
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from types import CellType, FunctionType
 from typing import Any
 
 import torch
 from torch import nn
 
 from magicc.records.native import Package, Weight
-from magicc.torchapi.modules import forward_hook_tables, member_tables
+from magicc.torchapi.modules import forward_hook_tables, layout_check, member_tables
 
 _PLAIN = (bool, int, float, str, type(None), enum.Enum, torch.dtype)
+_MAX_DEPTH = 4
 Slot = tuple[dict[str, Any], str]  # a value, as the table that holds it and its key there
 
 
@@ -34,15 +38,34 @@ def describe_weight(tensor: torch.Tensor) -> Weight:
     return Weight(str(tensor.dtype).removeprefix("torch."), tuple(tensor.shape), tensor.stride())
 
 
-def describe_attribute(value: Any) -> str | None:
+def describe_layer(layer: nn.Module) -> str:
+    return type(layer).__qualname__ + " with a forward of its own" * ("forward" in vars(layer))
+
+
+def describe_attribute(value: Any, depth: int = 0) -> str | None:
     """Text that differs when the value does, or None if it is not a plain one."""
+
+    def listed(items: Iterable[Any]) -> str:
+        return f"[{', '.join(describe_attribute(item, depth + 1) or '?' for item in items)}]"
+
     if isinstance(value, _PLAIN):
         return repr(value)
-    if isinstance(value, dict):
-        value = list(value.items())
-    if isinstance(value, list | tuple):
-        return f"[{', '.join(describe_attribute(item) or '?' for item in value)}]"
+    if depth > _MAX_DEPTH or isinstance(value, nn.Module):
+        return None
+    if isinstance(value, dict | list | tuple):
+        return listed(value.items() if isinstance(value, dict) else value)
+    if isinstance(value, set | frozenset):
+        return listed(sorted(value, key=repr))
+    if isinstance(value, functools.partial):
+        return listed([value.func, value.args, value.keywords])
+    if isinstance(value, FunctionType):
+        cells = [cell.cell_contents for cell in value.__closure__ or () if _is_filled(cell)]
+        return value.__qualname__ + listed([*cells, *(value.__defaults__ or ())])
     return getattr(value, "__qualname__", None) if callable(value) else None
+
+
+def _is_filled(cell: CellType) -> bool:
+    return not repr(cell).endswith("empty>")
 
 
 def join(path: str, name: str) -> str:
@@ -55,10 +78,10 @@ class Binding:
     def __init__(self, model: Any, package: Package, device: torch.device) -> None:
         layers = layers_of(model)
         weights = weight_slots(layers)
-        self._slots: list[Slot] = [weights[name] for name in package.weights if name in weights]
-        self.tensors = [table[name] for table, name in self._slots]
+        self.tensors = [table[key] for table, key in (weights[name] for name in package.weights if name in weights)]
         hooks = {path: forward_hook_tables(layer) for path, layer in layers.items()}
-        self._hooks = [*(table for tables in hooks.values() for table in tables), *forward_hook_tables(None)]
+        members = [table for layer in layers.values() for table in member_tables(layer)]
+        self._slots: list[Slot] = [*weights.values(), *((table, key) for table in members for key in table)]
         self.differences = [
             *_layer_differences(layers, package),
             *_weight_differences(weights, package, device),
@@ -67,23 +90,32 @@ class Binding:
         ]
         self.training: list[str] = []
         for name, expected in package.attributes.items():
-            actual = describe_attribute(self._follow(layers, name))
+            actual = describe_attribute(self._follow(layers, name) if name else model)
             if actual != expected:
                 found = self.training if name.rpartition(".")[2] == "training" else self.differences
-                found.append(f"{name} is {actual} here and {expected} in the bundle")
-        children = (member_tables(layer)[0] for layer in layers.values())
-        self._slots += [(table, name) for table in children for name in table]
-        self._tables, self._keys = [table for table, _ in self._slots], [key for _, key in self._slots]
+                found.append(f"{name or 'the function'} is {actual} here and {expected} in the bundle")
+        slots = {(id(table), key): (table, key) for table, key in self._slots}.values()
+        self._tables, self._keys = [table for table, _ in slots], [key for _, key in slots]
         self._values = list(map(dict.get, self._tables, self._keys))
-        self._addresses = list(map(torch.Tensor.data_ptr, self.tensors))
-        self._containers = [(value, value.copy()) for value in self._values if isinstance(value, list | dict)]
+        self._layers = list(layers.values())
+        self._classes = list(map(type, self._layers))
+        # A new layer, weight, hook or attribute changes the length of one of these.
+        self._counted = [
+            *members,
+            *map(vars, self._layers),
+            *itertools.chain(*hooks.values(), forward_hook_tables(None)),
+        ]
+        self._counts = list(map(len, self._counted))
+        self._containers = [(value, value.copy()) for value in self._values if isinstance(value, list | dict | set)]
+        self._have_same_layout = layout_check(self.tensors)
 
     def is_current(self) -> bool:
-        """Runs before every call, so it keeps its loops in C. `model.to()` swaps a tensor's data, hence addresses."""
+        """Runs before every call, so it keeps its loops in C."""
         return (
             all(map(operator.is_, map(dict.get, self._tables, self._keys), self._values))
-            and list(map(torch.Tensor.data_ptr, self.tensors)) == self._addresses
-            and not any(self._hooks)
+            and list(map(len, self._counted)) == self._counts
+            and list(map(type, self._layers)) == self._classes
+            and self._have_same_layout(*self.tensors)
             and all(value == copy for value, copy in self._containers)
         )
 
@@ -95,14 +127,13 @@ class Binding:
             rest.insert(0, part)
         value: Any = layers.get(path)
         for part in rest:
-            table = getattr(value, "__dict__", {})
-            self._slots.append((table, part))
-            value = table.get(part, ...)
+            self._slots.append((getattr(value, "__dict__", {}), part))
+            value = getattr(value, part, ...)
         return value
 
 
 def _layer_differences(layers: dict[str, nn.Module], package: Package) -> Iterator[str]:
-    classes = {path: type(layer).__qualname__ for path, layer in layers.items()}
+    classes = {path: describe_layer(layer) for path, layer in layers.items()}
     for path in classes | package.layers:
         if (here := classes.get(path, "absent")) != (there := package.layers.get(path, "absent")):
             yield f"{path or 'the model'} is {here} here and {there} in the bundle"
