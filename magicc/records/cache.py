@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from magicc.records.environment import Environment, Needs
 from magicc.records.plan import Coverage, Region
+from magicc.records.point import Point
 from magicc.records.report import Report
 
 
@@ -17,6 +18,7 @@ class ListedBundle:
     environment: Environment | None = None
     threads: int | None = None
     coverage: Coverage | None = None
+    native: int | None = None  # packages
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,17 @@ class ListedKernel:
 
 
 @dataclass(frozen=True)
+class ListedPackage:
+    """A native graph of a bundle."""
+
+    file: str
+    point: Point  # the request that it was exported at
+    guards: tuple[str, ...]
+    bytes: int
+    interface: str  # a digest of the arguments, output, weights and attributes that it was built for
+
+
+@dataclass(frozen=True)
 class Tuning:
     file: str
     choice: str
@@ -58,6 +71,7 @@ class ListReport(Report):
     autotuning: tuple[Tuning, ...]
     bytes: int
     seconds_saved: float  # the compile and autotuning time that the entries recorded
+    native: tuple[ListedPackage, ...] = ()
     regions: tuple[Region, ...] = ()  # of a bundle, from `show`
     details: dict[str, str] = field(default_factory=dict)  # likewise
 

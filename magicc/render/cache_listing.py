@@ -9,7 +9,7 @@ from rich.console import Console
 
 from magicc.records.cache import DiffReport, ListedBundle, ListedGraph, ListReport
 from magicc.records.environment import Environment
-from magicc.records.words import plural
+from magicc.records.words import plural, spell_point
 from magicc.render.console import labelled, plain
 from magicc.render.diagnostics import short_path, show_closing, show_finding
 
@@ -63,6 +63,7 @@ def show_listing(out: Console, report: ListReport) -> None:
         for graph in report.graphs
     ]
     show_columns(out, ["key", "graph", "kernels", "for", "size", "compile", "guards"], rows)
+    _show_packages(out, report, shortened=True)
     _show_totals(out, report)
 
 
@@ -80,6 +81,7 @@ def show_details(out: Console, report: ListReport) -> None:
     show_columns(out, ["#", "frame", "mode", "key", "serves"], rows)
     for graph in report.graphs:
         _show_graph(out, graph)
+    _show_packages(out, report, shortened=False)
     kernels = [(kernel.name, kernel.target, spell_bytes(kernel.bytes)) for kernel in report.kernels]
     show_columns(out, ["kernel", "for", "size"], kernels)
     tunings = [(Path(tuning.file).name.partition(".")[0][:24], tuning.choice) for tuning in report.autotuning]
@@ -104,7 +106,20 @@ def show_diff(out: Console, report: DiffReport) -> None:
 
 def _show_bundles(out: Console, report: ListReport) -> None:
     headers = ["bundle", "model", "for", "graphs", "coverage", "size", "used"]
-    show_columns(out, headers, [_bundle_row(bundle, Path(report.path).resolve()) for bundle in report.bundles])
+    rows = [_bundle_row(bundle, Path(report.path).resolve()) for bundle in report.bundles]
+    if any(bundle.native for bundle in report.bundles):
+        headers.append("native")
+        rows = [(*row, bundle.native or "-") for row, bundle in zip(rows, report.bundles, strict=True)]
+    show_columns(out, headers, rows)
+
+
+def _show_packages(out: Console, report: ListReport, shortened: bool) -> None:
+    rows = []
+    for package in report.native:
+        name, guards = Path(package.file).relative_to(Path(report.path).resolve()), " and ".join(package.guards)
+        guards = _shortened(guards, _GUARD_WIDTH) if shortened else guards
+        rows.append((name, spell_point(package.point), spell_bytes(package.bytes), guards or "none"))
+    show_columns(out, ["native package", "exported at", "size", "guards"], rows)
 
 
 def _bundle_row(bundle: ListedBundle, top: Path) -> tuple[object, ...]:
@@ -138,6 +153,8 @@ def _show_totals(out: Console, report: ListReport) -> None:
         targets = Counter(kernel.target for kernel in report.kernels)
         kernels = plural(len(report.kernels), "kernel") + (f" ({', '.join(sorted(targets))})" if targets else "")
         parts += [plural(len(report.graphs), "graph"), kernels, plural(len(report.autotuning), "autotuning result")]
+    if packages := sum(bundle.native or 0 for bundle in report.bundles):
+        parts.append(plural(packages, "native package"))
     total = f"{', '.join(parts)}, {spell_bytes(report.bytes)}" if parts else f"nothing to list in {report.path}"
     labelled(out, "total", total, indent=0)
     if report.seconds_saved:

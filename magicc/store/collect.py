@@ -13,12 +13,10 @@ from typing import Literal
 import psutil
 from filelock import Timeout
 
-from magicc.errors import MagiccError
-from magicc.store.files import CACHE, SOURCES, TRACES, file_names
-from magicc.store.layout import QUARANTINE, TRASH, Contents, File, files_in, folder_bytes
+from magicc.store.layout import QUARANTINE, TRASH, Contents, File, folder_bytes
 from magicc.store.leases import last_use, stamp_of, unleased
-from magicc.store.manifest import read_manifest
 from magicc.store.staging import writer_lock
+from magicc.store.strangers import strangers
 
 
 @dataclass(frozen=True)
@@ -100,14 +98,5 @@ def _reason_to_keep(unit: Unit, held: ExitStack) -> str | None:
         return "a running process uses it"
     if last_use(bundle) > unit.last_used:
         return "it has just been used"
-    stranger = next(_strangers(bundle), None)
+    stranger = next(strangers(bundle), None)
     return f"it holds {stranger}, which is not a cache's" if stranger else None
-
-
-def _strangers(bundle: Path) -> Iterator[str]:
-    known = {file.path.removeprefix(f"{bundle}/") for file in files_in(bundle / CACHE) if file.kind}
-    try:
-        known |= read_manifest(bundle).files.keys()
-    except MagiccError:
-        known |= {name for name in file_names(bundle) if name.startswith((f"{SOURCES}/", "native/", TRACES))}
-    return (name for name in file_names(bundle) if name not in known and "__pycache__/" not in name)

@@ -6,8 +6,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from magicc.records.cache import ListedGraph, ListedKernel, Tuning
+from magicc.errors import DamageError
+from magicc.records.cache import ListedGraph, ListedKernel, ListedPackage, Tuning
+from magicc.records.codec import decode, digest
+from magicc.records.manifest import Manifest
+from magicc.records.native import Index
 from magicc.store.entries import graph_of, peek, read_fields
+from magicc.store.files import INDEX, NATIVE, has_native, read_checked
 from magicc.store.layout import File
 
 _MACHINES = {62: "x86-64", 183: "aarch64", 21: "ppc64", 22: "s390x", 243: "riscv"}
@@ -50,6 +55,24 @@ def listed_kernel(file: File) -> ListedKernel | None:
         arch = target.get("arch", "unknown") if isinstance(target, dict) else "unknown"
         return ListedKernel(path.stem, file.path, f"sm_{arch}" if isinstance(arch, int) else str(arch), file.bytes)
     return None
+
+
+def listed_packages(bundle: Path, manifest: Manifest) -> list[ListedPackage]:
+    if not has_native(manifest):
+        return []
+    try:
+        index = decode(Index, json.loads(read_checked(bundle, manifest, f"{NATIVE}/{INDEX}")))
+    except (ValueError, RecursionError) as error:
+        raise DamageError("damaged", f"{bundle / NATIVE / INDEX} is damaged: {error}") from None
+    packages = []
+    for each in index.packages:
+        name = f"{NATIVE}/{each.file}"
+        if name not in manifest.files or not (bundle / name).is_file():
+            raise DamageError("damaged", f"{bundle} is damaged: {name} is missing")
+        interface = digest([each.args, each.kwargs, each.output, each.weights, each.layers, each.attributes])
+        size = manifest.files[name].size
+        packages.append(ListedPackage(str(bundle / name), each.point or each.shares, each.guards, size, interface))
+    return packages
 
 
 def listed_tuning(file: File) -> Tuning | None:

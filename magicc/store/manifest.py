@@ -6,6 +6,7 @@ The checksum covers every other field, and the manifest has a checksum for every
 import hashlib
 import json
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from magicc.errors import CannotRunError, DamageError, InputError
@@ -16,16 +17,15 @@ FORMAT = 1
 MANIFEST = "manifest.json"
 MAX_MANIFEST_BYTES = 256 << 20
 _OPENING = re.compile(rb'\{\s*"checksum": "\w+",\s*"format": \d+,\s*"magicc":')
+_TRACES_OPENING = re.compile(rb'\{"traces": \[\{"mode": "(inference|train)", "point": \{[^{}]*\}, "shares": \{')
+_OPENING_BYTES = 4096
 
 
 def is_bundle(folder: Path) -> bool:
     """Whether `folder` is a bundle, sound or not, as opposed to something that must not be overwritten."""
-    if (folder / "traces.json").is_file() and (folder / "sources").is_dir():
-        return True
-    if not (folder / MANIFEST).is_file():
-        return False
-    with (folder / MANIFEST).open("rb") as file:
-        return bool(_OPENING.match(file.read(200)))
+    return _opens_with(folder / MANIFEST, _OPENING) or (
+        _opens_with(folder / "traces.json", _TRACES_OPENING) and (folder / "sources").is_dir()
+    )
 
 
 def bundle_digest(manifest: Manifest) -> str:
@@ -86,6 +86,14 @@ def parse_manifest(content: bytes, shown_as: object) -> Manifest:
 def is_inside(name: str) -> bool:
     """Whether `name` is a relative path, in its one plain spelling, that cannot leave its folder."""
     return name.isprintable() and {"", ".", ".."}.isdisjoint(name.split("/"))
+
+
+def _opens_with(file: Path, opening: re.Pattern[bytes]) -> bool:
+    with suppress(OSError):
+        if file.is_file():
+            with file.open("rb") as stream:
+                return bool(opening.match(stream.read(_OPENING_BYTES)))
+    return False
 
 
 def _damaged(file: object, why: object) -> DamageError:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from magicc.store.layout import INCOMING
 from magicc.store.staging import staging_for, swap_in
+from magicc.store.strangers import require_replaceable
 
 
 @contextmanager
@@ -18,6 +19,7 @@ def receiving(out: Path, on_wait: Callable[[], None] = lambda: None) -> Iterator
         try:
             (bundle := scratch / "bundle").mkdir(parents=True)
             yield bundle
+            require_replaceable(staging.out)  # again, as a download takes long
             swap_in(bundle, staging.out)
         finally:
             shutil.rmtree(scratch, ignore_errors=True)

@@ -15,7 +15,6 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from magicc.errors import InputError
 from magicc.records.codec import DecodeError, decode, encode
 from magicc.records.manifest import Manifest, Recipe
 from magicc.records.trace import Trace, Traces
@@ -29,7 +28,8 @@ from magicc.store.files import (
     read_checked,
     relocated,
 )
-from magicc.store.manifest import is_bundle, write_manifest
+from magicc.store.manifest import write_manifest
+from magicc.store.strangers import require_bundle_or_nothing, require_replaceable
 
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
@@ -46,8 +46,7 @@ def writer_lock(out: Path) -> FileLock:
 def staging_for(out: Path, on_wait: Callable[[], None]) -> Iterator["Staging"]:
     """Hold the lock of the bundle at `out`."""
     out = out.resolve()
-    if out.exists() and not is_bundle(out) and (out.is_file() or any(out.iterdir())):
-        raise InputError("not-a-bundle", f"{out} exists and is not a bundle", hint="name a new or empty folder")
+    require_bundle_or_nothing(out)
     out.parent.mkdir(parents=True, exist_ok=True)
     lock = writer_lock(out)
     try:
@@ -56,6 +55,7 @@ def staging_for(out: Path, on_wait: Callable[[], None]) -> Iterator["Staging"]:
         on_wait()
         lock.acquire()
     try:
+        require_replaceable(out)
         yield Staging(out)
     finally:
         lock.release()
@@ -101,6 +101,7 @@ class Staging:
 
     def publish(self, manifest: Manifest, traces: list[Trace], sources: dict[str, bytes]) -> Manifest:
         """Seal the cache into a bundle and put it in place of any earlier one. No worker may be running."""
+        require_replaceable(self.out)  # again, as compiling takes long
         bundle = self._folder / "bundle"
         shutil.rmtree(bundle, ignore_errors=True)
         (bundle / SOURCES / manifest.config_folder).mkdir(parents=True)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from magicc.errors import InputError
 from magicc.records.cache import Difference, DiffReport, ListedGraph, ListReport
-from magicc.records.words import plural
+from magicc.records.words import plural, spell_point
 from magicc.store.manifest import read_manifest
 from magicc.store.tags import TAGS
 from magicc.workflows.cache.listing import facts_of, ingredients, list_cache
@@ -33,6 +33,7 @@ def diff(a: Path, b: Path) -> DiffReport:
     differences, notes = [], []
     if left.facts is not None and right.facts is not None:
         differences += _between(left.facts, right.facts)
+    differences += _between_packages(left.listing, right.listing)
     if any(each.subject == "torch" for each in differences):
         notes.append("another torch changes every key, so the graphs were not compared")
     elif only_a and only_b:
@@ -46,6 +47,8 @@ def diff(a: Path, b: Path) -> DiffReport:
     digests = {bundle.digest for side in (left, right) for bundle in side.listing.bundles}
     if len(digests) > 1 and not (differences or only_a or only_b):
         notes.append("their digests differ, as those of any two builds do")
+        if left.listing.native and _native_sums(a) != _native_sums(b):
+            notes.append("their native packages serve the same calls, and differ only in their bytes")
     findings = (*left.listing.findings, *right.listing.findings)
     return DiffReport(
         command="cache diff",
@@ -114,6 +117,26 @@ def _narrowed(subject: str, a: str | None, b: str | None) -> Difference:
 def _built(listing: ListReport) -> dict[str, str]:
     found = {f"kernel {kernel.name}": kernel.target for kernel in listing.kernels}
     return found | {f"autotuning {Path(tuning.file).name[:12]}": tuning.choice for tuning in listing.autotuning}
+
+
+def _between_packages(a: ListReport, b: ListReport) -> list[Difference]:
+    """By what they serve, since a package's file name tells only when it was built."""
+    counts = [str(len(side.native)) if side.native else None for side in (a, b)]
+    found = [Difference("native packages", *counts)] if counts[0] != counts[1] else []
+    return found + (_between(_served(a), _served(b)) if a.native and b.native else [])
+
+
+def _served(listing: ListReport) -> dict[str, str]:
+    served = {}
+    for package in listing.native:
+        name = f"native package at {spell_point(package.point)}"
+        served[f"guards of the {name}"] = " and ".join(sorted(package.guards)) or "none"
+        served[f"interface of the {name}"] = package.interface[:16]
+    return served
+
+
+def _native_sums(bundle: Path) -> set[str]:
+    return {artifact.sha256 for artifact in read_manifest(bundle).files.values() if artifact.kind == "native"}
 
 
 def _between(a: dict[str, str], b: dict[str, str]) -> list[Difference]:

@@ -5,16 +5,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from magicc.errors import MagiccError
-from magicc.records.cache import ListedBundle, ListedGraph, ListReport
+from magicc.records.cache import ListedBundle, ListedGraph, ListedPackage, ListReport
 from magicc.records.manifest import Manifest
 from magicc.records.report import Finding
 from magicc.records.words import plural
 from magicc.store.entries import EntryError, key_lines, read_fields
-from magicc.store.files import CACHE
+from magicc.store.files import CACHE, INDEX, NATIVE
 from magicc.store.home import default_store
 from magicc.store.layout import Contents, File, files_in, folder_bytes, require_cache, survey
 from magicc.store.leases import last_use
-from magicc.store.listing import listed_graph, listed_kernel, listed_tuning
+from magicc.store.listing import listed_graph, listed_kernel, listed_packages, listed_tuning
 from magicc.store.manifest import bundle_digest, read_manifest
 
 # The other ingredients of a key are hundreds of settings.
@@ -34,7 +34,8 @@ def look_at(path: Path | None) -> tuple[Path, Contents]:
 def list_cache(path: Path | None, detailed: bool) -> ListReport:
     path, contents = look_at(path)
     findings: list[Finding] = []
-    bundles, manifests = [], []
+    bundles, manifests, packages = [], [], []
+    alone = contents.bundles == [path.resolve()]
     for bundle in contents.bundles:
         try:
             manifests.append(read_manifest(bundle))
@@ -42,7 +43,8 @@ def list_cache(path: Path | None, detailed: bool) -> ListReport:
         except MagiccError as error:
             findings.append(Finding(error.code, error.message, fix=error.hint))
             bundles.append(ListedBundle(str(bundle), folder_bytes(bundle), last_use(bundle)))
-    alone = contents.bundles == [path.resolve()]
+        else:
+            packages += _packages(bundle, manifests[-1], findings) if alone or detailed else []
     files = [file for file in contents.files if file.kind]
     size = sum(file.bytes for file in files) + sum(bundle.bytes for bundle in bundles)
     if alone or detailed:
@@ -58,6 +60,7 @@ def list_cache(path: Path | None, detailed: bool) -> ListReport:
         graphs=graphs,
         kernels=tuple(filter(None, map(listed_kernel, files))),
         autotuning=tunings,
+        native=tuple(packages),
         bytes=size,
         seconds_saved=round(_once_each(graphs) + sum(each.seconds or 0 for each in tunings), 2),
     )
@@ -109,7 +112,16 @@ def _listed_bundle(bundle: Path, manifest: Manifest) -> ListedBundle:
         environment=manifest.recipe.environment,
         threads=manifest.serving.threads,
         coverage=manifest.coverage,
+        native=sum(name.startswith(f"{NATIVE}/") and name != f"{NATIVE}/{INDEX}" for name in manifest.files),
     )
+
+
+def _packages(bundle: Path, manifest: Manifest, findings: list[Finding]) -> list[ListedPackage]:
+    try:
+        return listed_packages(bundle, manifest)
+    except MagiccError as error:
+        findings.append(Finding(error.code, error.message, fix="run `magicc warm --native` on it, or fetch it again"))
+        return []
 
 
 def _graphs(files: list[File], findings: list[Finding]) -> tuple[ListedGraph, ...]:

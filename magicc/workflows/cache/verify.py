@@ -11,7 +11,7 @@ from magicc.errors import DamageError
 from magicc.records.cache import VerifyReport
 from magicc.records.report import Finding
 from magicc.records.words import plural
-from magicc.store.files import file_names, find_damage
+from magicc.store.files import NATIVE, file_names, find_damage
 from magicc.store.layout import QUARANTINE, File, is_among_entries, require_outside_bundles
 from magicc.store.leases import Lease
 from magicc.store.manifest import MANIFEST, read_manifest
@@ -20,6 +20,7 @@ from magicc.store.staging import writer_lock
 from magicc.workflows.cache.listing import look_at, unknown_files
 
 _WARM_AGAIN = "run `magicc warm` on it, which builds only what is lost, or fetch it again"
+_WARM_NATIVE = "run `magicc warm --native` on it, since without --native its packages are left out, or fetch it again"
 
 
 @dataclass
@@ -74,7 +75,8 @@ def _verify_bundle(bundle: Path, tally: _Tally, repair: bool) -> None:
             try:
                 manifest = read_manifest(bundle)
             except DamageError as error:
-                tally.findings.append(Finding("damaged", error.message, fix="warm or fetch the whole bundle again"))
+                fix = _WARM_NATIVE if (bundle / NATIVE).is_dir() else "warm or fetch the whole bundle again"
+                tally.findings.append(Finding("damaged", error.message, fix=fix))
                 tally.damaged.append(str(bundle / MANIFEST))
                 tally.methods["none"] += sum(1 for _ in file_names(bundle))
                 tally.notes.append(f"without its manifest, no other file of {bundle} could be checked")
@@ -84,8 +86,9 @@ def _verify_bundle(bundle: Path, tally: _Tally, repair: bool) -> None:
                 break
     tally.methods["checksum"] += len(manifest.files) + 1
     quarantine = _quarantine(bundle.with_name(f".{bundle.name}{QUARANTINE}"))
+    fix = _WARM_NATIVE if any(name.startswith(f"{NATIVE}/") for name in damage) else _WARM_AGAIN
     for name, problem in damage.items():
-        tally.add("missing" if problem == "is missing" else "damaged", bundle / name, problem, _WARM_AGAIN)
+        tally.add("missing" if problem == "is missing" else "damaged", bundle / name, problem, fix)
         if repair and os.path.lexists(bundle / name):
             _set_aside(bundle / name, quarantine / name, tally)
     for name in foreign:
