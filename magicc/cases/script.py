@@ -4,6 +4,7 @@ import base64
 import re
 import textwrap
 from collections.abc import Iterable, Mapping
+from itertools import takewhile
 from pathlib import Path
 from string import Template
 from typing import Any
@@ -26,6 +27,13 @@ from magicc.space.range import Range
 _HERE = Path(__file__).parent
 _USES_MAGICC = re.compile(r"^\s*(import|from) magicc\b", re.MULTILINE)
 _PART = re.compile(r"^#if (\w+)\n(.*?)^#end\n", re.MULTILINE | re.DOTALL)
+_MARK = b"# Needs only torch and what the model imports. Run it without arguments;"
+
+
+def is_script(file: Path) -> bool:
+    """Whether `script_of` wrote the file, by its opening comment."""
+    with file.open("rb") as lines:
+        return any(line.startswith(_MARK) for line in takewhile(lambda line: line.startswith(b"#"), lines))
 
 
 def script_of(case: Case, failure: Failure, device: str, seen_in: Mapping[str, str]) -> str:

@@ -20,6 +20,8 @@ from magicc.errors import InputError
 from magicc.records.case import Case, Signature, Verdict
 from magicc.records.codec import encode
 
+_NUMBERED = re.compile(r"[1-9]\d*-[a-z-]+")  # as `--save-case` names each of several
+
 
 class _Dumper(yaml.SafeDumper):
     def represent_text(self, text: str) -> yaml.Node:
@@ -47,20 +49,25 @@ def write_case(case: Case, folder: Path, contents: Mapping[str, bytes]) -> None:
     (folder / CASE_FILE).write_text(text + _section("checksums", sums), encoding="utf-8")
 
 
-def check_destination(folder: Path) -> None:
-    """Refuse a folder that holds anything but saved cases, as they were saved."""
+def check_destination(folder: Path, *, single: bool = False) -> None:
+    """Refuse a folder that holds anything but one case or, unless `single`, the numbered cases of one run."""
     if folder.exists() and not folder.is_dir():
         raise InputError("not-a-case", f"{folder} is a file", hint="name a new or empty folder for the case")
     known: set[Path] = set()
     for parent in _folders(folder):
-        known |= _saved_files(parent)
+        saved = _saved_files(parent)
+        is_numbered = parent.parent == folder and _NUMBERED.fullmatch(parent.name) and folder / CASE_FILE not in known
+        if saved and parent != folder and (single or not is_numbered):
+            message = f"{folder} holds the case {parent.relative_to(folder)}, which would be deleted"
+            raise InputError("not-a-case", message, hint="name a new or empty folder for the case")
+        known |= saved
         if stray := next((file for file in parent.iterdir() if not file.is_dir() and file not in known), None):
             message = f"{folder} holds {stray.relative_to(folder)}, which is not part of a saved case"
             raise InputError("not-a-case", message, hint="name a new or empty folder for the case")
 
 
-def clear_destination(folder: Path) -> None:
-    check_destination(folder)
+def clear_destination(folder: Path, *, single: bool = False) -> None:
+    check_destination(folder, single=single)
     for entry in list(folder.iterdir()) if folder.exists() else []:
         if entry.is_dir() and not entry.is_symlink():
             shutil.rmtree(entry)

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from magicc.cases.script import script_of
+from magicc.cases.script import is_script, script_of
 from magicc.cases.signature import ILLEGAL_ACCESS, generalize
 from magicc.errors import InputError
 from magicc.launch.worker import SETUP_SECONDS
@@ -26,11 +26,14 @@ _LAST_WORDS = {
 _COMPARED_LETTERS = 60
 
 
-def check_script_path(file: Path, case: Case) -> None:
+def check_script_path(file: Path, case: Case, shrunk: Path | None = None) -> None:
     if file.suffix != ".py" or file.is_dir():
         raise InputError("usage", f"{file} is not the name of a Python file", hint="write it like `--export bug.py`")
-    if file.resolve() in [Path(case.config.folder, name) for name in case.files]:
+    folders = [Path(case.config.folder), *([shrunk.resolve()] if shrunk else [])]
+    if file.resolve() in [folder / name for folder in folders for name in case.files]:
         raise InputError("usage", f"{file} is part of the case", hint="name another file")
+    if file.exists() and not (file.is_file() and is_script(file)):
+        raise InputError("usage", f"{file} exists and is not an earlier export", hint="name a new file")
 
 
 def export(player: Player, case: Case, report: ReproReport, file: Path) -> ReproReport:
@@ -41,6 +44,7 @@ def export(player: Player, case: Case, report: ReproReport, file: Path) -> Repro
         return replace(report, notes=(*notes, "no script was written: a timing check cannot be exported"))
     if case.pins and any(case.pins.dynamic.values()):
         notes.append("the script leaves out the pins on dynamic sizes, which no torch setting can express")
+    check_script_path(file, case)  # again, as shrinking takes long
     file.parent.mkdir(parents=True, exist_ok=True)
     file.write_text(script_of(case, report.failure, report.environment.device, case.seen_in), encoding="utf-8")
     player.progress.stage("Running the script")

@@ -53,6 +53,6 @@ def _check_outputs(case: Case, extras: Extras) -> None:
     if extras.shrink:
         if Path(case.config.folder).is_relative_to(extras.shrink.resolve()):
             raise InputError("usage", "the shrunk case would replace the original", hint="name another folder")
-        check_destination(extras.shrink)
+        check_destination(extras.shrink, single=True)
     if extras.export:
-        check_script_path(extras.export, case)
+        check_script_path(extras.export, case, extras.shrink)

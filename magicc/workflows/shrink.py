@@ -62,7 +62,7 @@ def shrink(
     if case.about and case.calls != report.calls:  # it may tell of calls that are gone
         case = replace(case, about=_ORIGIN + case.about.removeprefix(_ORIGIN))
     contents = {name: Path(case.config.folder, name).read_bytes() for name in case.files}
-    clear_destination(folder)
+    clear_destination(folder, single=True)
     write_case(case, folder, contents)
     notes = ["a call with saved arguments can be dropped, but not made smaller"] if saved - {None} else []
     calls = case.calls if confirmed else report.calls
