@@ -9,11 +9,13 @@ import pytest
 from kit import environment, magicc_json
 from rich.console import Console
 
+from magicc.config import load_config
 from magicc.records.bench import CONTENDERS, SAVERS, BenchReport, Comparison, Reading, Timing
 from magicc.records.codec import decode
 from magicc.records.job import Call
 from magicc.records.progress import Progress
 from magicc.render.bench import show_bench
+from magicc.workflows import bench
 from magicc.workflows.bench_children import Children
 from magicc.workflows.bench_start import Starts
 
@@ -51,6 +53,19 @@ def test_a_plain_process_starts_from_a_new_bundle_without_compiling(project, tmp
     [timing] = decode(BenchReport, answer).start.timings
     # A detail would say that it built a library, or that the compiler was imported before the clock started.
     assert (code, timing.problem, timing.detail, timing.ratio) == (0, None, None, 1)
+
+
+def test_precompile_gets_a_note_and_no_process_where_torch_lacks_it(project, tmp_path, options, monkeypatch):
+    project(MODEL, CONFIG)
+    monkeypatch.setattr(bench, "package_folder", lambda _: tmp_path)
+    monkeypatch.setattr(bench, "share_bytecode", lambda _: ())
+    tasks = []
+    monkeypatch.setattr(Children, "trial", lambda _, trial: (tasks.append(trial.task) or Reading(), None))
+    race = bench.Race(tmp_path / "magicc.yaml", parts=("start",), contenders=("precompile",))
+    report = bench.bench(load_config(race.config_file), race, options)
+    assert (tasks, report.start, report.findings) == (["rehearse"], None, ())
+    assert "does not exist" in report.notes[0]
+    show_bench(Console(file=io.StringIO()), report)
 
 
 def test_an_unknown_contender_gets_a_suggestion():

@@ -28,11 +28,16 @@ CONTENDERS = {
     "cold": Contender("cold", once=True),
     "mega-cache": Contender("mega_cache", needs="mega-cache", must_hit=True),
     "aot-compile": Contender("aot_load", needs="aot-function"),
+    "precompile": Contender("precompile_load", needs="precompiled"),
     "magicc": Contender("from_bundle", needs="bundle", takes_settings=False, must_hit=True),
     "magicc-native": Contender("natively", needs="bundle", takes_settings=False, is_native=True),
 }
 # The run that leaves each of torch's own artifacts behind.
-SAVERS = {"mega-cache": CONTENDERS["cold"], "aot-function": Contender("aot_save", once=True)}
+SAVERS = {
+    "mega-cache": CONTENDERS["cold"],
+    "aot-function": Contender("aot_save", once=True),
+    "precompiled": Contender("precompile_save", once=True),
+}
 
 
 @dataclass(frozen=True)

@@ -63,6 +63,23 @@ def aot_load(ready: Ready) -> Function:
     return functools.partial(loaded, *bound)
 
 
+def precompile_save(ready: Ready) -> Function:
+    if ready.options is None:
+        raise CannotRunError("unsupported", "it needs one function to compile, and the model compiles itself")
+    precompile = import_module("torch.compiler.precompile")
+    function, bound = _unbound(ready.model)
+    options = {name: value for name, value in ready.options.items() if name in ("backend", "mode", "options")}
+    tracer = precompile.DynamoTracer(dynamic=ready.options.get("dynamic"))
+    with precompile.capture(function, **_precompiled(ready), tracer=tracer, **options) as capture:
+        capture(*bound, *ready.arguments.args, **ready.arguments.kwargs)
+    return ready.model  # a capture ends with its block, and cannot always be loaded in the process that made it
+
+
+def precompile_load(ready: Ready) -> Function:
+    loaded = import_module("torch.compiler.precompile").load(**_precompiled(ready))
+    return functools.partial(loaded, *_unbound(ready.model)[1])
+
+
 def from_bundle(ready: Ready) -> Function:
     served: Function = import_module("magicc").load(ready.artifact, ready.model, native=False)
     return served
@@ -73,6 +90,10 @@ def natively(ready: Ready) -> Function:
     return served
 
 
+def _precompiled(ready: Ready) -> dict[str, Path]:
+    return {"artifact_path": ready.artifact.with_suffix(".py"), "cache_path": ready.artifact.with_suffix(".cache")}
+
+
 def _unbound(model: Function) -> tuple[Function, tuple[Any, ...]]:
-    """`aot_compile` takes plain functions, so a module becomes the first argument of its `forward`."""
+    """`aot_compile` and `precompile` take plain functions, so a module becomes the first argument of its `forward`."""
     return (type(model).forward, (model,)) if isinstance(model, torch.nn.Module) else (model, ())

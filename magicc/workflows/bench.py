@@ -19,13 +19,13 @@ from magicc.records.report import Finding, WarmReport
 from magicc.records.words import plural
 from magicc.store.files import has_native
 from magicc.store.manifest import read_manifest
-from magicc.workflows.bench_bytecode import share_bytecode
+from magicc.workflows.bench_bytecode import package_folder, share_bytecode
 from magicc.workflows.bench_children import Children
 from magicc.workflows.bench_start import Starts
 from magicc.workflows.session import Options, searchable
 
 _WARM, _LOOP, _IMPORT = "magicc warm", "one process", "import torch"
-_NATIVE = "magicc-native"
+_NATIVE, _PRECOMPILE = "magicc-native", "precompile"
 _COMMAND_SECONDS = 300.0
 
 
@@ -78,8 +78,11 @@ def bench(config: Config, race: Race, options: Options) -> BenchReport:
             if _NATIVE in contenders and (reason := _add_native(children, config, race, bundle, options)):
                 contenders = tuple(name for name in contenders if name != _NATIVE)
                 notes = (*notes, f"{_NATIVE} was not timed: {reason}")
+            if _PRECOMPILE in contenders and not _has_precompile():
+                contenders = tuple(name for name in contenders if name != _PRECOMPILE)
+                notes = (*notes, f"{_PRECOMPILE} was not timed: torch.compiler.precompile does not exist in this torch")
             starts = Starts(children, config, call, bundle)
-            start = _compare(starts.time(contenders, race.repeats, progress), "magicc")
+            start = _compare(starts.time(contenders, race.repeats, progress), "magicc") if contenders else None
         if "cli" in race.parts:
             cli = _compare(_time_commands(children, race.repeats, progress), _IMPORT)
     return BenchReport(
@@ -116,6 +119,11 @@ def _rehearse(children: Children, config: Config, call: Call, progress: Progress
             hint="run `magicc doctor`",
         )
     return reading
+
+
+def _has_precompile() -> bool:
+    folder = package_folder("torch")
+    return folder is not None and (folder / "compiler" / "precompile.py").is_file()
 
 
 def _add_native(children: Children, config: Config, race: Race, bundle: Path | str, options: Options) -> str | None:

@@ -62,7 +62,9 @@ def _summary(name: str, readings: list[Reading]) -> Timing:
     if last.failure:
         return Timing(name, problem=last.failure)
     runs = tuple(reading.seconds for reading in readings)
-    details = [f"built {last.libraries} .so"] if last.libraries else []
+    # precompile's cache holds libraries, which cannot be told from those that it builds.
+    verb = "built or unpacked" if name == "precompile" else "built"
+    details = [f"{verb} {last.libraries} .so"] if last.libraries else []
     details += [f"the model had imported {', '.join(last.preloaded)}"] if last.preloaded else []
     steady = statistics.median(reading.steady_seconds or 0.0 for reading in readings)
     if last.dispatch_seconds:
