@@ -118,6 +118,25 @@ def test_a_boundary_that_no_guard_excludes_can_be_wrong(inspect):
     assert [summary(finding) for finding in report.findings] == [("mismatch", None, (1, 2), "wrong-result", 5)]
 
 
+def test_state_that_a_call_advances_is_no_mismatch(inspect):
+    source = """
+        class build(torch.nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.mean, self.norm = torch.zeros(3), torch.nn.BatchNorm1d(3)
+
+            def forward(self, x, y):
+                self.mean = 0.5 * self.mean + x.mean(0)
+                return self.norm(y) + self.mean + self.norm.running_mean
+    """
+    assert not inspect(source).findings
+
+
+def test_a_large_size_that_the_model_cannot_take_is_found(inspect):
+    report = inspect(model("return torch.ones(512)[torch.arange(len(x))].sum() + y"), "sizes.a=2..1000")
+    assert [(finding.code, finding.witness["a"]) for finding in report.findings] == [("model-error", 1000)]
+
+
 def test_a_branch_on_data_does_not_compile(inspect):
     report = inspect(model("h = x.sum()", "return y if h > 0 else -y"), "compile.fullgraph=true")
     assert [summary(finding) for finding in report.findings] == [("data-dependent", None, (12, 7), "compile-error", 6)]

@@ -96,6 +96,27 @@ def test_a_size_that_reaches_the_model_through_a_global_is_not_proved(project, o
     assert report.coverage.complete is not True
 
 
+def test_each_branch_of_an_inputs_function_is_traced_even_if_the_arguments_look_alike(project, options):
+    inputs = "STATE = {}\ndef inputs(n):\n    STATE['odd'] = bool(n == 77)\n    return (torch.ones(n),)"
+    report = plan(project(model("return x.sin() if STATE['odd'] else x.cos()", inputs), FUNCTION_INPUTS), options)
+    assert (conditions(report), verdict(report)) == ([("n != 77",), ("n == 77",)], ("sampled", None, 2))
+
+
+def test_a_constant_that_is_new_in_each_request_exceeds_the_budget(project, options):
+    inputs = "def inputs(n):\n    return torch.ones(n), 1 / n"
+    assert codes(plan(project(model("return x * rest[0]", inputs), FUNCTION_INPUTS), options)) == ["graph-budget"]
+
+
+def test_dropped_guards_cannot_serve_two_modes(project, options):
+    config = project("def build(): return torch.nn.PReLU()", ONE_SIZE, "guards=dropped", "modes=[train, inference]")
+    assert codes(plan(config, options)) == ["grad-mode"]
+
+
+def test_a_view_as_input_is_proved(project, options):
+    inputs = "def inputs(n):\n    return (torch.ones(n + 1, 8)[1:, :3],)"
+    assert verdict(plan(project(model("return x + 1", inputs), FUNCTION_INPUTS), options)) == ("proved", True, 1)
+
+
 def test_a_graph_break_is_followed_but_never_called_a_proof(project, options):
     body = "y = x.repeat(2, 1); torch._dynamo.graph_break(); return y.sin() if len(y) > 5000 else y.cos()"
     report = plan(project(model(body), ONE_SIZE), options)

@@ -97,6 +97,9 @@ def _tidy_inside(node: ast.expr) -> str:
 
 def _comparison(left: ast.expr, operator: ast.cmpop, right: ast.expr) -> str:
     sign = _SIGNS[type(operator)]
+    if isinstance(left, ast.IfExp) and isinstance(left.body, ast.Constant) and isinstance(right, ast.Constant):
+        test, (yes, no) = _tidy(left.test), (_comparison(side, operator, right) for side in (left.body, left.orelse))
+        return tidy(yes) if yes == no else any_of([all_of([test, yes]), all_of([negate(test), no])])
     if not (is_integral(left) and is_integral(right)):
         return ast.unparse(ast.Compare(tree(_tidy(left)), [operator], [tree(_tidy(right))]))
     terms = _polynomial(ast.BinOp(left, ast.Sub(), right))

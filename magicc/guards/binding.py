@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from magicc.expr import all_of, any_of, conjuncts, evaluate, names_in, substitute, tidy
-from magicc.guards.inference import Observation, infer_expression
+from magicc.guards.inference import Observation, infer_by_branch, infer_expression, is_new_each_time
 from magicc.guards.signature import Signature
 from magicc.records.trace import Condition, Frame, Piece, Quantity, Trace
 
@@ -86,7 +86,13 @@ class Binder:
                 known[name] = str(quantity.value)
                 continue
             doubts.append(f"{quantity.source} in {frame.name} was inferred from {len(seen)} calls")
-            if guess := infer_expression(seen, likely, varies=quantity.symbol is not None):
+            guess = infer_expression(seen, likely, varies=quantity.symbol is not None)
+            guess = guess or infer_by_branch(seen, self._signature.branches)
+            if guess is None and quantity.symbol is None and is_new_each_time(seen):
+                # A constant of the graph that no two requests share, such as 1 / n: the graph serves only its own.
+                here = all_of(f"{size} == {value}" for size, value in trace.shares.items())
+                guess = f"{quantity.value} if {here} else {quantity.value + 1}"
+            if guess:
                 known[name] = guess
         return Scope(trace, frame, self._signature, arguments, known, tuple(doubts))
 

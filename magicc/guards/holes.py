@@ -51,8 +51,23 @@ def missing_findings(cover: Cover, mode: Mode) -> list[Finding]:
     return findings
 
 
+def mixed_modes_finding(config: Config) -> Finding | None:
+    """Grad mode is a guard too."""
+    if config.guards == "kept" or len(config.modes) == 1:
+        return None
+    return Finding(
+        "grad-mode",
+        "guards are dropped, so the graph of whichever mode comes first would serve the other too",
+        because="an inference graph records nothing for backward",
+        location=config.place("modes"),
+        fix="keep guards, or give each mode its own process and config",
+    )
+
+
 def unchecked_finding(cover: Cover, config: Config) -> Finding | None:
     """Where guards are dropped, the first graph serves everything, so each graph must cover the whole range."""
+    if mixed := mixed_modes_finding(config):
+        return mixed
     for served in cover.served:
         unchecked = [guard for guard in served.guards if config.guards == "dropped" or not guard.frame.guarded]
         if unchecked:

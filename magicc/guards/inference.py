@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator, Sequence
 
-from magicc.expr import evaluate, tidy
+from magicc.expr import evaluate, holds, tidy
 from magicc.records.config import Point
 
 Observation = tuple[Point, int]
@@ -33,6 +33,19 @@ def infer_expression(seen: Sequence[Observation], likely: Sequence[str], *, vari
                 if _column(scaled, seen) == values:
                     return tidy(scaled)
     return None
+
+
+def infer_by_branch(seen: Sequence[Observation], branches: Sequence[str]) -> str | None:
+    """The quantity as one constant for each branch, if every branch was seen and never with two values."""
+    values = [{value for shares, value in seen if holds(branch, shares)} for branch in branches]
+    if not branches or any(len(each) != 1 for each in values):
+        return None
+    *earlier, (_, last) = zip(branches, (min(each) for each in values), strict=True)
+    return "".join(f"{value} if {branch} else " for branch, value in earlier) + str(last)
+
+
+def is_new_each_time(seen: Sequence[Observation]) -> bool:
+    return len({value for _, value in seen}) == len(seen) >= 3
 
 
 def _combinations(names: list[str]) -> Iterator[str]:

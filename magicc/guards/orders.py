@@ -83,21 +83,13 @@ def arrange(cover: Cover, config: Config, probes: Sequence[Probe], seed: int) ->
         followers[at % len(orders)].append(replace(probe, first=starts_over))
     opener = [probe for probe in probes if probe.point == config.first and config.pins == "off"]
     return {
-        name: _by_mode([*opener, *leaders, *sorted(others, key=lambda probe: probe.first)], config)
+        name: [*opener, *leaders, *sorted(others, key=lambda probe: probe.first)]
         for (name, leaders), others in zip(orders.items(), followers, strict=True)
     }
 
 
 def _class(cover: Cover, probe: Probe) -> tuple[Mode, str, str]:
     return probe.mode, probe.region, class_of(cover.search.range.shares(probe.point), cover.signature.varying)
-
-
-def _by_mode(probes: list[Probe], config: Config) -> list[Probe]:
-    """Without guards a graph would serve the other mode too, so each mode then gets its own start."""
-    if config.guards == "kept":
-        return probes
-    grouped = [[probe for probe in probes if probe.mode == mode] for mode in config.modes]
-    return [replace(probe, first=probe.first or not at) for group in grouped for at, probe in enumerate(group)]
 
 
 def _on_every_rank(cover: Cover) -> list[Point]:

@@ -91,7 +91,7 @@ def uncacheable_finding(outcome: Outcome) -> Finding | None:
             "the same request is traced again when it is repeated",
             effect="recompile",
             because="a guard reads state that the call changes, or an object that is new each time",
-            fix="run it with TORCH_LOGS=recompiles to see which guard",
+            fix="set lazy state up before the factory returns; TORCH_LOGS=recompiles shows the guard",
         )
     if outcome.uncached:
         return Finding(

@@ -23,6 +23,8 @@ class Signature:
     pieces: tuple[Piece, ...]
     enumerated: bool = False
     doubt: str | None = None
+    # The paths through an `inputs` function. They can differ in what it does besides its result.
+    branches: tuple[str, ...] = ()
 
     def piece_at(self, shares: Point) -> Piece | None:
         return next((piece for piece in self.pieces if holds(piece.when, shares)), None)
@@ -58,7 +60,7 @@ def function_signature(search: Search, sign: Callable[[Sign], Signed]) -> Signat
             obstacle = "it branches on every size" if piece else signed.obstacle or "its result was another"
             return _measured_signature(search, sign, obstacle)
         pieces.append(piece)
-    return Signature(_merged(pieces))
+    return Signature(_merged(pieces), branches=tuple(piece.when for piece in pieces))
 
 
 def _confirmed(symbolic: Piece | None, measured: Piece | None, shares: Point) -> Piece | None:

@@ -15,7 +15,8 @@ _STYLES = {"verified": "green", "rejected": "red"}
 
 
 def show_fix(out: Console, report: FixReport) -> None:
-    show_table(out, ["remedy", "graphs", "assumptions", "per call", "verdict"], map(_row, report.remedies))
+    if report.remedies:
+        show_table(out, ["remedy", "graphs", "assumptions", "per call", "verdict"], map(_row, report.remedies))
     for remedy in report.remedies:
         if remedy.verdict == "rejected":
             labelled(out, "rejected", f"{remedy.name}, {remedy.detail}", indent=0)

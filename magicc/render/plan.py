@@ -14,12 +14,13 @@ def show_plan(out: Console, report: PlanReport) -> None:
     if report.cells:
         names = list(report.cells[0].point)
         modes = ["mode"] if any(cell.mode == "train" for cell in report.cells) else []
+        everything = "the whole range" if report.coverage and report.coverage.complete else "every request seen"
         rows = [
             [
                 at,
                 *[cell.mode] * len(modes),
                 *cell.point.values(),
-                ", ".join(cell.conditions) or "the whole range",
+                ", ".join(cell.conditions) or everything,
             ]
             for at, cell in enumerate(report.cells, start=1)
         ]

@@ -43,5 +43,6 @@ def _start_blas(model: torch.nn.Module) -> None:
     matrix = next((each for each in model.parameters() if each.dim() == 2), None)
     if matrix is not None and matrix.is_cuda:
         with suppress(RuntimeError):  # only a saving
+            torch.cuda.synchronize(matrix.device)  # gives this thread its CUDA context
             square = torch.empty(64, 64, dtype=matrix.dtype, device=matrix.device)
             torch.mm(square, square)

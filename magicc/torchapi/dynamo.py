@@ -52,6 +52,10 @@ def sources_take_dims() -> bool:
     return "dim" in inspect.signature(is_unbacked_source).parameters
 
 
+def base_of(tensor: torch.Tensor) -> torch.Tensor | None:
+    return tensor._base
+
+
 def write_count(tensor: torch.Tensor) -> int:
     """A number that rises whenever the tensor is changed in place."""
     return 0 if tensor.is_inference() else tensor._version

@@ -10,7 +10,7 @@ import torch
 
 from magicc.records.job import Signed
 from magicc.records.trace import Piece
-from magicc.torchapi.dynamo import marks_of
+from magicc.torchapi.dynamo import base_of, marks_of
 from magicc.torchapi.symbols import run_symbolically
 from magicc.worker.inputs import Arguments, Inputs
 
@@ -56,7 +56,10 @@ def walk(path: str, value: Any, depth: int = 0) -> Iterator[tuple[str, Any]]:
 
 
 def parts_of(arguments: Arguments) -> dict[str, Any]:
-    return dict([*walk("args", arguments.args), *walk("kwargs", arguments.kwargs)])
+    parts = dict([*walk("args", arguments.args), *walk("kwargs", arguments.kwargs)])
+    # Dynamo guards the sizes of a view's base too.
+    bases = {f"{path}._base": base_of(part) for path, part in parts.items() if isinstance(part, torch.Tensor)}
+    return parts | {path: base for path, base in bases.items() if base is not None}
 
 
 def form_of(value: Any) -> int:

@@ -1,8 +1,8 @@
 """The model under test in a worker, with the instruments that watch it."""
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -26,7 +26,7 @@ from magicc.worker.compare import Result, first_difference, run_once
 from magicc.worker.conditions import Request, read_frame
 from magicc.worker.faults import fault_of
 from magicc.worker.inputs import Arguments, Inputs
-from magicc.worker.model_state import vary_weights
+from magicc.worker.model_state import state_restored, vary_weights
 from magicc.worker.saved import load_arguments
 
 
@@ -127,7 +127,7 @@ class Subject:
     def _run_eager(self, call: Call) -> tuple[Result, bool]:
         arguments = self._arguments(call)
         before = _random_state()
-        with torch.compiler.set_stance("force_eager"), _buffers_restored(self._model):
+        with torch.compiler.set_stance("force_eager"), state_restored(self._model):
             result = run_once(self._model, self._model, arguments, call.mode)
             # An output may be a view of a buffer that is about to be restored.
             values = {
@@ -191,20 +191,3 @@ def _settled_clock() -> float:
 
 def _random_state() -> list[torch.Tensor]:
     return [torch.get_rng_state(), *([torch.cuda.get_rng_state()] if torch.cuda.is_initialized() else [])]
-
-
-@contextmanager
-def _buffers_restored(model: Any) -> Iterator[None]:
-    """Both runs must start from the same running statistics and caches."""
-    layers = model.modules() if isinstance(model, torch.nn.Module) else []
-    saved = [
-        (layer, name, buffer, buffer.clone()) for layer in layers for name, buffer in layer.named_buffers(recurse=False)
-    ]
-    try:
-        yield
-    finally:
-        with torch.no_grad():
-            for layer, name, buffer, copy in saved:
-                if not torch.equal(buffer, copy):
-                    buffer.resize_as_(copy).copy_(copy)
-                setattr(layer, name, buffer)

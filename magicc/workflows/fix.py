@@ -9,6 +9,7 @@ from magicc.config.edit import write_changes
 from magicc.guards.assumptions import Assumption, assumptions_of, witness_of
 from magicc.guards.cover import Cover
 from magicc.guards.explain import explain
+from magicc.guards.holes import mixed_modes_finding
 from magicc.guards.outcomes import at
 from magicc.guards.pinning import setting_pins, varying_sources
 from magicc.guards.remedies import Candidate, candidates
@@ -53,6 +54,16 @@ class _Result:
 
 def fix(config: Config, write_to: Path | None, options: Options) -> FixReport:
     with open_session(config, options) as session:
+        if mixed := mixed_modes_finding(config):
+            return FixReport(
+                command="fix",
+                findings=(mixed,),
+                graphs_before=None,
+                graphs_after=None,
+                remedies=(),
+                best=None,
+                needed=True,
+            )
         judge = _Judge(session)
         before = judge.baseline()
         needed = bool(before.trial.fault or before.assumed or _has_variants(before.trial.plan))

@@ -10,7 +10,7 @@ from magicc.guards.assumptions import Assumption, assumptions_of, witness_of
 from magicc.guards.cover import Cover, Served
 from magicc.guards.diff import diff_traces
 from magicc.guards.explain import explain
-from magicc.guards.holes import limit_finding
+from magicc.guards.holes import limit_finding, mixed_modes_finding
 from magicc.guards.outcomes import at, fault_finding, one_per_cause, uncacheable_finding
 from magicc.guards.strict_shapes import check_strict_shapes
 from magicc.launch.pool import Pool
@@ -27,8 +27,8 @@ from magicc.workflows.counting import count_graphs
 from magicc.workflows.keep_cases import keep_cases
 from magicc.workflows.planner import model_never_runs
 from magicc.workflows.session import Options, Session, open_session
-from magicc.workflows.survey import Request, equal_size_points, observe, spread_points, trace_of
-from magicc.workflows.witnesses import EFFECTS, check_boundaries, run_trials, with_effect
+from magicc.workflows.survey import Request, branch_points, equal_size_points, observe, spread_points, trace_of
+from magicc.workflows.witnesses import EFFECTS, LARGE, check_boundaries, run_trials, with_effect
 
 MAX_FIRSTS = 48
 _NO_DUCK = {"torch.fx.experimental._config.use_duck_shape": False}
@@ -60,6 +60,7 @@ class Inspection:
 
     def run(self, questions: Questions) -> InspectReport:
         session, config = self._session, self._config
+        self._failures += filter(None, [mixed_modes_finding(config)])
         firsts = [config.first] if config.first is not None else self._classes()
         with session.pool(replace(session.setup(), diagnose=True)) as pool:
             self._compile(pool, list(itertools.product(config.modes, firsts)))
@@ -125,9 +126,17 @@ class Inspection:
     def _assumptions(self) -> tuple[Cover, list[tuple[Served, list[Assumption]]]]:
         session = self._session
         cover = Cover(session.search, session.signature, self._traces, self._observed)
-        if not self._observed and any(frame.scope.doubts for served in cover.served for frame in served.frames):
-            session.progress.stage("Watching the sizes that graph breaks pass on")
-            self._observed = observe(session, [*spread_points(session, 4), *self._near_firsts(cover)], None)
+        is_unsure = any(frame.scope.doubts for served in cover.served for frame in served.frames)
+        if not self._observed and (is_unsure or branch_points(session)):
+            session.progress.stage("Watching what else depends on the sizes")
+            self._observed = observe(
+                session,
+                [
+                    *branch_points(session),
+                    *([*spread_points(session, 4), *self._near_firsts(cover)] if is_unsure else []),
+                ],
+                None,
+            )
             cover = Cover(session.search, session.signature, self._traces, self._observed)
         return cover, [(served, assumptions_of(session.search, served)) for served in cover.served]
 
@@ -242,7 +251,10 @@ class Inspection:
 
     def _notes(self) -> tuple[str, ...]:
         reasons = {outcome.uncompared for outcome in self._outcomes if outcome.uncompared}
-        return tuple(f"only shapes and dtypes were compared with eager: {reason}" for reason in reasons)
+        notes = [f"only shapes and dtypes were compared with eager: {reason}" for reason in reasons]
+        if any(size.high > LARGE for size in self._session.range.sizes):
+            notes.append(f"sizes past {LARGE} were judged by their guards only; `validate` runs them")
+        return tuple(notes)
 
 
 def _is_guarded(assumption: Assumption) -> bool:

@@ -21,7 +21,7 @@ from magicc.records.trace import Trace
 from magicc.records.words import spell_point
 from magicc.space.classes import class_of
 from magicc.workflows.session import Session
-from magicc.workflows.survey import Request, spread_points, trace_of
+from magicc.workflows.survey import Request, branch_points, spread_points, trace_of
 
 SAMPLES = 8  # further points for each mode, when the cover cannot be proved
 
@@ -66,7 +66,7 @@ class Planner:
         stop = None
         with self._session.pool(self._setup) as pool:
             self._visit(pool, self._uncovered(first_wave), "Compiling")
-            extras = [self._probes, self._confirmations] if thorough else []
+            extras = [self._probes, self._confirmations, self._confirmations] if thorough else []
             while not (stop := self._reason_to_stop()):
                 if not self._visit(pool, self._holes(), "Compiling"):
                     if not extras:
@@ -104,7 +104,8 @@ class Planner:
 
     def _confirmations(self) -> list[Request]:
         """More points, where a guard may depend on the sizes in a way that one trace cannot show."""
-        session, points = self._session, []
+        session = self._session
+        points: Sequence[Point | None] = []
         if self._cover.doubts():
             points = [
                 *spread_points(session, 3),
@@ -112,10 +113,10 @@ class Planner:
                 session.search.smallest(),
             ]
         elif isinstance(self._config.inputs, Reference) or _reads_model_state(self._traces):
-            points = [*spread_points(session, 2)]
+            points = spread_points(session, 2)
         return [
             (mode, point)
-            for mode, point in itertools.product(self._config.modes, points)
+            for mode, point in itertools.product(self._config.modes, [*points, *branch_points(session)])
             if point is not None and session.range.satisfies(point, self._avoid(mode))
         ]
 

@@ -47,6 +47,13 @@ def spread_points(session: Session, count: int) -> list[Point]:
     return points
 
 
+def branch_points(session: Session) -> list[Point]:
+    """A point on each path through the `inputs` function, if it has several."""
+    branches = session.signature.branches
+    points = (session.search.nearest(session.modest, branch) for branch in branches if len(branches) > 1)
+    return [point for point in points if point is not None]
+
+
 def equal_size_points(session: Session) -> list[Point]:
     """For each pair of sizes, an ordinary point at which they happen to be equal."""
     search, points = session.search, []

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from magicc.expr import all_of
 from magicc.guards.boundaries import boundary_points
 from magicc.guards.cover import Served
 from magicc.guards.outcomes import at, effect_of, fault_finding
@@ -13,9 +14,11 @@ from magicc.records.outcome import Outcome
 from magicc.records.report import Effect, Finding
 from magicc.records.words import spell_point
 from magicc.workflows.session import Session
+from magicc.workflows.survey import branch_points
 
 # From mildest to worst. A wrong result outranks a crash, because nobody notices it.
 EFFECTS: tuple[Effect | None, ...] = (None, "recompile", "unguarded", "compile-error", "crash", "wrong-result")
+LARGE = 4096  # each size in turn is run up to here, so that the time does not grow with the range
 Trial = tuple[Mode, Point, Point]  # the mode, the first request and the one that follows it
 
 
@@ -47,11 +50,14 @@ def with_effect(finding: Finding, outcome: Outcome, is_guarded: bool) -> Finding
 def check_boundaries(session: Session, pool: Pool, parts: Sequence[Served]) -> tuple[list[Finding], list[Outcome]]:
     """Compare with eager at the edges of what each graph serves: no guard fails there, and it can still be wrong."""
     search, trials = session.search, []
+    large = [{size.name: min(size.high, LARGE)} for size in session.range.sizes]
     for served in parts:
         trace = served.trace
         conditions = [bound.text for bound in (*served.guards, *(a for f in served.frames for a in f.asserts))]
         points = [point for point, _ in boundary_points(search, conditions, session.signature.varying, far=False)]
         points += filter(None, [search.nearest(session.modest, *conditions)])
+        points += filter(None, (search.nearest(session.modest | size, *conditions) for size in large))
+        points += [each for each in branch_points(session) if session.range.satisfies(each, all_of(conditions))]
         distinct = {tuple(session.range.shares(point).values()): point for point in points if point != trace.point}
         trials += [(trace.mode, trace.point, point) for point in distinct.values()]
     outcomes = run_trials(session, pool, trials, "Comparing boundaries with eager")

@@ -100,7 +100,7 @@ class Binding:
         self._layers = list(layers.values())
         self._classes = list(map(type, self._layers))
         # A new layer, weight, hook or attribute changes the length of one of these.
-        self._counted = [
+        self._counted: list[Any] = [
             *members,
             *map(vars, self._layers),
             *itertools.chain(*hooks.values(), forward_hook_tables(None)),
