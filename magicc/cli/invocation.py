@@ -129,7 +129,7 @@ def checking(command: Command) -> Command:
             show_default=True,
             help="The least severity that gives exit 1.",
         ),
-        click.option("--require-proof", is_flag=True, help="Exit 1 if the result is only sampled."),
+        click.option("--require-proof", is_flag=True, help="Exit 1 unless the cover is proved or enumerated."),
     ]
     return reporting(command, options)
 

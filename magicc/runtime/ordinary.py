@@ -14,11 +14,12 @@ from magicc.runtime.environment import require_compiler
 from magicc.runtime.fit import require_environment
 from magicc.runtime.pins import apply_pins, guard_entries, use_cache_folder
 from magicc.runtime.private import copying, private_folder
-from magicc.store.files import CACHE, copy_cache
+from magicc.store.copier import copy_aside
+from magicc.store.files import CACHE
 from magicc.store.manifest import read_manifest
 from magicc.torchapi.builds import skip_precompiled_header
 from magicc.torchapi.pins import lift_recompile_limit
-from magicc.torchapi.preload import importing_compiler
+from magicc.torchapi.preload import importing_compiler, spare_first_trace
 from magicc.torchapi.settings import apply_setting, has_setting
 
 _serving: list[Manifest] = []
@@ -35,7 +36,7 @@ def serve_cache(bundle: Path, manifest: Manifest, sets_threads: bool) -> None:
     os.environ.setdefault("TORCH_WARM_POOL", "0")
     cache = private_folder() / CACHE
     with ThreadPoolExecutor(1) as thread, copying(bundle):
-        copied = thread.submit(copy_cache, bundle, manifest, cache)
+        copied = thread.submit(copy_aside, bundle, manifest, cache)
         with importing_compiler(with_triton=device != "cpu"):
             copied.result()
     use_cache_folder(cache, device)
@@ -47,6 +48,7 @@ def serve_cache(bundle: Path, manifest: Manifest, sets_threads: bool) -> None:
     if sets_threads:
         torch.set_num_threads(manifest.serving.threads)
     skip_precompiled_header()
+    spare_first_trace()
     if manifest.serving.pins:
         apply_pins(manifest.serving.pins)
     if manifest.coverage.complete is False:

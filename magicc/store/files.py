@@ -73,10 +73,13 @@ def copy_cache(bundle: Path, manifest: Manifest, target: Path) -> None:
         file, content = target / name, cached[name]
         if not file.exists():  # another bundle's equal kernel may be mapped into memory
             file.parent.mkdir(parents=True, exist_ok=True)
+            draft = file.with_name(f".{file.name}.tmp")
             try:
-                file.write_bytes(relocated(content, file.parent) if is_triton_group(file) else content)
+                # By rename, or the next attempt would take a cut file for whole.
+                draft.write_bytes(relocated(content, file.parent) if is_triton_group(file) else content)
+                draft.rename(file)
             except BaseException:
-                file.unlink(missing_ok=True)  # or the next attempt would take the cut file for whole
+                draft.unlink(missing_ok=True)
                 raise
 
 

@@ -34,7 +34,8 @@ _IN_A_FIRST_COMPILE = (
     "torch.export._trace",
 )
 _CUDA_NOT_INITIALIZED = 3
-_SWITCH_SECONDS = 1e-4
+_SWITCH_SECONDS = 1e-3
+_FROZEN_BY_PYTHON = 2000  # Python 3.12 starts with a few hundred
 
 
 def preload() -> bool:
@@ -70,6 +71,22 @@ def importing_compiler(with_triton: bool) -> Iterator[None]:
         sys.setswitchinterval(interval)
         if collects:
             gc.enable()
+
+
+def spare_first_trace() -> None:
+    """Until the first trace ends, keep the collector from walking the million objects that the imports made."""
+    from torch._dynamo.callback import callback_handler
+
+    if gc.get_freeze_count() > _FROZEN_BY_PYTHON:  # the program has frozen its own, and they must stay so
+        return
+    is_frozen = [True]
+
+    def thaw(*_: object) -> None:
+        if is_frozen and is_frozen.pop():
+            gc.unfreeze()
+
+    callback_handler.register_end_callback(thaw)
+    gc.freeze()
 
 
 def start_gpu(device: str) -> None:

@@ -16,6 +16,7 @@ from magicc.records.job import Call, Setup
 from magicc.records.outcome import Counts, Outcome
 from magicc.records.pins import Pins
 from magicc.records.plan import Coverage
+from magicc.records.point import Point
 from magicc.records.report import Finding
 from magicc.records.trace import Trace
 from magicc.records.words import spell_point
