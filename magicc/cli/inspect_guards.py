@@ -26,8 +26,8 @@ def command(
 ) -> None:
     """Find what a graph assumes and the range violates, and run the request that breaks it.
 
-    With no first request it tries every class of them, up to 48. Given a bundle or a cache folder in place of CONFIG, it
-    lists the stored guards and symbols.
+    With no first request it tries every class of them, up to 48. Given a bundle or a cache folder in place of
+    CONFIG, it lists the stored guards and symbols.
 
     \b
     Example:

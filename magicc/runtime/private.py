@@ -1,4 +1,4 @@
-"""This process's own copy of what it serves. torch writes locks and entries into a cache, and a bundle never changes."""
+"""This process's own copy of what it serves: torch writes into a cache, and a bundle never changes."""
 
 import atexit
 import os

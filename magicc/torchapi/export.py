@@ -38,7 +38,7 @@ def build_package(
     file: Path,
     options: dict[str, Any],
 ) -> list[str]:
-    """Write the package, given torch.compile's `options`. Returns its conditions, as Python over `L['t0']`, `L['t1']` and so on."""
+    """Write the package, given torch.compile's `options`. Returns its conditions over `L['t0']`, `L['t1']`..."""
     from torch._inductor import aoti_compile_and_package, list_mode_options
     from torch.export import Dim, export
     from torch.fx.experimental import _config
