@@ -18,4 +18,5 @@ calls:
 failure: {kind: crash, name: IllegalAddress}
 expect:
   H100 torch 2.11: passes
+  H200 torch 2.11: passes
 checksums: none

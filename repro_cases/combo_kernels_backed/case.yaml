@@ -18,4 +18,5 @@ calls:
 failure: {kind: compile-error, message: Cannot convert symbols to int}
 expect:
   H100 torch 2.11: passes
+  H200 torch 2.11: passes
 checksums: none

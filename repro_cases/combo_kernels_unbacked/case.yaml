@@ -23,4 +23,5 @@ calls:
 failure: {kind: compile-error, message: Cannot convert symbols to int}
 expect:
   H100 torch 2.11: reproduced
+  H200 torch 2.11: reproduced
 checksums: none

@@ -15,4 +15,5 @@ calls:
 failure: {kind: crash, name: ZeroDivisionError}
 expect:
   H100 torch 2.11: reproduced
+  H200 torch 2.11: reproduced
 checksums: none

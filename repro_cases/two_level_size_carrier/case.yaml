@@ -16,4 +16,5 @@ expect:
   cpu torch 2.13: passes
   cpu torch 2.11: passes
   H100 torch 2.11: passes
+  H200 torch 2.11: passes
 checksums: none

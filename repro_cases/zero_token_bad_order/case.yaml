@@ -21,4 +21,5 @@ expect:
   cpu torch 2.13: reproduced
   cpu torch 2.11: reproduced
   H100 torch 2.11: reproduced
+  H200 torch 2.11: reproduced
 checksums: none
