@@ -2,7 +2,8 @@
 
 import ast
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 
 from magicc.expr import all_of, any_of, fixed_value, names_in, negate, tidy
 from magicc.expr.syntax import tree
@@ -21,9 +22,14 @@ CODES = ("broadcast", "over-unification", "constant", "divisibility", "range", "
 @dataclass(frozen=True)
 class Assumption:
     code: str
-    text: str  # over the sizes, as a person would write it
     bounds: tuple[Bound, ...]
     trace: Trace
+    search: Search = field(compare=False)
+
+    @cached_property
+    def text(self) -> str:
+        """Over the sizes, as a person would write it. Finding those words takes many questions to the solver."""
+        return phrase(self.search, [bound.text for bound in self.bounds], self.trace.point)
 
     @property
     def lead(self) -> Bound:
@@ -61,13 +67,7 @@ def assumptions_of(search: Search, served: Served) -> list[Assumption]:
     for code, bound in kept:
         groups.setdefault(_cause(code, bound, served.trace.mode), []).append((code, bound))
     return [
-        Assumption(
-            group[0][0],
-            phrase(search, [bound.text for _, bound in group], served.trace.point),
-            tuple(bound for _, bound in group),
-            served.trace,
-        )
-        for group in groups.values()
+        Assumption(group[0][0], tuple(bound for _, bound in group), served.trace, search) for group in groups.values()
     ]
 
 

@@ -13,6 +13,9 @@ import torch
 
 from magicc.torchapi.hooks import find
 
+TORCH_HASH = "torch._inductor.codecache:torch_key"
+TRACE_RULES = "torch._dynamo.trace_rules:get_torch_obj_rule_map"
+
 # What any compiled call imports, even one that hits.
 _FOR_A_HIT = ("torch._dynamo", "torch._inductor.compile_fx")
 _FOR_A_COMPILE = (
@@ -44,8 +47,8 @@ def preload() -> bool:
     os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
     with importing_compiler(with_triton=True):
         _import_all(_FOR_A_COMPILE)
-        _attempt("torch._inductor.codecache:torch_key")
-        _attempt("torch._dynamo.trace_rules:get_torch_obj_rule_map")
+        _attempt(TORCH_HASH)
+        _attempt(TRACE_RULES)
         if not torch.cuda.device_count():  # with a GPU, each worker does this while it waits for the driver
             _import_all(_IN_A_FIRST_COMPILE)
             _trace_once()

@@ -25,6 +25,8 @@ from magicc.worker.inputs import Inputs
 from magicc.worker.model import SourceWatch, build_model, choose_device, weight_bytes
 from magicc.worker.subject import Subject, place_model
 
+_VEC_ISA_OK = "torch._inductor.config.cpp.vec_isa_ok"
+
 
 class Jobs:
     def answer(self, job: Job) -> Built | Described | Signed | Exported | Outcome:
@@ -93,6 +95,8 @@ def _configure(setup: Setup, device: str) -> None:
         apply_pins(replace(setup.pins, dynamic={EVERY_FRAME: ()} | setup.pins.dynamic))
     if setup.diagnose:
         places.mark_guards()
+        # The probe of the CPU takes seconds, and has no bearing on any guard.
+        apply_setting(_VEC_ISA_OK, config.settings.get(_VEC_ISA_OK, True))
 
 
 def _limit_memory(device: str) -> None:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -28,6 +29,7 @@ from magicc.workflows.survey import choose_pins, equal_size_points, observe, ope
 from magicc.workflows.witnesses import check_boundaries
 
 TIMED_CALLS = 20
+_EXPLAINED_GRAPHS = 3  # the rest of a plan's graphs mostly repeat their causes
 MAX_BASELINE_GRAPHS = 8  # a config that needs more is only counted, not compiled
 
 
@@ -103,11 +105,16 @@ class _Judge:
     def baseline(self) -> _Result:
         config = self._session.config
         trial = self._count(config)
+        unchanged = Candidate("as it is", {})
         if trial.graphs <= MAX_BASELINE_GRAPHS:
             trial = self._verify(config)
-        elif trial.plan.pins:
-            trial = replace(trial, seconds=self._time(self._on_real_backend(config), trial.plan))
-        return _Result(Candidate("as it is", {}), trial, self._assumed(config, trial))
+            return _Result(unchanged, trial, self._assumed(config, trial))
+        session = self._on_real_backend(config)
+        with session.pool(replace(session.setup(), pins=trial.plan.pins)) as pool:
+            with ThreadPoolExecutor(1) as thread:  # it compiles while the solver works, and is timed afterwards
+                thread.submit(pool.call, replace(self._timed_call(), repeats=0))
+                assumed = self._assumed(config, trial)
+            return _Result(unchanged, replace(trial, seconds=pool.call(self._timed_call()).steady_seconds), assumed)
 
     def candidates(self) -> list[Candidate]:
         session = self._session
@@ -145,12 +152,11 @@ class _Judge:
             trial = _trial(Planner(session, setup).run(opening(session)))
             if not trial.fault and trial.graphs < math.inf:
                 with session.pool(setup) as pool:
-                    faults, _ = check_boundaries(
-                        session, pool, [each for each in trial.plan.cover.served if each.is_new]
-                    )
-                trial = replace(trial, fault=next(iter(faults), None))
-            seconds = None if trial.fault else self._time(session, trial.plan)
-            self._verified[key] = replace(trial, is_real=True, seconds=seconds)
+                    graphs = [each for each in trial.plan.cover.served if each.is_new]
+                    fault = next(iter(check_boundaries(session, pool, graphs)[0]), None)
+                    seconds = None if fault else pool.call(self._timed_call()).steady_seconds
+                trial = replace(trial, fault=fault, seconds=seconds)
+            self._verified[key] = replace(trial, is_real=True)
         return self._verified[key]
 
     def _on_real_backend(self, config: Config) -> Session:
@@ -158,12 +164,9 @@ class _Judge:
         settings = config.settings | {"torch.compiler.config.cache_key_tag": _plan_key(config)}
         return self._session.variant(replace(config, guards="kept", settings=settings))
 
-    def _time(self, session: Session, plan: Plan) -> float | None:
-        call = Call(
-            session.range.shares(self._session.typical), session.config.modes[0], first=True, repeats=TIMED_CALLS
-        )
-        with session.pool(replace(session.setup(), pins=plan.pins)) as pool:
-            return pool.call(call).steady_seconds
+    def _timed_call(self) -> Call:
+        session = self._session
+        return Call(session.range.shares(session.typical), session.config.modes[0], first=True, repeats=TIMED_CALLS)
 
     def _assumed(self, config: Config, trial: _Trial) -> list[Finding]:
         """What the range violates: in the plan's graphs, and in those that a process without pins compiles first."""
@@ -178,10 +181,11 @@ class _Judge:
         only_first = config.first is not None and config.guards == "dropped"
         planned = trial.plan.cover.served if not only_first else trial.plan.cover.served[:1] * (trial.graphs > 1)
         causes: dict[object, Finding] = {}
-        for served in [*unpinned, *(each for each in planned if each.is_new)][:MAX_BASELINE_GRAPHS]:
+        for served in [*unpinned, *(each for each in planned if each.is_new)][: len(unpinned) + _EXPLAINED_GRAPHS]:
             group = assumptions_of(session.search, served)
             for each in group:
-                causes.setdefault(each.cause, _finding(session, each, group))
+                if each.cause not in causes:
+                    causes[each.cause] = _finding(session, each, group)
         return list(causes.values())
 
 

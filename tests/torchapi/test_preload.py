@@ -11,7 +11,7 @@ def test_all_that_is_preloaded_exists():
     """`preload` ignores a name that is gone, and every worker would silently pay for it."""
     modules = (*preload._FOR_A_HIT, *preload._FOR_A_COMPILE, *preload._IN_A_FIRST_COMPILE)
     assert [name for name in modules if name not in sys.modules] == []
-    for name in preload._CACHED_FUNCTIONS:
+    for name in (preload.TORCH_HASH, preload.TRACE_RULES):
         assert callable(getattr(*find(name))), name
 
 
