@@ -20,7 +20,7 @@ bundle, config_file, count, *overrides = sys.argv[1:]
 config = load_config(Path(config_file), overrides)
 device, declared, generator = choose_device(config), Range(config), random.Random(1)
 model, inputs = build_model(config).to(device), Inputs(config, device)
-served = magicc.load(bundle, model)
+served = magicc.load(bundle, model, native=False)
 cache = Path(os.environ["TORCHINDUCTOR_CACHE_DIR"])
 
 

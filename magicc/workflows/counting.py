@@ -13,4 +13,4 @@ def count_graphs(session: Session, config: Config, backend: str, *, broadcasts: 
     variant = session.variant(replace(config, guards="kept"))
     pins = choose_pins(variant)
     setup = replace(variant.setup(), pins=pins, backend=backend, broadcasts=broadcasts, diagnose=True)
-    return Planner(variant, setup, modest=True).run(opening(variant, variant.modest), thorough=False)
+    return Planner(variant, setup, modest=True).run(opening(variant, variant.modest), probes=0)

@@ -29,6 +29,7 @@ from magicc.workflows.survey import choose_pins, equal_size_points, observe, ope
 from magicc.workflows.witnesses import check_boundaries
 
 TIMED_CALLS = 20
+_PROBES = 4  # `warm` tries every class as the first request; for comparing remedies, the oddest will do
 _EXPLAINED_GRAPHS = 3  # the rest of a plan's graphs mostly repeat their causes
 MAX_BASELINE_GRAPHS = 8  # a config that needs more is only counted, not compiled
 
@@ -149,7 +150,7 @@ class _Judge:
         if key not in self._verified:
             session = self._on_real_backend(config)
             setup = replace(session.setup(), pins=choose_pins(session), diagnose=True)
-            trial = _trial(Planner(session, setup).run(opening(session)))
+            trial = _trial(Planner(session, setup).run(opening(session), _PROBES))
             if not trial.fault and trial.graphs < math.inf:
                 with session.pool(setup) as pool:
                     graphs = [each for each in trial.plan.cover.served if each.is_new]

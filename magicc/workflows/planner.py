@@ -62,12 +62,12 @@ class Planner:
         self._sources: dict[str, str] = {}
         self._cover = Cover(session.search, session.signature, known)
 
-    def run(self, first_wave: Sequence[Request], thorough: bool = True) -> Plan:
-        """Unless `thorough`, it only counts graphs, and tries no other first requests."""
+    def run(self, first_wave: Sequence[Request], probes: int = schedule.MAX_PROBES) -> Plan:
+        """Up to `probes` covered classes are also tried as the first request. With none, it only counts graphs."""
         stop = None
         with self._session.pool(self._setup) as pool:
             self._visit(pool, self._uncovered(first_wave), "Compiling")
-            extras = [self._probes, self._confirmations, self._confirmations] if thorough else []
+            extras = [lambda: self._probes(probes), self._confirmations, self._confirmations] if probes else []
             while not (stop := self._reason_to_stop()):
                 if not self._visit(pool, self._holes(), "Compiling"):
                     if not extras:
@@ -96,12 +96,13 @@ class Planner:
         }
         return [(mode, point) for mode, points in waves.items() for point in points][:limit]
 
-    def _probes(self) -> list[Request]:
+    def _probes(self, most: int) -> list[Request]:
         waves = {
             mode: schedule.unvisited_classes(self._cover, mode, self._avoid(mode), self._near)
             for mode in self._config.modes
         }
-        return [(mode, point) for mode, points in waves.items() for point in points]
+        # The last classes have the most 0s and 1s.
+        return [(mode, point) for mode, points in waves.items() for point in list(points)[-most:]]
 
     def _confirmations(self) -> list[Request]:
         """More points, where a guard may depend on the sizes in a way that one trace cannot show."""
