@@ -22,7 +22,7 @@ def copy_aside(bundle: Path, manifest: Manifest, target: Path) -> None:
     """As `copy_cache`. Whatever stops the other process, the copy is made again here, which names the cause."""
     # In a server that embeds Python, `sys.executable` is the server.
     if len(manifest.files) >= FILES_WORTH_A_PROCESS and Path(sys.executable or "").name.startswith("python"):
-        command = [sys.executable, "-S", "-P", "-c", _START, Path(__file__).parents[2], bundle, target]
+        command = [sys.executable, "-S", "-P", "-c", _START, *map(str, (Path(__file__).parents[2], bundle, target))]
         with suppress(OSError):
             done = subprocess.run([*command, _identity(manifest)], stdin=subprocess.DEVNULL, capture_output=True)
             if done.returncode == 0 and done.stdout == b"copied":
