@@ -1,6 +1,7 @@
 """Run a model once, and compare two runs."""
 
 import math
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -24,6 +25,17 @@ class Result:
 
     values: dict[str, Any]
     gradients: dict[str, torch.Tensor | None]
+
+
+def settled_clock() -> float:
+    """The time once the GPU has finished what it was given."""
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
+def random_state() -> list[torch.Tensor]:
+    return [torch.get_rng_state(), *([torch.cuda.get_rng_state()] if torch.cuda.is_initialized() else [])]
 
 
 def run_once(function: Callable[..., Any], model: Any, arguments: Arguments, mode: Mode) -> Result:

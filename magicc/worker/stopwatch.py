@@ -7,7 +7,6 @@ import json
 import os
 import statistics
 import sys
-import time
 import timeit
 from contextlib import nullcontext
 from pathlib import Path
@@ -25,7 +24,7 @@ from magicc.torchapi.preload import preload
 from magicc.torchapi.probe import cache_counters, compiler_imports
 from magicc.torchapi.settings import apply_setting, is_compiler_setting
 from magicc.worker import stopwatch_starts
-from magicc.worker.compare import Result, first_difference, run_once
+from magicc.worker.compare import Result, first_difference, random_state, run_once, settled_clock
 from magicc.worker.faults import fault_of
 from magicc.worker.inputs import Arguments, Inputs
 from magicc.worker.model import build_model, choose_device
@@ -72,13 +71,13 @@ class _Service:
         ready, preloaded = self._ready(call), compiler_imports()
         if contender.needs == "bundle":
             _forget_magicc()
-        started = _settled_clock()
+        started = settled_clock()
         if contender.takes_settings:
             _apply_settings(self.config, of_compiler=True)
         with torch.set_grad_enabled(call.mode == "train"):
             function = getattr(stopwatch_starts, contender.start)(ready)
         result = run_once(function, self.model, ready.arguments, call.mode)
-        seconds = _settled_clock() - started
+        seconds = settled_clock() - started
         imported = tuple(name for name in compiler_imports() if name not in preloaded)
         graphs, hits, misses = cache_counters()
         return Reading(
@@ -109,10 +108,10 @@ class _Service:
 
     def _difference(self, result: Result, call: Call) -> str | None:
         arguments = self.inputs.make(call.shares, call.seed)
-        before = _random_state()
+        before = random_state()
         with torch.compiler.set_stance("force_eager") if self.config.compile is None else nullcontext():
             expected = run_once(self.model, self.model, arguments, call.mode)
-        is_random = not all(map(torch.equal, before, _random_state()))
+        is_random = not all(map(torch.equal, before, random_state()))
         fault = first_difference(result, expected, None if is_random else self.config.tolerance)
         return fault.message if fault else None
 
@@ -123,12 +122,12 @@ class _Service:
         ):
             arguments = self.inputs.make(call.shares, call.seed)
             with torch.set_grad_enabled(call.mode == "train"):
-                started = _settled_clock()
+                started = settled_clock()
                 if call.mode == "train":
                     run_once(function, self.model, arguments, call.mode)
                 else:
                     function(*arguments.args, **arguments.kwargs)
-                seconds.append(_settled_clock() - started)
+                seconds.append(settled_clock() - started)
         return statistics.median(seconds)
 
 
@@ -154,16 +153,6 @@ def _apply_settings(config: Config, of_compiler: bool) -> None:
             except InputError as error:
                 error.location = config.place(f"settings.{name}")
                 raise
-
-
-def _settled_clock() -> float:
-    if torch.cuda.is_initialized():
-        torch.cuda.synchronize()
-    return time.perf_counter()
-
-
-def _random_state() -> list[torch.Tensor]:
-    return [torch.get_rng_state(), *([torch.cuda.get_rng_state()] if torch.cuda.is_initialized() else [])]
 
 
 def _new_libraries(artifact: Path) -> int:

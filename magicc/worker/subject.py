@@ -22,7 +22,7 @@ from magicc.torchapi.frames import CompiledFrame, watch_frames, watch_graph_runs
 from magicc.torchapi.meter import Meter
 from magicc.torchapi.origins import Origins
 from magicc.torchapi.preload import start_gpu
-from magicc.worker.compare import Result, first_difference, run_once
+from magicc.worker.compare import Result, first_difference, random_state, run_once, settled_clock
 from magicc.worker.conditions import Request, read_frame
 from magicc.worker.faults import fault_of
 from magicc.worker.inputs import Arguments, Inputs
@@ -100,7 +100,7 @@ class Subject:
         with torch.compiler.set_stance("force_eager"):
             for _ in range(call.repeats):
                 arguments = self._arguments(call)
-                started = _settled_clock()
+                started = settled_clock()
                 run_once(self._model, self._model, arguments, call.mode)
                 seconds.append(time.perf_counter() - started)
         return min(seconds, default=None)
@@ -126,7 +126,7 @@ class Subject:
 
     def _run_eager(self, call: Call) -> tuple[Result, bool]:
         arguments = self._arguments(call)
-        before = _random_state()
+        before = random_state()
         with torch.compiler.set_stance("force_eager"), state_restored(self._model):
             result = run_once(self._model, self._model, arguments, call.mode)
             # An output may be a view of a buffer that is about to be restored.
@@ -134,7 +134,7 @@ class Subject:
                 name: value.detach().clone() if isinstance(value, torch.Tensor) else value
                 for name, value in result.values.items()
             }
-        return Result(values, result.gradients), not all(map(torch.equal, before, _random_state()))
+        return Result(values, result.gradients), not all(map(torch.equal, before, random_state()))
 
     def _run_compiled(self, call: Call) -> tuple[Outcome, Result | None]:
         if call.first:
@@ -149,7 +149,7 @@ class Subject:
             for repeat in range(1 + call.repeats):
                 arguments = self._arguments(call)
                 self._request = Request(arguments, self._origins) if call.read_frames and not repeat else None
-                traces, started = meter.counts().traces, _settled_clock()
+                traces, started = meter.counts().traces, settled_clock()
                 with torch.compiler.set_stance(force_backend=self._backend) if self._backend else nullcontext():
                     latest = run_once(self._compiled, self._model, arguments, call.mode)
                 seconds.append(time.perf_counter() - started)
@@ -180,14 +180,3 @@ class Subject:
             key = next(iter(self._meter.keys), None)
             self._frames.append(read_frame(compiled, self._request, may_be_entry, key, broadcasts))
         self._meter.keys.clear()
-
-
-def _settled_clock() -> float:
-    """The time once the GPU has finished making the inputs."""
-    if torch.cuda.is_initialized():
-        torch.cuda.synchronize()
-    return time.perf_counter()
-
-
-def _random_state() -> list[torch.Tensor]:
-    return [torch.get_rng_state(), *([torch.cuda.get_rng_state()] if torch.cuda.is_initialized() else [])]

@@ -15,6 +15,7 @@ from pathlib import Path
 
 import psutil
 
+from magicc.launch.launcher import finding_magicc
 from magicc.records.bench import Reading, Trial
 from magicc.records.codec import decode, encode
 
@@ -39,10 +40,8 @@ class Finished:
 
 class Children:
     def __init__(self, env: Mapping[str, str], scratch: Path, log: Path) -> None:
-        self.env = {name: value for name, value in os.environ.items() if name not in _DROPPED} | dict(env)
-        root = Path(__file__).parents[2]
-        if not root.name.endswith("-packages"):  # a checkout, which may not be installed
-            self.env["PYTHONPATH"] = os.pathsep.join(filter(None, [self.env.get("PYTHONPATH"), str(root)]))
+        inherited = {name: value for name, value in os.environ.items() if name not in _DROPPED}
+        self.env = finding_magicc(inherited | dict(env))
         self.scratch = scratch
         self.log = log
 
