@@ -13,10 +13,13 @@ from typing import Any
 from magicc.records.config import (
     Config,
     ConstantInput,
+    ContextParallel,
     Input,
     IntInput,
     ListInput,
     MappingInput,
+    PerRankInput,
+    Program,
     Reference,
     Size,
     TensorInput,
@@ -24,16 +27,16 @@ from magicc.records.config import (
 
 
 def to_document(config: Config) -> dict[str, Any]:
-    parallel = config.context_parallel
+    model, parallel = config.model, config.context_parallel
     document = {
-        "model": str(config.model),
+        "model": str(model) if isinstance(model, Reference) else None,
+        "command": _program(model) if isinstance(model, Program) else None,
         "model_args": config.model_args or None,
         "device": config.device,
         "dtype": config.dtype,
         "sizes": {size.name: _size(size) for size in config.sizes} or None,
         "where": list(config.where) or None,
-        "context_parallel": parallel
-        and {"sizes": list(parallel.sizes), "over": list(parallel.over), "split": parallel.split},
+        "context_parallel": parallel and _parallel(parallel),
         "first": config.first,
         "inputs": str(config.inputs) if isinstance(config.inputs, Reference) else _input(config.inputs),
         "compile": False if config.compile is None else config.compile,
@@ -46,12 +49,22 @@ def to_document(config: Config) -> dict[str, Any]:
         "pins": config.pins,
         "max_graphs": config.max_graphs,
         "timeout": config.timeout,
+        "gpu_indices": list(config.gpu_indices) or None,
     }
     return deepcopy(_present(document))
 
 
 def _present(fields: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in fields.items() if value is not None}
+
+
+def _program(program: Program) -> dict[str, Any]:
+    return _present({"run": list(program.argv), "cwd": program.cwd, "region": program.region})
+
+
+def _parallel(parallel: ContextParallel) -> dict[str, Any]:
+    fields = {"sizes": list(parallel.sizes), "over": list(parallel.over), "split": parallel.split}
+    return _present(fields | {"collectives": parallel.collectives or None})
 
 
 def _size(size: Size) -> Any:
@@ -68,6 +81,8 @@ def _input(value: Input) -> Any:
             return _tensor(value)
         case IntInput(expression):
             return _expression(expression)
+        case PerRankInput(expression):
+            return {"per_rank": _expression(expression)}
         case ConstantInput(constant):
             return {"constant": constant} if isinstance(constant, str) else constant
         case ListInput(items):

@@ -5,22 +5,22 @@ from pathlib import Path
 
 from magicc.config.document import ListNode, MappingNode, Node, Scalar
 from magicc.config.document.problems import is_slip, quote
-from magicc.config.expressions import fixed_value, read_expression
+from magicc.config.expressions import fixed_value, read_expression, read_quantity
 from magicc.config.references import read_reference
 from magicc.config.tensors import read_tensor
 from magicc.errors import InputError, did_you_mean
-from magicc.records.config import ConstantInput, Input, IntInput, ListInput, MappingInput, Reference
+from magicc.records.config import ConstantInput, Input, IntInput, ListInput, MappingInput, PerRankInput, Reference
 
 # `values`, `fill` and `dynamic` are not here: they are also ordinary names for a model's arguments.
 _TENSOR_ONLY = ("dtype", "unbacked", "requires_grad")
 
 
 def read_inputs(
-    node: Node, folder: Path, names: Sequence[str], dtype: str | None
+    node: Node, folder: Path, names: Sequence[str], dtype: str | None, collectives: bool = False
 ) -> Reference | ListInput | MappingInput:
     if isinstance(node, Scalar) and node.text not in names:
         return read_reference(node, folder)
-    value = _input(node, names, dtype)
+    value = _input(node, names, dtype, collectives)
     return value if isinstance(value, ListInput | MappingInput) else ListInput((value,))
 
 
@@ -29,18 +29,20 @@ def is_one_input(node: Node) -> bool:
     return isinstance(node, MappingNode) and ("shape" in node.nodes or list(node.nodes) == ["constant"])
 
 
-def _input(node: Node, names: Sequence[str], dtype: str | None) -> Input:
+def _input(node: Node, names: Sequence[str], dtype: str | None, collectives: bool) -> Input:
     if isinstance(node, Scalar):
         return _scalar(node, names)
     if isinstance(node, ListNode):
-        return ListInput(tuple(_input(item, names, dtype) for item in node.items()))
+        return ListInput(tuple(_input(item, names, dtype, collectives) for item in node.items()))
     entries = node.entries()
     if "shape" in entries:
         return read_tensor(node, names, dtype)
     if list(entries) == ["constant"]:
         return _constant(entries["constant"])
+    if collectives and list(entries) == ["per_rank"]:
+        return PerRankInput(read_quantity(entries["per_rank"], names))
     _refuse_near_tensor(node, entries)
-    return MappingInput({name: _input(item, names, dtype) for name, item in entries.items()})
+    return MappingInput({name: _input(item, names, dtype, collectives) for name, item in entries.items()})
 
 
 def _scalar(node: Scalar, names: Sequence[str]) -> Input:

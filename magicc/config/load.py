@@ -7,18 +7,20 @@ from pathlib import Path
 from typing import Any
 
 from magicc.config.document import ListNode, MappingNode, Node, from_data, read_file
+from magicc.config.document.node import Fields
 from magicc.config.expressions import read_condition
 from magicc.config.inputs import is_one_input, read_inputs
 from magicc.config.overrides import apply_override
 from magicc.config.points import read_point
+from magicc.config.program import read_program
 from magicc.config.references import read_reference
 from magicc.config.running import READERS
 from magicc.config.sizes import read_context_parallel, read_sizes
-from magicc.records.config import Config
+from magicc.records.config import Config, Program, Reference
 from magicc.records.location import Location
 
 FILE_NAME = "magicc.yaml"
-KEYS = ("model", "inputs", "sizes", "where", "context_parallel", "first", *READERS)
+KEYS = ("model", "command", "inputs", "sizes", "where", "context_parallel", "first", *READERS)
 
 
 def load_config(path: Path, overrides: Sequence[str] = ()) -> Config:
@@ -50,8 +52,15 @@ def from_node(root: Node, folder: Path, overrides: Sequence[str] = ()) -> Config
 
 def _read(root: Node, folder: Path) -> Config:
     fields = root.fields(KEYS)
-    model = read_reference(fields.require("model", "model.py:build"), folder)
+    model = _read_model(fields, folder)
     given = {key: READERS[key](node) for key, node in fields.items() if key in READERS}
+    if isinstance(model, Program):
+        if given.setdefault("compile", None) is not None:
+            raise fields["compile"].error("with `command`, the program compiles its own model", "remove `compile`")
+        if given.get("model_args"):
+            raise fields["model_args"].error("`command` takes no `model_args`", "put the arguments in the command")
+    if given.get("gpu_indices") and given.get("device") == "cpu":
+        raise fields["gpu_indices"].error("`gpu_indices` needs a GPU, but `device` is cpu", "remove one of them")
     sizes = read_sizes(fields["sizes"]) if "sizes" in fields else ()
     names = [size.name for size in sizes]
     if "context_parallel" in fields:
@@ -59,9 +68,19 @@ def _read(root: Node, folder: Path) -> Config:
         names += ["cp", "rank"]
     if "where" in fields:
         given["where"] = tuple(read_condition(item, names) for item in fields["where"].items())
-    inputs = read_inputs(fields.require("inputs", "[{shape: [8, 512]}]"), folder, names, given.get("dtype"))
+    declared = fields.require("inputs", "[{shape: [8, 512]}]")
+    collectives = "context_parallel" in given and given["context_parallel"].collectives
+    inputs = read_inputs(declared, folder, names, given.get("dtype"), collectives)
     config = Config(str(folder), model, inputs, sizes, **given)
     return replace(config, first=read_point(fields["first"], config)) if "first" in fields else config
+
+
+def _read_model(fields: Fields, folder: Path) -> Reference | Program:
+    if "command" not in fields:
+        return read_reference(fields.require("model", "model.py:build"), folder)
+    if "model" in fields:
+        raise fields["command"].error("the config has both `model` and `command`", "keep one")
+    return read_program(fields["command"])
 
 
 def _places(node: Node) -> Iterator[tuple[str, Location]]:

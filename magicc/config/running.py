@@ -11,6 +11,7 @@ from magicc.config.dtypes import read_float_dtype
 from magicc.records.config import Mode, Tolerance
 
 MAX_THREADS = 4096
+MAX_GPU_INDEX = 127  # torch keeps an index in 8 bits
 MAX_TIMEOUT = 10**6  # waiting on a process overflows after 24 days
 MODES: tuple[Mode, ...] = get_args(Mode)
 TOLERANCE_KEYS = ("rtol", "atol")
@@ -80,4 +81,5 @@ READERS: dict[str, Callable[[Node], Any]] = {
     "pins": lambda node: node.choice(("auto", "off"), _PIN_SWITCHES),
     "max_graphs": lambda node: node.integer(1),
     "timeout": _timeout,
+    "gpu_indices": lambda node: tuple(sorted({item.integer(0, MAX_GPU_INDEX) for item in node.items()})),
 }

@@ -15,7 +15,7 @@ from magicc.records.config import ContextParallel, Size, Split
 MAX_SIZE = 2**62
 MAX_RANKS = 1024
 RANGE_KEYS = ("min", "max", "step")
-PARALLEL_KEYS = ("sizes", "over", "split")
+PARALLEL_KEYS = ("sizes", "over", "split", "collectives")
 SPLITS: tuple[Split, ...] = get_args(Split)
 # A size called `true` or `null` could not be told from a constant under `inputs`.
 RESERVED = frozenset({"cp", "rank", "device", "true", "false", "TRUE", "FALSE", *spelling.NULLS, *FUNCTIONS})
@@ -42,7 +42,7 @@ def read_context_parallel(node: Node, sizes: Sequence[Size]) -> ContextParallel:
     if not over:
         raise packed.must_be("at least one size", "list the sizes that are split, in packing order")
     split = fields["split"].choice(SPLITS) if "split" in fields else "contiguous"
-    return ContextParallel(degrees, tuple(over), split)
+    return ContextParallel(degrees, tuple(over), split, "collectives" in fields and fields["collectives"].boolean())
 
 
 def _size(name: str, node: Node) -> Size:

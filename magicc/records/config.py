@@ -5,6 +5,7 @@ These records go to workers but never to disk: bundles and cases store the confi
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -33,6 +34,19 @@ class Reference:
 
 
 @dataclass(frozen=True)
+class Program:
+    """`command:`, for a model that only the user's program can build."""
+
+    argv: tuple[str, ...]
+    cwd: str = "."  # relative to the config's folder
+    region: str | None = None  # the compiled region to drive; None: the first that the program calls
+    kind: Literal["program"] = "program"
+
+    def __str__(self) -> str:
+        return shlex.join(self.argv)
+
+
+@dataclass(frozen=True)
 class Size:
     name: str
     low: int
@@ -50,6 +64,7 @@ class ContextParallel:
     sizes: tuple[int, ...]  # ascending
     over: tuple[str, ...]
     split: Split = "contiguous"
+    collectives: bool = False  # the ranks talk to each other inside the model
 
 
 @dataclass(frozen=True)
@@ -71,6 +86,14 @@ class IntInput:
 
 
 @dataclass(frozen=True)
+class PerRankInput:
+    """A list with the expression's value on each rank."""
+
+    expression: str
+    kind: Literal["per-rank"] = "per-rank"
+
+
+@dataclass(frozen=True)
 class ConstantInput:
     value: bool | float | str | None
     kind: Literal["constant"] = "constant"
@@ -88,7 +111,7 @@ class MappingInput:
     kind: Literal["mapping"] = "mapping"
 
 
-Input = TensorInput | IntInput | ConstantInput | ListInput | MappingInput
+Input = TensorInput | IntInput | PerRankInput | ConstantInput | ListInput | MappingInput
 
 
 @dataclass(frozen=True)
@@ -102,7 +125,7 @@ class Tolerance:
 @dataclass(frozen=True)
 class Config:
     folder: str  # absolute
-    model: Reference
+    model: Reference | Program
     inputs: Reference | ListInput | MappingInput
     sizes: tuple[Size, ...] = ()
     model_args: dict[str, Any] = field(default_factory=dict)
@@ -121,6 +144,7 @@ class Config:
     pins: Literal["auto", "off"] = "auto"
     max_graphs: int = 64
     timeout: float = 900.0  # seconds for one call, its compile included
+    gpu_indices: tuple[int, ...] = ()  # the GPUs that a bundle must serve; none: only that of `device`
     # Where each key was written: "" is the file, then "model", "where.0", "settings.torch.a.b", "inputs.0"...
     places: dict[str, Location] = field(default_factory=dict, compare=False)
 

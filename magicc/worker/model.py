@@ -57,6 +57,7 @@ def resolve(config: Config, key: str, reference: Reference) -> Callable[..., Any
 
 
 def build_model(config: Config) -> Any:
+    assert isinstance(config.model, Reference)
     factory = resolve(config, "model", config.model)
     torch.manual_seed(0)
     try:
@@ -124,7 +125,7 @@ class SourceWatch:
         homes = {type(layer).__module__ for layer in layers} | {getattr(model, "__module__", "")}
         homes |= {name for name in set(sys.modules) - self._seen if _extends_the_compiler(sys.modules[name])}
         libraries = {}
-        for name in sorted(homes | {config.model.target}, key=str):
+        for name in sorted(homes | {getattr(config.model, "target", "")}, key=str):
             file = getattr(sys.modules.get(name), "__file__", None)
             if file and places.is_model_code(file) and places.is_installed(file):
                 version = getattr(sys.modules.get(name.partition(".")[0]), "__version__", "unversioned")

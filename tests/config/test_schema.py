@@ -6,7 +6,7 @@ from importlib.resources import files
 
 import pytest
 
-from magicc.config import compiling, dtypes, load, running, sizes, tensors
+from magicc.config import compiling, dtypes, load, program, running, sizes, tensors
 from magicc.records.config import Config
 
 SCHEMA = json.loads(files("magicc.config").joinpath("schema.json").read_text())
@@ -17,7 +17,8 @@ KEYS, DEFINITIONS = SCHEMA["properties"], SCHEMA["definitions"]
     ("published", "parsed"),
     [
         (KEYS, load.KEYS),
-        (KEYS, {field.name for field in dataclasses.fields(Config)} - {"folder", "places"}),
+        (KEYS, {field.name for field in dataclasses.fields(Config)} - {"folder", "places"} | {"command"}),
+        (DEFINITIONS["program"]["properties"], program.PROGRAM_KEYS),
         (KEYS["context_parallel"]["properties"], sizes.PARALLEL_KEYS),
         (KEYS["context_parallel"]["properties"]["split"]["enum"], sizes.SPLITS),
         (KEYS["tolerance"]["properties"], running.TOLERANCE_KEYS),
