@@ -1,6 +1,6 @@
 """A bundle's manifest. docs/formats.md describes each field."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from magicc.records.environment import Code, Environment
@@ -25,6 +25,7 @@ class Serving:
     env: dict[str, str]
     pins: Pins | None
     withheld: tuple[str, ...] = ()  # config keys that look like secrets, and are stored nowhere: `env.HF_TOKEN`
+    gpu_indices: tuple[int, ...] = ()  # the GPUs that were warmed; none: only that of `recipe.environment.device`
 
 
 @dataclass(frozen=True)
@@ -50,3 +51,10 @@ class Manifest:
     plan: tuple[Cell, ...]
     regions: tuple[Region, ...]
     files: dict[str, Artifact]
+    # Of the file that this was read from. `replace` drops it, as it would no longer be true.
+    checksum: str | None = field(default=None, init=False, compare=False)
+
+    @property
+    def devices(self) -> tuple[str, ...]:
+        """Those that it serves: `cpu`, or each `cuda:N`."""
+        return tuple(f"cuda:{index}" for index in self.serving.gpu_indices) or (self.recipe.environment.device,)

@@ -8,6 +8,7 @@ import json
 import re
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from magicc.errors import CannotRunError, DamageError, InputError
 from magicc.records.codec import DecodeError, decode, digest, encode
@@ -30,11 +31,12 @@ def is_bundle(folder: Path) -> bool:
 
 def bundle_digest(manifest: Manifest) -> str:
     """Names the bundle's whole content, since the manifest has a checksum for every other file."""
-    return digest({"format": FORMAT, **encode(manifest)})
+    # As stored, so that a pinned digest stays good when a later release knows more fields.
+    return manifest.checksum or digest(_fields(manifest))
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
-    fields = {"format": FORMAT, **encode(manifest)}
+    fields = _fields(manifest)
     # No newline at the end, so that no cut leaves a valid file.
     (folder / MANIFEST).write_text(json.dumps({"checksum": digest(fields), **fields}, indent=1))
 
@@ -73,6 +75,7 @@ def parse_manifest(content: bytes, shown_as: object) -> Manifest:
         if checksum != hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest():
             raise ValueError("its checksum does not match")
         manifest = decode(Manifest, fields)
+        object.__setattr__(manifest, "checksum", checksum)
         for name in (*manifest.files, *[manifest.config_folder] * (manifest.config_folder != ".")):
             if not is_inside(name):
                 raise ValueError(f"it lists {name!r}, which is outside the bundle")
@@ -86,6 +89,10 @@ def parse_manifest(content: bytes, shown_as: object) -> Manifest:
 def is_inside(name: str) -> bool:
     """Whether `name` is a relative path, in its one plain spelling, that cannot leave its folder."""
     return name.isprintable() and {"", ".", ".."}.isdisjoint(name.split("/"))
+
+
+def _fields(manifest: Manifest) -> dict[str, Any]:
+    return {"format": FORMAT, **{name: value for name, value in encode(manifest).items() if name != "checksum"}}
 
 
 def _opens_with(file: Path, opening: re.Pattern[bytes]) -> bool:

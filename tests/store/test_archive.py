@@ -1,4 +1,5 @@
 import io
+import json
 import os
 import random
 import shutil
@@ -6,6 +7,7 @@ import tarfile
 
 import pytest
 import zstandard
+from kit import ROOT
 from store.synthetic import put, sound_digest, tree, warm
 
 from magicc.errors import MagiccError
@@ -89,3 +91,10 @@ def test_a_mangled_archive_gives_the_bundle_or_leaves_the_earlier_one(bundle, tm
             refused += 1
         assert sound_digest(tmp_path / "out") == earlier
     assert refused > 100
+
+
+def test_a_bundle_of_an_earlier_release_keeps_its_digest(cache, tmp_path):
+    sample = ROOT / "tests/samples/bundle_1"
+    pinned = json.loads((sample / "manifest.json").read_text())["checksum"]
+    assert cache("pack", sample, tmp_path / "old.tar.zst")[1]["digest"] == pinned
+    assert cache("unpack", tmp_path / "old.tar.zst", tmp_path / "old", "--expect", pinned)[0] == 0
