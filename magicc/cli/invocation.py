@@ -45,6 +45,10 @@ class Invocation:
     fail_on: str = "warning"
     require_proof: bool = False
     save_case: Path | None = None
+    junit: Path | None = None
+    sarif: Path | None = None
+    html: Path | None = None
+    baseline: Path | None = None
 
     @contextmanager
     def options(self, config: Config | None = None) -> Iterator[Options]:

@@ -3,6 +3,7 @@ from pathlib import Path
 import click
 
 from magicc.cli.invocation import Invocation, checking, save_case_option, set_option
+from magicc.cli.report_options import report_options
 
 
 @click.command("validate")
@@ -25,6 +26,7 @@ from magicc.cli.invocation import Invocation, checking, save_case_option, set_op
 @click.option("--seed", type=int, default=0, metavar="N", help="Seed of the random requests and orders.")
 @save_case_option
 @set_option
+@report_options
 @checking
 def command(
     invocation: Invocation,

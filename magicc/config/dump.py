@@ -50,6 +50,8 @@ def to_document(config: Config) -> dict[str, Any]:
         "max_graphs": config.max_graphs,
         "timeout": config.timeout,
         "gpu_indices": list(config.gpu_indices) or None,
+        "ignore": [_present({"code": each.code, "place": each.place, "reason": each.reason}) for each in config.ignore]
+        or None,
     }
     return deepcopy(_present(document))
 

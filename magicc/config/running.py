@@ -8,6 +8,7 @@ from magicc.config.compiling import read_compile
 from magicc.config.document import Node, Scalar, spelling
 from magicc.config.document.problems import quote, suggest
 from magicc.config.dtypes import read_float_dtype
+from magicc.config.ignore import read_ignores
 from magicc.records.config import Mode, Tolerance
 
 MAX_THREADS = 4096
@@ -82,4 +83,5 @@ READERS: dict[str, Callable[[Node], Any]] = {
     "max_graphs": lambda node: node.integer(1),
     "timeout": _timeout,
     "gpu_indices": lambda node: tuple(sorted({item.integer(0, MAX_GPU_INDEX) for item in node.items()})),
+    "ignore": read_ignores,
 }

@@ -123,6 +123,20 @@ class Tolerance:
 
 
 @dataclass(frozen=True)
+class Ignore:
+    """Findings that the config accepts."""
+
+    code: str
+    reason: str
+    file: str | None = None  # from the config's folder, or from site-packages; None: anywhere
+    line: int | None = None
+
+    @property
+    def place(self) -> str | None:
+        return self.file and str(Location(self.file, self.line))
+
+
+@dataclass(frozen=True)
 class Config:
     folder: str  # absolute
     model: Reference | Program
@@ -145,6 +159,7 @@ class Config:
     max_graphs: int = 64
     timeout: float = 900.0  # seconds for one call, its compile included
     gpu_indices: tuple[int, ...] = ()  # the GPUs that a bundle must serve; none: only that of `device`
+    ignore: tuple[Ignore, ...] = ()
     # Where each key was written: "" is the file, then "model", "where.0", "settings.torch.a.b", "inputs.0"...
     places: dict[str, Location] = field(default_factory=dict, compare=False)
 

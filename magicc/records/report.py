@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from magicc.records.config import Mode, Point
+from magicc.records.declared import Declared
 from magicc.records.location import Location
 from magicc.records.outcome import Counts, Fault
 from magicc.records.pins import Pins
@@ -33,6 +34,15 @@ class Finding:
     also: tuple[Point, ...] = ()  # other points at which the same was seen
 
 
+@dataclass(frozen=True)
+class Accepted:
+    """A finding that does not fail the command."""
+
+    finding: Finding
+    by: Literal["ignore", "baseline"]
+    reason: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class Report:
     command: str
@@ -40,12 +50,14 @@ class Report:
     coverage: Coverage | None = None
     notes: tuple[str, ...] = ()  # what was skipped or could not be checked
     log: str | None = None  # the file that holds the workers' stderr
+    accepted: tuple[Accepted, ...] = ()
+    declared: Declared | None = None
+    cells: tuple[Cell, ...] = ()  # what the graphs cover
 
 
 @dataclass(frozen=True, kw_only=True)
 class PlanReport(Report):
     points: tuple[Point, ...]
-    cells: tuple[Cell, ...]
     range_size: int
     pins: Pins | None
     counts: Counts

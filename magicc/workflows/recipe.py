@@ -26,6 +26,7 @@ _NOT_IN_RECIPE = (
     "device",
     "threads",
     "guards",
+    "ignore",
 )
 
 
