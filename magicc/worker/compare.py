@@ -3,15 +3,15 @@
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
 from magicc.records.config import Mode, Tolerance
 from magicc.records.outcome import Fault
-from magicc.torchapi.dynamo import write_count
-from magicc.worker.arguments import has_identity, members, parts_of, walk
+from magicc.worker.arguments import has_identity, members, walk
+from magicc.worker.changes import AS_PASSED, Snapshot, split_by_change, take_snapshot
 from magicc.worker.inputs import Arguments
 
 # rtol and atol alike. Fused kernels skip the rounding between operations, so half precision drifts far.
@@ -25,6 +25,7 @@ class Result:
 
     values: dict[str, Any]
     gradients: dict[str, torch.Tensor | None]
+    unchanged: dict[str, Any] = field(default_factory=dict)  # the other arguments
 
 
 def settled_clock() -> float:
@@ -38,17 +39,20 @@ def random_state() -> list[torch.Tensor]:
     return [torch.get_rng_state(), *([torch.cuda.get_rng_state()] if torch.cuda.is_initialized() else [])]
 
 
-def run_once(function: Callable[..., Any], model: Any, arguments: Arguments, mode: Mode) -> Result:
-    tensors = {path: part for path, part in parts_of(arguments).items() if isinstance(part, torch.Tensor)}
-    writes = {path: write_count(tensor) for path, tensor in tensors.items()}
+def run_once(
+    function: Callable[..., Any], model: Any, arguments: Arguments, mode: Mode, before: Snapshot | None = None
+) -> Result:
+    """The caller takes a snapshot with memory itself, so that it can keep the copying out of a timing."""
+    before = before or take_snapshot(arguments, with_memory=False)
+    tensors = {path: part for path, part in before.values.items() if isinstance(part, torch.Tensor)}
     with torch.set_grad_enabled(mode == "train"):
         output = function(*arguments.args, **arguments.kwargs)
     values = {path: part for path, part in walk("output", output) if next(members(part), None) is None}
     gradients = _backward(values, model, tensors) if mode == "train" else {}
-    values |= {path: tensor for path, tensor in tensors.items() if write_count(tensor) != writes[path]}
+    changed, unchanged = split_by_change(arguments, before)
     if torch.cuda.is_initialized():
         torch.cuda.synchronize()  # a kernel's fault belongs to this call
-    return Result(values, gradients)
+    return Result(values | changed, gradients, unchanged)
 
 
 def _backward(outputs: dict[str, Any], model: Any, inputs: dict[str, torch.Tensor]) -> dict[str, Any]:
@@ -73,8 +77,11 @@ def first_difference(got: Result, expected: Result, tolerance: Tolerance | None)
     outputs = [[path for path in result.values if path.startswith("output")] for result in (got, expected)]
     if outputs[0] != outputs[1]:
         return Fault("wrong-result", "wrong structure", f"got {outputs[0][:4]}, eager gives {outputs[1][:4]}")
-    for name, reference in expected.values.items():
-        if fault := _difference(name, got.values.get(name), reference, tolerance, is_gradient=False):
+    for name in expected.values | got.values:
+        mine, theirs = (_value(result, name) for result in (got, expected))
+        if fault := _difference(name, mine, theirs, tolerance, is_gradient=False):
+            if name not in expected.values:
+                return _wrong("argument", f"only the compiled model changes an argument: {fault.message}")
             return fault
     for name, reference in expected.gradients.items():
         # A parameter that a request does not reach may get None from one side and zeros from the other.
@@ -84,6 +91,12 @@ def first_difference(got: Result, expected: Result, tolerance: Tolerance | None)
             if fault := _difference(name, mine, theirs, tolerance, is_gradient=True):
                 return fault
     return None
+
+
+def _value(result: Result, name: str) -> Any:
+    """One side may write a value that is there already, so a write that the other lacks is no difference yet."""
+    values = result.unchanged | result.values
+    return values.get(name, values.get(name.removesuffix(AS_PASSED)))
 
 
 def _difference(name: str, got: Any, expected: Any, tolerance: Tolerance | None, is_gradient: bool) -> Fault | None:
