@@ -1,0 +1,1 @@
+"""In the processes of a user's command, which `magicc.launch.attaching` brings this code into."""
