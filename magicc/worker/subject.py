@@ -22,6 +22,7 @@ from magicc.torchapi.frames import CompiledFrame, watch_frames, watch_graph_runs
 from magicc.torchapi.meter import Meter
 from magicc.torchapi.origins import Origins
 from magicc.torchapi.preload import start_gpu
+from magicc.worker.changes import take_snapshot
 from magicc.worker.compare import Result, first_difference, random_state, run_once, settled_clock
 from magicc.worker.conditions import Request, read_frame
 from magicc.worker.faults import fault_of
@@ -128,13 +129,14 @@ class Subject:
         arguments = self._arguments(call)
         before = random_state()
         with torch.compiler.set_stance("force_eager"), state_restored(self._model):
-            result = run_once(self._model, self._model, arguments, call.mode)
+            snapshot = take_snapshot(arguments, with_memory=call.run == "both")
+            result = run_once(self._model, self._model, arguments, call.mode, snapshot)
             # An output may be a view of a buffer that is about to be restored.
             values = {
                 name: value.detach().clone() if isinstance(value, torch.Tensor) else value
                 for name, value in result.values.items()
             }
-        return Result(values, result.gradients), not all(map(torch.equal, before, random_state()))
+        return replace(result, values=values), not all(map(torch.equal, before, random_state()))
 
     def _run_compiled(self, call: Call) -> tuple[Outcome, Result | None]:
         if call.first:
@@ -149,9 +151,10 @@ class Subject:
             for repeat in range(1 + call.repeats):
                 arguments = self._arguments(call)
                 self._request = Request(arguments, self._origins) if call.read_frames and not repeat else None
+                snapshot = take_snapshot(arguments, with_memory=call.run == "both" and not repeat)
                 traces, started = meter.counts().traces, settled_clock()
                 with torch.compiler.set_stance(force_backend=self._backend) if self._backend else nullcontext():
-                    latest = run_once(self._compiled, self._model, arguments, call.mode)
+                    latest = run_once(self._compiled, self._model, arguments, call.mode, snapshot)
                 seconds.append(time.perf_counter() - started)
                 retraced |= repeat > 0 and meter.counts().traces > traces
                 result = result or latest
