@@ -6,7 +6,7 @@ import shutil
 import textwrap
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -133,7 +133,7 @@ def _document(case: Case) -> dict[str, Any]:
         "case": FORMAT,
         "about": case.about,
         "needs": "cuda" if case.needs_gpu else None,
-        "config": to_document(case.config),
+        "config": to_document(replace(case.config, ignore=())),
         "pins": encode(case.pins),
         "calls": calls,
         "failure": case.failure and _expected(case.failure),

@@ -87,7 +87,8 @@ class Cover:
         enumerated = self.search.enumerated or self.signature.enumerated
         return Coverage("enumerated" if enumerated else "proved", not has_hole, self.graph_count)
 
-    def cells(self) -> tuple[Cell, ...]:
+    def cells(self, every: bool = False) -> tuple[Cell, ...]:
+        """`every` adds those that only combine the graphs of others, so need no request of their own."""
         return tuple(
             Cell(
                 served.trace.mode,
@@ -98,7 +99,7 @@ class Cover:
                 tuple(dict.fromkeys(frame.name for frame in served.trace.frames if frame.has_graph)),
             )
             for served in self.served
-            if served.is_new
+            if served.is_new or (every and served in self.parts(served.trace.mode))
         )
 
     def regions(self) -> tuple[Region, ...]:

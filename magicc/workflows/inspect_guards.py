@@ -15,6 +15,7 @@ from magicc.guards.outcomes import at, fault_finding, one_per_cause, uncacheable
 from magicc.guards.strict_shapes import check_strict_shapes
 from magicc.launch.pool import Pool
 from magicc.records.config import Config, Point
+from magicc.records.declared import declared_in
 from magicc.records.inspection import Diff, InspectReport, Order, StrictShapes
 from magicc.records.job import Call
 from magicc.records.outcome import Outcome
@@ -87,6 +88,8 @@ class Inspection:
             coverage=self._coverage(cover, has_hole, strict),
             notes=self._notes(),
             log=str(session.launcher.log),
+            declared=declared_in(config),
+            cells=cover.cells(every=True),
             orders=tuple(orders),
             requests_run=len(self._outcomes),
             diff=diff,

@@ -17,6 +17,7 @@ from magicc.guards.outcomes import at, fault_finding, one_per_cause, spell_misse
 from magicc.guards.packages import native_cover
 from magicc.launch.worker import Worker
 from magicc.records.config import Config
+from magicc.records.declared import declared_in
 from magicc.records.job import Call, Setup
 from magicc.records.manifest import Manifest
 from magicc.records.outcome import Counts, Outcome
@@ -134,6 +135,8 @@ def _validate(session: Session, bundle: Path, manifest: Manifest, sampling: Samp
         coverage=cover.coverage(bool(holes) or missed, unpinned, samples=len(sent)),
         notes=(*backend_notes(traces), *_notes(sent)),
         log=str(session.launcher.log),
+        declared=declared_in(config),
+        cells=cover.cells(every=True),
         counts=sum((each.outcome.counts for each in sent), Counts()),
         checks=tuple(_check(each, finding) for each, finding in judged),
         orders=tuple(orders),

@@ -16,7 +16,7 @@ def key(config: Config, options: Options) -> KeyReport:
         built, environment = session.built, session.environment
     facts = [
         magicc.__version__,
-        to_document(portable(without_secrets(config)[0])),
+        to_document(portable(without_secrets(replace(config, ignore=()))[0])),
         replace(environment, torch_path="") if config.pins == "auto" else environment,
         built.threads,
         sorted(built.code.sources.values()),
