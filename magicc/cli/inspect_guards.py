@@ -4,17 +4,19 @@ from pathlib import Path
 import click
 
 from magicc.cli.invocation import Invocation, checking, config_argument, save_case_option, set_option
+from magicc.cli.report_options import ReviewedCommand, report_options
 from magicc.config import load_config, parse_point
 from magicc.errors import InputError
 
 
-@click.command("inspect-guards")
+@click.command("inspect-guards", cls=ReviewedCommand)
 @config_argument
 @click.option("--first", metavar="A=1,B=2", help="The request that compiles first.  [default: the config's]")
 @click.option("--against", metavar="A=3,B=4", help="Also compile this one, and show the two side by side.")
 @click.option("--strict-shapes", is_flag=True, help="Also check that no dynamic size is a broadcasting 1.")
 @save_case_option
 @set_option
+@report_options
 @checking
 def command(
     invocation: Invocation,
@@ -30,9 +32,10 @@ def command(
     CONFIG, it lists the stored guards and symbols.
 
     \b
-    Example:
+    Examples:
       magicc inspect-guards configs/split_block.yaml \\
         --first video=128,audio=0,text=0 --set guards=dropped
+      magicc inspect-guards magicc.yaml --baseline main.json --html report.html
     """
     from magicc.render.inspect_guards import show_inspection
 

@@ -8,18 +8,20 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import click
 
+from magicc.cli.report_options import FILE_HELP
 from magicc.errors import CannotRunError, Exit, InputError, MagiccError
 
 if TYPE_CHECKING:
     from rich.console import Console
 
+    from magicc.cli.review import Review
     from magicc.records.config import Config
     from magicc.records.report import Report
     from magicc.workflows.session import Options
@@ -45,10 +47,7 @@ class Invocation:
     fail_on: str = "warning"
     require_proof: bool = False
     save_case: Path | None = None
-    junit: Path | None = None
-    sarif: Path | None = None
-    html: Path | None = None
-    baseline: Path | None = None
+    review: Review | None = None
 
     @contextmanager
     def options(self, config: Config | None = None) -> Iterator[Options]:
@@ -68,16 +67,24 @@ class Invocation:
             if launcher:
                 launcher.close(patiently=sys.exception() is not None)
 
-    def finish(self, report: R, show: Callable[[Console, R], None], code: Exit | None = None) -> NoReturn:
-        """Print the report and exit with `code`, or else by its findings and coverage."""
+    def finish(
+        self, report: R, show: Callable[[Console, R], None], code: Exit | Callable[[R], Exit] | None = None
+    ) -> NoReturn:
+        """Set aside what is accepted, print the report, and exit with `code`, or else by findings and coverage."""
         from magicc.render.console import console
         from magicc.render.json import report_json
+        from magicc.workflows.accept import apply_ignores
 
-        code = self._exit_code(report) if code is None else code
-        if self.as_json:
-            click.echo(report_json(report, code == Exit.CLEAN))
-        else:
-            show(console(), report)
+        report = apply_ignores(report)
+        if self.review:
+            report = self.review.against_baseline(report)
+        code = self._exit_code(report) if code is None else code if isinstance(code, Exit) else code(report)
+        printing = nullcontext() if self.review is None else self.review.conclude(report, show, code)
+        with printing:
+            if self.as_json:
+                click.echo(report_json(report, code == Exit.CLEAN))
+            else:
+                show(console(), report)
         sys.exit(code)
 
     def _exit_code(self, report: Report) -> Exit:
@@ -93,10 +100,12 @@ def reporting(command: Command, more_options: Sequence[Callable[[Command], Comma
     @functools.wraps(command)
     def run(**arguments: Any) -> None:
         shared = {name: arguments.pop(name) for name in Invocation.__dataclass_fields__ if name in arguments}
-        invocation = Invocation(**shared)
+        invocation = Invocation(**shared, review=_review(arguments, shared))
         for stop in (signal.SIGTERM, signal.SIGHUP):
             signal.signal(stop, signal.default_int_handler)
         try:
+            if invocation.review:
+                invocation.review.start()
             command(invocation=invocation, **arguments)
         except MagiccError as error:
             _fail(invocation, error)
@@ -138,6 +147,19 @@ def checking(command: Command) -> Command:
     return reporting(command, options)
 
 
+def _review(arguments: dict[str, Any], shared: dict[str, Any]) -> Review | None:
+    """Take the flags of `report_options` out of the arguments."""
+    if "baseline" not in arguments:
+        return None
+    from magicc.cli.review import Review
+
+    context = click.get_current_context()
+    subject = next(each.name for each in context.command.params if isinstance(each, click.Argument))
+    files = {kind: file for kind in FILE_HELP if (file := arguments.pop(kind))}
+    rules = {name: shared[name] for name in ("fail_on", "require_proof") if name in shared}
+    return Review(str(context.command.name), arguments[str(subject)], files, arguments.pop("baseline"), **rules)
+
+
 def _from_system(error: OSError) -> MagiccError:
     message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
@@ -149,7 +171,8 @@ def _fail(invocation: Invocation, error: MagiccError) -> NoReturn:
     from magicc.render.console import console
     from magicc.render.diagnostics import show_error
 
-    show_error(console(stderr=True), error)
+    with nullcontext() if invocation.review is None else invocation.review.stop(error):
+        show_error(console(stderr=True), error)
     if invocation.as_json:
         from magicc.render.json import error_json
 

@@ -1,9 +1,11 @@
+from dataclasses import replace
 from pathlib import Path
 
 import click
 
 from magicc.cli.invocation import Invocation, checking, config_argument, set_option
 from magicc.config import load_config
+from magicc.records.declared import declared_in
 
 
 @click.command("plan")
@@ -25,4 +27,4 @@ def command(invocation: Invocation, config_file: Path, overrides: tuple[str, ...
         from magicc.workflows.plan import plan
 
         report = plan(config, options)
-    invocation.finish(report, show_plan)
+    invocation.finish(replace(report, declared=declared_in(config)), show_plan)

@@ -4,18 +4,13 @@ import click
 
 from magicc.cases.read import is_case, read_case
 from magicc.cli.invocation import Invocation, reporting, set_option
-from magicc.errors import Exit, InputError
+from magicc.cli.report_options import ReviewedCommand, report_options
+from magicc.errors import InputError
 
-_EXITS = {
-    "reproduced": Exit.FINDINGS,
-    "different": Exit.FINDINGS,
-    "passes": Exit.CLEAN,
-    "cannot-run": Exit.CANNOT_RUN,
-}
 _PATH = click.Path(path_type=Path)
 
 
-@click.command("repro")
+@click.command("repro", cls=ReviewedCommand)
 @click.argument("path", metavar="CASE", type=_PATH)
 @click.option("--device", metavar="DEVICE", help="cpu, cuda or cuda:N, in place of the case's own.")
 @click.option("--shrink", type=_PATH, metavar="DIR", help="Write the simplest calls that fail alike to DIR.")
@@ -32,6 +27,7 @@ _PATH = click.Path(path_type=Path)
 @click.option("--record", is_flag=True, help="Write what is seen into each case, as what this host expects.")
 @click.option("--allow-edits", is_flag=True, help="Replay a case that was changed after it was saved.")
 @set_option
+@report_options
 @click.option(
     "-j",
     "--jobs",
@@ -62,11 +58,11 @@ def command(
     \b
     Examples:
       magicc repro case --shrink small --export bug.py
-      magicc repro repro_cases
+      magicc repro repro_cases --junit cases.xml
     """
     from magicc.render.repro import show_repro
     from magicc.render.repro_suite import show_suite
-    from magicc.workflows.repro import Extras, repro
+    from magicc.workflows.repro import Extras, repro, repro_exit
     from magicc.workflows.repro_suite import run_suite, suite_exit
 
     if record and (overrides or allow_edits):
@@ -76,11 +72,11 @@ def command(
         case = read_case(path, overrides, allow_edits=allow_edits)
         with invocation.options() as options:
             report = repro(case, Extras(shrink, budget, bisect, export), options)
-        invocation.finish(report, show_repro, _EXITS[report.verdict])
+        invocation.finish(report, show_repro, repro_exit)
     if path.is_dir() and (shrink or bisect or export):
         message = "--shrink, --bisect and --export take one case, without --record"
         raise InputError("usage", message, hint="name a folder that holds a case.yaml")
     with invocation.options() as options:
         folder = path.parent if path.is_file() and is_case(path) else path
         suite = run_suite(folder, overrides, options, recording=record, allow_edits=allow_edits)
-    invocation.finish(suite, show_suite, suite_exit(suite))
+    invocation.finish(suite, show_suite, suite_exit)

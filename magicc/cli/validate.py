@@ -3,10 +3,10 @@ from pathlib import Path
 import click
 
 from magicc.cli.invocation import Invocation, checking, save_case_option, set_option
-from magicc.cli.report_options import report_options
+from magicc.cli.report_options import ReviewedCommand, report_options
 
 
-@click.command("validate")
+@click.command("validate", cls=ReviewedCommand)
 @click.argument("bundle", type=click.Path(path_type=Path))
 @click.option(
     "--config",

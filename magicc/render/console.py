@@ -1,23 +1,34 @@
 """Consoles on which users' text stays text."""
 
-import re
+import io
+import sys
+from collections.abc import Callable
 
 from rich.console import Console
 from rich.text import Text
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+from magicc.render.wording import visible
 
 
 def console(stderr: bool = False) -> Console:
     """No markup, emoji or highlighting, so a model named `[red]` shows as typed. A pipe gets whole lines."""
+    if isinstance(stream := sys.stderr if stderr else sys.stdout, io.TextIOWrapper):
+        stream.reconfigure(errors="backslashreplace")
     made = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
     made.soft_wrap = not made.is_terminal
     return made
 
 
+def transcript(show: Callable[[Console], None]) -> str:
+    """What `show` would print into a pipe."""
+    text = io.StringIO()
+    show(Console(file=text, markup=False, emoji=False, highlight=False, force_terminal=False, soft_wrap=True))
+    return text.getvalue()
+
+
 def plain(text: object, style: str = "") -> Text:
     """Text that cannot move the cursor or recolour the terminal."""
-    return Text(_CONTROL.sub(lambda found: repr(found[0])[1:-1], str(text)), style=style)
+    return Text(visible(text), style=style)
 
 
 def labelled(out: Console, label: str, text: object, style: str = "", indent: int = 2) -> None:

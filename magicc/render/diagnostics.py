@@ -1,6 +1,6 @@
 """Findings and errors, in the one shape that both take."""
 
-import shlex
+from collections.abc import Sequence
 from pathlib import Path
 
 from rich.console import Console
@@ -10,10 +10,11 @@ from magicc.errors import MagiccError
 from magicc.records.location import Location
 from magicc.records.plan import Coverage
 from magicc.records.report import Finding, NativeSummary, Report
-from magicc.records.words import plural, spell_point
 from magicc.render.console import labelled, plain
+from magicc.render.wording import finding_details, one_line, size_names, spell_coverage, spell_message, spell_wholes
 
-_EFFECTS = {"recompile": "it compiles again", "unguarded": "right this time, but nothing checks it"}
+_LOGGED = ("cache-miss", "eager-fallback", "uncacheable")  # torch's warnings often say why
+_COLOURS = {True: "green", False: "red", None: "yellow"}
 
 
 def short_path(file: str) -> str:
@@ -32,36 +33,23 @@ def show_error(out: Console, error: MagiccError) -> None:
 
 
 def show_finding(out: Console, finding: Finding) -> None:
-    _headline(out, finding.severity, finding.code, finding.message, finding.location)
-    if finding.because:
-        labelled(out, "because", finding.because)
-    seen = finding.seen or _EFFECTS.get(finding.effect or "")
-    if finding.witness is not None:
-        where = spell_point(finding.witness) + (", training" if finding.mode == "train" else "")
-        if finding.shares and any(finding.witness[name] != share for name, share in finding.shares.items()):
-            where += f", whose share is {spell_point(finding.shares)}"
-        labelled(out, "breaks at", f"{where}: {seen}" if seen else where)
-    elif seen:
-        labelled(out, "seen", seen)
-    if finding.also:
-        more = f", and {len(finding.also) - 1} more" if len(finding.also) > 1 else ""
-        labelled(out, "also at", spell_point(finding.also[0]) + more)
-    if finding.fix:
-        labelled(out, "fix", finding.fix)
-    if finding.case:
-        labelled(out, "replay", f"magicc repro {shlex.quote(finding.case)}")
+    _headline(out, finding.severity, finding.code, spell_message(finding), finding.location)
+    for label, text in finding_details(finding):
+        labelled(out, label, text)
     out.print()
 
 
-def show_coverage(out: Console, coverage: Coverage, label: str = "coverage", noun: str = "graph") -> None:
-    graphs = plural(coverage.graphs, noun)
-    if coverage.complete:
-        labelled(out, label, f"complete with {graphs} ({coverage.evidence})", "green", indent=0)
-    elif coverage.complete is False:
-        labelled(out, label, f"incomplete with {graphs}", "red", indent=0)
-    else:
-        sampled = f"not proved: {graphs}, sampled at {plural(coverage.samples or 0, 'point')}"
-        labelled(out, label, f"{sampled}, because {coverage.reason}", "yellow", indent=0)
+def show_accepted(out: Console, report: Report) -> None:
+    for each in report.accepted:
+        finding, place = each.finding, each.finding.location
+        where = f" at {one_line(Location(short_path(place.file), place.line))}" if place else ""
+        labelled(out, "accepted", f"{finding.code}{where}: {spell_message(finding)}\nreason: {each.reason}", indent=0)
+
+
+def show_coverage(
+    out: Console, coverage: Coverage, label: str = "coverage", noun: str = "graph", sizes: Sequence[str] = ()
+) -> None:
+    labelled(out, label, spell_coverage(coverage, noun, sizes), _COLOURS[coverage.complete], indent=0)
 
 
 def show_native(out: Console, native: NativeSummary) -> None:
@@ -72,11 +60,12 @@ def show_native(out: Console, native: NativeSummary) -> None:
 
 
 def show_closing(out: Console, report: Report) -> None:
+    show_accepted(out, report)
     for note in report.notes:
-        labelled(out, "note", note, "yellow", indent=0)
+        labelled(out, "note", spell_wholes(note, size_names(report)), "yellow", indent=0)
     if report.coverage:
-        show_coverage(out, report.coverage)
-    if report.log and any(finding.effect in ("crash", "compile-error") for finding in report.findings):
+        show_coverage(out, report.coverage, sizes=size_names(report))
+    if report.log and any(finding.fault or finding.code in _LOGGED for finding in report.findings):
         labelled(out, "log", report.log, indent=0)
 
 
@@ -85,5 +74,5 @@ def _headline(out: Console, severity: str, code: str, message: str, location: Lo
     out.print(Text.assemble((f"{severity}[{code}]", colour), ": ", plain(message, "bold")))
     if location:
         place = Location(short_path(location.file), location.line)
-        line = Text.assemble(("  --> ", "blue"), plain(place), plain(f"  {location.text.strip()}".rstrip()))
+        line = Text.assemble(("  --> ", "blue"), plain(one_line(place)), plain(f"  {location.text.strip()}".rstrip()))
         out.print(line, no_wrap=out.is_terminal, overflow="ellipsis" if out.is_terminal else None)

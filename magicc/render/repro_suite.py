@@ -7,7 +7,7 @@ from rich.console import Console
 from magicc.records.case_report import Entry, SuiteReport
 from magicc.records.words import plural
 from magicc.render.console import labelled, plain
-from magicc.render.diagnostics import show_finding
+from magicc.render.diagnostics import show_closing, show_finding
 from magicc.render.repro import spell_timing
 from magicc.render.table import show_table
 
@@ -35,6 +35,7 @@ def show_suite(out: Console, report: SuiteReport) -> None:
         runs = entry.report.runs if entry.report else ()
         if timed := next((run.timed for run in runs if run.timed), None):
             labelled(out, "timing", f"{entry.name}: {spell_timing(timed)}", indent=0)
+    show_closing(out, report)
     hosts = " and ".join(sorted({entry.report.host for entry in report.cases if entry.report})) or "this host"
     counts = Counter[str](entry.status for entry in report.cases)
     if counts["unrecorded"]:

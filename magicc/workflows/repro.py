@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from magicc.cases.write import check_destination
-from magicc.errors import InputError
+from magicc.errors import Exit, InputError
 from magicc.records.case import Case
 from magicc.records.case_report import ReproReport
 from magicc.workflows.bisect import bisect
@@ -46,6 +46,10 @@ def repro(case: Case, extras: Extras, options: Options) -> ReproReport:
         elif asked := [name for name in ("shrink", "bisect", "export") if getattr(extras, name)]:
             report = replace(report, notes=(*report.notes, f"no failure was seen, so there is nothing to {asked[0]}"))
     return replace(report, seconds=round(time.monotonic() - started, 2))
+
+
+def repro_exit(report: ReproReport) -> Exit:
+    return Exit.CANNOT_RUN if report.verdict == "cannot-run" else Exit.FINDINGS if report.findings else Exit.CLEAN
 
 
 def _check_outputs(case: Case, extras: Extras) -> None:

@@ -5,13 +5,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from magicc.cases.checksums import CASE_FILE
 from magicc.cases.hosts import for_host
 from magicc.cases.read import find_cases, read_case
 from magicc.cases.signature import matches
 from magicc.cases.write import record
 from magicc.errors import Exit, InputError
+from magicc.guards.outcomes import effect_of
 from magicc.records.case import Case, Signature
 from magicc.records.case_report import Entry, ReproReport, SuiteReport
+from magicc.records.location import Location
 from magicc.records.progress import Progress
 from magicc.records.report import Finding
 from magicc.workflows.repro_player import Player, open_player
@@ -56,7 +59,7 @@ def run_suite(
 def suite_exit(report: SuiteReport) -> Exit:
     """Clean only if something ran, and every case was judged or was meant to be skipped."""
     statuses = {entry.status for entry in report.cases}
-    if "unmet" in statuses:
+    if report.findings:
         return Exit.FINDINGS
     if "broken" in statuses:
         return Exit.BAD_INPUT
@@ -94,9 +97,12 @@ def _meets(report: ReproReport, expected: str | Signature) -> bool:
 def _finding(entry: Entry) -> Finding:
     report = entry.report
     assert report is not None
+    fault = report.failure.fault if report.failure else None
     return Finding(
         "unmet-expectation",
         f"{entry.name} expects `{entry.expected}` on {report.host}",
+        location=Location(str(Path(report.case, CASE_FILE))),
+        effect=effect_of(fault) if fault else None,
         seen=report.failure.seen if report.failure else "it passes",
         fix="replay it alone for the details; if the change is right, keep it with --record",
         case=report.case,

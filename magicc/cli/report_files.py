@@ -1,0 +1,110 @@
+"""Write the report files of one command, so that none is ever stale or half written."""
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import click
+
+from magicc.errors import Exit, InputError, MagiccError
+from magicc.records.report import Report
+from magicc.render.conclusion import Conclusion
+from magicc.render.github import annotations, step_summary
+from magicc.render.junit import junit_xml
+from magicc.render.page import html_page
+from magicc.render.sarif import sarif_json
+
+# How to write each kind, and how a file of that kind starts.
+_FORMATS: dict[str, tuple[Callable[[Conclusion], str], bytes]] = {
+    "junit": (junit_xml, rb"<testsuite"),
+    "sarif": (sarif_json, rb'sarif-|"runs"'),
+    "html": (html_page, rb"(?i)<!doctype html|<html"),
+}
+
+
+def stopped(command: str, subject: Path, error: MagiccError) -> Conclusion:
+    return Conclusion(Report(command=command), error.exit_code, subject, error=error)
+
+
+def start_files(files: Mapping[str, Path], command: str, subject: Path) -> None:
+    """Replace earlier reports at once: a command that is killed has no chance to."""
+    message = "the command is still running, or it was stopped or crashed before it had a result"
+    unfinished = replace(stopped(command, subject, MagiccError("unfinished", message)), code=Exit.INTERRUPTED)
+    paths = [os.path.realpath(file) for file in files.values()]
+    for kind, file in files.items():
+        if paths.count(os.path.realpath(file)) > 1:
+            raise InputError("usage", f"two reports would be written to {file}", hint="give each its own file")
+        if not _is_stream(file):
+            _write(kind, file, unfinished)
+
+
+def write_files(files: Mapping[str, Path], conclusion: Conclusion) -> None:
+    """After an error, a file that cannot be written must not hide that error, or keep the others stale."""
+    for kind, file in files.items():
+        try:
+            _write(kind, file, conclusion)
+        except InputError:
+            if conclusion.error is None:
+                raise
+
+
+def tell_github(conclusion: Conclusion) -> None:
+    for line in annotations(conclusion):
+        click.echo(line, err=True)
+    if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
+        try:
+            with Path(summary).open("a", encoding="utf-8") as stream:
+                stream.write(step_summary(conclusion))
+        except OSError as error:
+            click.echo(f"::warning title=magicc::the step summary cannot be written: {error.strerror}", err=True)
+
+
+def _is_stream(file: Path) -> bool:
+    """Such as /dev/stdout, which can be neither replaced nor written twice."""
+    if str(file).startswith(("/dev/std", "/dev/fd/")):
+        return True
+    with suppress(OSError):
+        return file.is_fifo() or file.is_char_device()
+    return False
+
+
+def _write(kind: str, file: Path, conclusion: Conclusion) -> None:
+    render, opening = _FORMATS[kind]
+    try:
+        if _is_stream(file):
+            with file.open("a", encoding="utf-8") as stream:
+                stream.write(render(conclusion))
+            return
+        if not _is_replaceable(file, opening):
+            raise InputError(
+                "usage", f"--{kind} would replace {file}, which is no such report", hint="name another file"
+            )
+        _replace(Path(os.path.realpath(file)), render(conclusion))
+    except OSError as error:
+        raise InputError("file", f"--{kind} cannot write {file}: {error.strerror}", hint="name another file") from None
+
+
+def _is_replaceable(file: Path, opening: bytes) -> bool:
+    """`--html config.yaml`, with the page's name forgotten, must not cost the config."""
+    try:
+        with file.open("rb") as stream:
+            head = stream.read(512).removeprefix(b"\xef\xbb\xbf").lstrip()
+    except FileNotFoundError:
+        return True
+    return not head or (head[:1] in b"<{" and bool(re.search(opening, head)))
+
+
+def _replace(file: Path, text: str) -> None:
+    file.parent.mkdir(parents=True, exist_ok=True)
+    partial = file.with_name(f".magicc-{os.getpid()}.partial")
+    try:
+        partial.write_text(text, encoding="utf-8")
+        partial.replace(file)
+    except OSError:
+        file.unlink(missing_ok=True)
+        raise
+    finally:
+        partial.unlink(missing_ok=True)
