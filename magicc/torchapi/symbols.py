@@ -6,8 +6,11 @@ from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from magicc.records.trace import Piece
+
+_STAND_INS = {torch.SymInt: 0, torch.SymFloat: 0.0, torch.SymBool: False}
 
 
 def print_symbolic(expression: Any, name_of: Callable[[Any], str]) -> str:
@@ -39,11 +42,18 @@ def as_first_seen(size: Any) -> Any:
     return size.node._expr if isinstance(size, torch.SymInt) else sympy.Integer(size)
 
 
-class _WithoutGenerators(TorchFunctionMode):
-    """Random tensors take symbolic sizes only without a generator, and fake ones have no values to draw."""
+class _WithoutValues(TorchFunctionMode):
+    """Fake tensors have no values, yet torch would fix a symbol to draw them with a generator or to copy them."""
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return func(*args, **{name: value for name, value in (kwargs or {}).items() if name != "generator"})
+        options = {name: value for name, value in (kwargs or {}).items() if name != "generator"}
+        if func in (torch.tensor, torch.as_tensor) and args:
+            items, nesting = tree_flatten(args[0])
+            if any(type(item) in _STAND_INS for item in items):
+                data = tree_unflatten([_STAND_INS.get(type(item), item) for item in items], nesting)
+                made = func(data, *args[1:], **options)
+                return torch.empty_like(made, requires_grad=made.requires_grad)  # `made` remembers the stand-ins
+        return func(*args, **options)
 
 
 def run_symbolically(measure: Callable[[dict[str, Any]], Mapping[str, Any]], values: Mapping[str, int]) -> Piece:
@@ -60,7 +70,7 @@ def run_symbolically(measure: Callable[[dict[str, Any]], Mapping[str, Any]], val
         shape_env.constrain_symbol_range(symbol, 0, 2**62)
         names[symbol] = name
         symbols[name] = shape_env.create_symintnode(symbol, hint=value, source=source)
-    with FakeTensorMode(shape_env=shape_env, allow_non_fake_inputs=True), _WithoutGenerators():
+    with FakeTensorMode(shape_env=shape_env, allow_non_fake_inputs=True), _WithoutValues():
         measured = measure(symbols)
 
     def text(expression: Any) -> str:
