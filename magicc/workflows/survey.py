@@ -54,6 +54,16 @@ def branch_points(session: Session) -> list[Point]:
     return [point for point in points if point is not None]
 
 
+def telling_points(session: Session) -> list[Point]:
+    """Points that show what varies. Some arguments, such as the tensors of a cache, exist on one branch only."""
+    points = spread_points(session, 2)
+    for piece in session.signature.pieces:
+        seen = (session.signature.piece_at(session.range.shares(point)) for point in points)
+        if not any(other and piece.values.keys() <= other.values.keys() for other in seen):
+            points += filter(None, [session.search.nearest(session.modest, piece.when)])
+    return points
+
+
 def equal_size_points(session: Session) -> list[Point]:
     """For each pair of sizes, an ordinary point at which they happen to be equal."""
     search, points = session.search, []
@@ -71,7 +81,7 @@ def choose_pins(session: Session) -> Pins:
     if not learns_dynamism(config):
         return pins
     session.progress.stage("Finding the dynamic dimensions")
-    traces = observe(session, spread_points(session, 2), pins)
+    traces = observe(session, telling_points(session), pins)
     return replace(pins, dynamic=varying_sources(session.signature, traces))
 
 
