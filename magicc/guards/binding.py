@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from magicc.expr import all_of, any_of, conjuncts, evaluate, names_in, substitute, tidy
-from magicc.guards.inference import Observation, infer_by_branch, infer_expression, is_new_each_time
+from magicc.guards.inference import Observation, deciding_sizes, infer_by_branch, infer_expression
 from magicc.guards.signature import Signature
 from magicc.records.trace import Condition, Frame, Piece, Quantity, Trace
 
@@ -25,6 +25,11 @@ class Bound:
     def guard(self) -> str:
         return over_sources(self.origin.text, self.frame)
 
+    @property
+    def float_source(self) -> str | None:
+        """The float whose value this builds into the graph."""
+        return next((source for source, value in floats_of(self.frame).items() if value in self.quantities), None)
+
 
 @dataclass(frozen=True)
 class BoundFrame:
@@ -33,6 +38,7 @@ class BoundFrame:
     guards: tuple[Bound, ...]  # the graph is reused where all of these hold
     asserts: tuple[Bound, ...]
     doubts: tuple[str, ...]  # why the guards may not be the whole truth
+    untied: frozenset[str] = frozenset()  # constants of the graph that no expression over the sizes explains
 
     @property
     def condition(self) -> str:
@@ -42,6 +48,13 @@ class BoundFrame:
 def over_sources(text: str, frame: Frame) -> str:
     """For display: an expression over a frame's quantities, with Dynamo's names for them."""
     return re.sub(r"\bq\d+\b", lambda name: frame.quantities[name[0]].source, text)
+
+
+def floats_of(frame: Frame) -> dict[str, Quantity | None]:
+    """Each float of the request by its source, with the quantity that stands for its value if that is built in."""
+    by_source = {quantity.source: quantity for quantity in frame.quantities.values()}
+    floats = (found[1] for source in by_source if (found := re.fullmatch(r"float\((.+)\)", source)))
+    return {source: by_source.get(f"form({source})") for source in floats}
 
 
 class Binder:
@@ -88,22 +101,23 @@ class Binder:
             doubts.append(f"{quantity.source} in {frame.name} was inferred from {len(seen)} calls")
             guess = infer_expression(seen, likely, varies=quantity.symbol is not None)
             guess = guess or infer_by_branch(seen, self._signature.branches)
-            if guess is None and quantity.symbol is None and is_new_each_time(seen):
-                # A constant of the graph that no two requests share, such as 1 / n: the graph serves only its own.
-                here = all_of(f"{size} == {value}" for size, value in trace.shares.items())
+            if guess is None and quantity.symbol is None and (sizes := deciding_sizes(seen)):
+                # A constant of the graph such as 1 / n: the graph serves only its own n.
+                here = all_of(f"{size} == {trace.shares[size]}" for size in sizes)
                 guess = f"{quantity.value} if {here} else {quantity.value + 1}"
             if guess:
                 known[name] = guess
         return Scope(trace, frame, self._signature, arguments, known, tuple(doubts))
 
     def _bind_frame(self, scope: "Scope") -> BoundFrame:
-        frame, bound = scope.frame, []
+        frame, bound, untied = scope.frame, [], set()
         doubts = [*_unseen_code(frame), *(f"the guard `{code}` could not be read" for code in frame.unread)]
         for condition in frame.conditions:
             text = scope.condition(condition.text)
             if text is None:
                 guard = over_sources(condition.text, frame)
                 doubts.append(f"the guard `{guard}` in {frame.name} could not be tied to the sizes")
+                untied |= {guard} if condition.kind == "static" else set()
             else:
                 bound += [Bound(part, condition, frame) for part in conjuncts(text)]
         return BoundFrame(
@@ -112,6 +126,7 @@ class Binder:
             guards=tuple(each for each in bound if each.origin.kind != "assert"),
             asserts=tuple(each for each in bound if each.origin.kind == "assert"),
             doubts=(*doubts, *scope.doubts),
+            untied=frozenset(untied),
         )
 
 

@@ -126,7 +126,7 @@ class Cover:
         for graph, other in self._graphs:
             if (
                 (graph.mode, graph.key, other.frame.name) == (trace.mode, frame.key, frame.name)
-                and other.frame.location.line == frame.location.line
+                and (other.frame.location.line, other.untied) == (frame.location.line, bound.untied)
                 and self.search.range.satisfies(trace.point, all_of(graph.conditions))
                 and self.search.equivalent(all_of(graph.conditions), all_of(conditions))
             ):

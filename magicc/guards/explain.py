@@ -26,6 +26,16 @@ def explain(assumption: Assumption) -> Finding:
     )
 
 
+def float_account(bound: Bound) -> tuple[str, str] | None:
+    """The cause and the fix, if the guard is on the value of a float."""
+    if bound.float_source is None:
+        return None
+    name = plain_source(bound.float_source)
+    return f"the float {name} is a constant of the graph, so each of its values needs another", (
+        f"pass {name} as a tensor of no dimensions, as in torch.tensor(0.7), or declare only a few values"
+    )
+
+
 def _account(assumption: Assumption) -> tuple[str, str]:
     lead, trace = assumption.lead, assumption.trace
     request = f"the request that compiled it, {spell_point(trace.point)}"
@@ -39,6 +49,8 @@ def _account(assumption: Assumption) -> tuple[str, str]:
         return f"this line needs {guards}, and an unbacked size gets an assert in place of a guard", (
             "exclude such requests with `where`, or stop marking that size unbacked"
         )
+    if account := float_account(lead):
+        return account
     match assumption.code, lead.origin.reason:
         case "broadcast", _:
             return f"a dynamic size is never taken for a broadcasting 1, and none was 1 in {request}", (

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from magicc.expr import all_of, negate
 from magicc.guards.binding import Bound
 from magicc.guards.cover import Cover
+from magicc.guards.explain import float_account
 from magicc.guards.outcomes import at, one_per_cause
 from magicc.guards.schedule import Habit
 from magicc.records.config import Config, Mode
@@ -28,6 +29,8 @@ def hole_finding(cover: Cover, mode: Mode, avoid: str, habit: Habit | None, budg
         fix = f"keep {habit.expression} symbolic at that line, declare fewer values, or raise `max_graphs`"
     elif budget:
         fix = "raise `max_graphs`, or let `magicc fix` look for settings that need fewer graphs"
+    if budget and guard and (account := float_account(guard)):
+        because, fix = account
     finding = Finding(
         "graph-budget" if budget else "uncovered",
         f"the range needs more than {plural(budget, 'graph')}" if budget else "no graph covers a part of the range",

@@ -44,8 +44,19 @@ def infer_by_branch(seen: Sequence[Observation], branches: Sequence[str]) -> str
     return "".join(f"{value} if {branch} else " for branch, value in earlier) + str(last)
 
 
-def is_new_each_time(seen: Sequence[Observation]) -> bool:
-    return len({value for _, value in seen}) == len(seen) >= 3
+def deciding_sizes(seen: Sequence[Observation]) -> tuple[str, ...]:
+    """The fewest sizes with which the quantity takes a new value each time that they do, if there are any."""
+    names, values = list(seen[0][0]), {value for _, value in seen}
+
+    def decides(group: tuple[str, ...]) -> bool:
+        pairs = {(tuple(shares[name] for name in group), value) for shares, value in seen}
+        return len(pairs) == len({sizes for sizes, _ in pairs}) == len(values) >= 3
+
+    for count in (1, 2, len(names)):
+        # Where the calls cannot tell two groups apart, both count.
+        if groups := list(filter(decides, itertools.combinations(names, count))):
+            return tuple(dict.fromkeys(itertools.chain(*groups)))
+    return ()
 
 
 def _combinations(names: list[str]) -> Iterator[str]:

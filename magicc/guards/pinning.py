@@ -1,13 +1,16 @@
 """Choose the pins that make a disk hit independent of request order and of the host."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from magicc.expr import names_in
+from magicc.guards.binding import floats_of
 from magicc.guards.signature import Signature
 from magicc.records.config import Config
 from magicc.records.pins import Pins
 from magicc.records.trace import Trace
+
+FrameSource = tuple[str, str]  # a frame's name, and a source in it
 
 _ALWAYS = {
     # Otherwise sizes that happen to be equal in the first request share a symbol, which changes the key.
@@ -32,7 +35,7 @@ def learns_dynamism(config: Config) -> bool:
 
 def varying_sources(signature: Signature, traces: Sequence[Trace]) -> dict[str, tuple[str, ...]]:
     """For each frame, the sources that depend on a size by the signature, or that differ between the traces."""
-    values: dict[tuple[str, str], set[object]] = defaultdict(set)
+    values: dict[FrameSource, set[object]] = defaultdict(set)
     for trace in traces:
         for frame in trace.frames:
             for quantity in frame.quantities.values():
@@ -41,8 +44,29 @@ def varying_sources(signature: Signature, traces: Sequence[Trace]) -> dict[str, 
                     values[frame.name, quantity.source].add(quantity.value)
                     if len(expressions) > 1 or any(names_in(str(each)) for each in expressions):
                         values[frame.name, quantity.source].add("another")
-    sources: dict[str, list[str]] = defaultdict(list)
-    for (frame_name, source), seen in sorted(values.items()):
-        if len(seen) > 1:
-            sources[frame_name].append(source)
-    return {name: tuple(found) for name, found in sources.items()}
+    return with_sources({}, {source for source, seen in values.items() if len(seen) > 1})
+
+
+def varying_floats(traces: Sequence[Trace]) -> set[FrameSource]:
+    """The float arguments that the traces built in, with more than one value."""
+    return {source for source, values in _built_in_floats(traces).items() if len(values) > 1}
+
+
+def float_inputs(traces: Sequence[Trace]) -> set[FrameSource]:
+    """The float arguments that no trace built in."""
+    return {source for source, values in _built_in_floats(traces).items() if not values}
+
+
+def with_sources(dynamic: Mapping[str, tuple[str, ...]], more: set[FrameSource]) -> dict[str, tuple[str, ...]]:
+    merged = dict(dynamic)
+    for frame, source in sorted(more):
+        merged[frame] = (*merged.get(frame, ()), source)
+    return merged
+
+
+def _built_in_floats(traces: Sequence[Trace]) -> dict[FrameSource, set[int]]:
+    values: dict[FrameSource, set[int]] = {}
+    for frame in (frame for trace in traces for frame in trace.frames):
+        for source, value in floats_of(frame).items():
+            values.setdefault((frame.name, source), set()).update([] if value is None else [value.value])
+    return values

@@ -89,6 +89,8 @@ def measure(arguments: Arguments) -> dict[str, Any]:
             quantities[f"{path}.alias"] = zlib.crc32(seen.setdefault(id(value), path).encode())
         if is_integer(value):
             quantities[f"{path}.value"] = value
+        elif isinstance(value, float | torch.SymFloat):
+            quantities[f"{path}.float"] = 1  # all that a graph needs of it, if it takes the value as an input
         elif is_strided(value):
             quantities |= {f"{path}.size[{dim}]": size for dim, size in enumerate(value.shape)}
             quantities |= {f"{path}.stride[{dim}]": stride for dim, stride in enumerate(value.stride())}

@@ -5,7 +5,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from magicc.guards import schedule
-from magicc.guards.pinning import learns_dynamism, setting_pins, varying_sources
+from magicc.guards.pinning import (
+    float_inputs,
+    learns_dynamism,
+    setting_pins,
+    varying_floats,
+    varying_sources,
+    with_sources,
+)
 from magicc.records.config import Input, ListInput, MappingInput, Mode, Point, Reference, TensorInput
 from magicc.records.job import Call
 from magicc.records.outcome import Outcome
@@ -22,11 +29,11 @@ def trace_of(session: Session, mode: Mode, point: Point, outcome: Outcome) -> Tr
     return Trace(mode, point, session.range.shares(point), outcome.frames, outcome.ignored_backward_guards)
 
 
-def observe(session: Session, points: Sequence[Point], pins: Pins | None) -> list[Trace]:
-    """Trace each point as a first call, without a backend. Enough to see which frames run and what they get."""
+def observe(session: Session, points: Sequence[Point], pins: Pins | None, backend: str = "eager") -> list[Trace]:
+    """Trace each point as a first call, on a stand-in backend. Enough to see which frames run and what they get."""
     requests = list(itertools.product(session.config.modes, points))
     calls = [Call(session.range.shares(point), mode, first=True, read_frames=True) for mode, point in requests]
-    with session.pool(replace(session.setup(), pins=pins, backend="eager")) as pool:
+    with session.pool(replace(session.setup(), pins=pins, backend=backend)) as pool:
         outcomes = pool.outcomes(calls)
     return [trace_of(session, *request, outcome) for request, outcome in zip(requests, outcomes, strict=True)]
 
@@ -81,8 +88,14 @@ def choose_pins(session: Session) -> Pins:
     if not learns_dynamism(config):
         return pins
     session.progress.stage("Finding the dynamic dimensions")
-    traces = observe(session, telling_points(session), pins)
-    return replace(pins, dynamic=varying_sources(session.signature, traces))
+    points = telling_points(session)
+    traces = observe(session, points, pins)
+    dynamic = varying_sources(session.signature, traces)
+    if floats := varying_floats(traces):
+        # Where a float cannot be an input after all, torch starts its compile over, and that never hits on disk.
+        hoped = replace(pins, dynamic=with_sources(dynamic, floats))
+        dynamic = with_sources(dynamic, floats & float_inputs(observe(session, points, hoped, "aot_eager")))
+    return replace(pins, dynamic=dynamic)
 
 
 def opening(session: Session, near: Point | None = None) -> list[Request]:
