@@ -1,5 +1,8 @@
 """The reports of `plan` and `warm`."""
 
+import re
+from collections.abc import Sequence
+
 from rich.console import Console
 
 from magicc.records.pins import Pins
@@ -55,6 +58,19 @@ def _spell_pins(pins: Pins) -> list[str]:
     lines = [f"{name} = {value}" for name, value in pins.settings.items()]
     lines.append(f"torch._dynamo.config.recompile_limit = {pins.recompile_limit}")
     for frame, sources in pins.dynamic.items():
-        shown = [source for source in sources if ".stride()" not in source]
+        shown = _spell_sources(sources)
         lines += [f"dynamic in {frame}: {', '.join(shown)}"] if shown else []
     return lines
+
+
+def _spell_sources(sources: Sequence[str]) -> list[str]:
+    """A KV cache has two tensors in every layer, so list items that are alike share one entry."""
+    dims: dict[str, list[str]] = {}
+    for source in (source for source in sources if ".stride()" not in source):
+        owner, _, dim = source.removesuffix("]").partition(".size()[")
+        dims.setdefault(owner if dim else source, []).append(dim)
+    alike: dict[str, list[str]] = {}
+    for owner, found in dims.items():
+        text = f"{owner}.size()[{','.join(found)}]" if found[0] else owner
+        alike.setdefault(re.sub(r"(?<!\))\[\d+\]", "[*]", text), []).append(text)
+    return [text for pattern, texts in alike.items() for text in ([pattern] if len(texts) > 3 else texts)]
