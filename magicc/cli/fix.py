@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 
 from magicc.cli.invocation import Invocation, checking, config_argument, set_option
-from magicc.config import load_config
+from magicc.config import config_file_of, load_config
 
 
 @click.command("fix")
@@ -21,10 +21,9 @@ def command(invocation: Invocation, config_file: Path, write: bool, overrides: t
       magicc fix configs/split_block.yaml --write
     """
     config = load_config(config_file, overrides)
-    file = config_file / "magicc.yaml" if config_file.is_dir() else config_file
     with invocation.options(config) as options:
         from magicc.render.fix import show_fix
         from magicc.workflows.fix import fix
 
-        report = fix(config, file if write else None, options)
+        report = fix(config, config_file_of(config_file) if write else None, options)
     invocation.finish(report, show_fix)

@@ -5,7 +5,7 @@ import click
 
 from magicc.cli.invocation import Invocation, checking, config_argument, save_case_option, set_option
 from magicc.cli.report_options import ReviewedCommand, report_options
-from magicc.config import load_config, parse_point
+from magicc.config import config_file_of, load_config, parse_point
 from magicc.errors import InputError
 
 
@@ -39,7 +39,7 @@ def command(
     """
     from magicc.render.inspect_guards import show_inspection
 
-    if config_file.is_dir() and not (config_file / "magicc.yaml").is_file():
+    if config_file.is_dir() and not config_file_of(config_file).is_file():
         from magicc.workflows.inspect_stored import inspect_stored
 
         if first or against or strict_shapes or overrides:

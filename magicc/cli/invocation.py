@@ -54,8 +54,7 @@ class Invocation:
         """Given the config, torch is already being imported while the rest of magicc is."""
         from magicc.launch.launcher import Launcher
 
-        launcher = Launcher(config.env) if config else None
-        try:
+        with Launcher(config.env) if config else nullcontext() as launcher:
             if launcher:
                 launcher.prepare()
             from magicc.render.progress import shown_progress
@@ -63,9 +62,6 @@ class Invocation:
 
             with shown_progress(self.quiet, self.verbose) as progress:
                 yield Options(self.jobs, progress, launcher, self.save_case)
-        finally:
-            if launcher:
-                launcher.close(patiently=sys.exception() is not None)
 
     def finish(
         self, report: R, show: Callable[[Console, R], None], code: Exit | Callable[[R], Exit] | None = None

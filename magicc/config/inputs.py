@@ -41,6 +41,8 @@ def _input(node: Node, names: Sequence[str], dtype: str | None, collectives: boo
         return _constant(entries["constant"])
     if collectives and list(entries) == ["per_rank"]:
         return PerRankInput(read_quantity(entries["per_rank"], names))
+    if collectives and len(entries) == 1 and is_slip(name := next(iter(entries)), "per_rank"):
+        raise entries[name].error(f"unknown key {quote(name)} in {node.subject}", "did you mean `per_rank`?")
     _refuse_near_tensor(node, entries)
     return MappingInput({name: _input(item, names, dtype, collectives) for name, item in entries.items()})
 

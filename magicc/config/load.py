@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from magicc.config.document import ListNode, MappingNode, Node, from_data, read_file
+from magicc.config.document import ListNode, MappingNode, Node, find_document, from_data, read_file
 from magicc.config.document.node import Fields
 from magicc.config.expressions import read_condition
 from magicc.config.inputs import is_one_input, read_inputs
@@ -24,11 +24,14 @@ KEYS = ("model", "command", "inputs", "sizes", "where", "context_parallel", "fir
 
 
 def load_config(path: Path, overrides: Sequence[str] = ()) -> Config:
-    """Read a config file, or the `magicc.yaml` in a folder. Each override is a `--set` value."""
-    # Path.is_dir raises on some bad paths; reading them gives the better message.
-    if os.path.isdir(path):  # noqa: PTH112
-        path = path / FILE_NAME
+    """Read a config file, or the one in a folder. Each override is a `--set` value."""
+    path = config_file_of(path)
     return from_node(read_file(path), path.parent, overrides)
+
+
+def config_file_of(path: Path) -> Path:
+    # Path.is_dir raises on some bad paths; reading them gives the better message.
+    return (find_document(path, "magicc") or path / FILE_NAME) if os.path.isdir(path) else path  # noqa: PTH112
 
 
 def from_document(document: Any, folder: Path, origin: str, overrides: Sequence[str] = ()) -> Config:

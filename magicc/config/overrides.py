@@ -88,7 +88,9 @@ def _stands_for_list(node: Node) -> bool:
     """Whether a list belongs here, though none or a single item was written."""
     if node.key == "inputs":
         return is_one_input(node)
-    lists = r"where|modes|context_parallel\.(sizes|over)|inputs\.(.*\.)?(shape|unbacked|dynamic)"
+    if node.key == "ignore":
+        return True
+    lists = r"where|modes|gpu_indices|context_parallel\.(sizes|over)|inputs\.(.*\.)?(shape|unbacked|dynamic)"
     return isinstance(node, Scalar) and bool(re.fullmatch(lists, node.key))
 
 

@@ -1,8 +1,10 @@
 """The `command` section."""
 
+import re
 import shlex
 
 from magicc.config.document import ListNode, MappingNode, Node, Scalar
+from magicc.config.document.problems import quote
 from magicc.records.config import Program
 
 PROGRAM_KEYS = ("run", "cwd", "region")
@@ -23,10 +25,23 @@ def _words(node: Node) -> tuple[str, ...]:
     if isinstance(node, ListNode):
         words = [item.text if isinstance(item, Scalar) else item.string("one word") for item in node.items()]
     else:
+        # YAML has often folded the line break after a backslash into a space.
+        text = re.sub(r"\s\\\s+", " ", node.string("a command"))
         try:
-            words = shlex.split(node.string("a command"))
+            words = shlex.split(text)
+            _refuse_shell_syntax(node, text)
         except ValueError as error:
             raise node.error(f"{node.subject} cannot be split into words: {error}", "write it as a list") from None
     if not words or not words[0] or any("\0" in word for word in words):
         raise node.must_be("a command", "write it like `python serve.py`, or as a list of words")
     return tuple(words)
+
+
+def _refuse_shell_syntax(node: Node, text: str) -> None:
+    """No shell runs the command, so these would silently become arguments."""
+    if found := re.match(r"\w+=\S*", text):
+        raise node.error(f"{node.subject} starts with {quote(found[0])}", "set variables under `env`")
+    unquoted = re.sub(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", "_", text)
+    if found := re.search(r"[|&;<>`]+|\$[\w{(]\S*|\n", unquoted):
+        hint = "no shell runs it: quote that, put it in a script, or write `[sh, -c, '...']`"
+        raise node.error(f"{node.subject} holds {quote(found[0])}", hint)

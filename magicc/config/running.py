@@ -8,6 +8,7 @@ from magicc.config.compiling import read_compile
 from magicc.config.document import Node, Scalar, spelling
 from magicc.config.document.problems import quote, suggest
 from magicc.config.dtypes import read_float_dtype
+from magicc.config.expressions import read_bounds
 from magicc.config.ignore import read_ignores
 from magicc.records.config import Mode, Tolerance
 
@@ -67,6 +68,17 @@ def _timeout(node: Node) -> float:
     return seconds
 
 
+def _gpu_indices(node: Node) -> tuple[int, ...]:
+    indices: set[int] = set()
+    for item in node.items():
+        ends = read_bounds(item) if re.search(r"\.\.|\d ?- ?\d", item.string("a GPU's index")) else (item, item)
+        low, high = (end.integer(0, MAX_GPU_INDEX) for end in ends)
+        if low > high:
+            raise item.error(f"{item.shown} in {node.subject} runs backwards", "put the low end first")
+        indices.update(range(low, high + 1))
+    return tuple(sorted(indices))
+
+
 # Each key is also the name of its field in `Config`, which holds the default.
 READERS: dict[str, Callable[[Node], Any]] = {
     "model_args": lambda node: {name: entry.data() for name, entry in node.entries().items()},
@@ -82,6 +94,6 @@ READERS: dict[str, Callable[[Node], Any]] = {
     "pins": lambda node: node.choice(("auto", "off"), _PIN_SWITCHES),
     "max_graphs": lambda node: node.integer(1),
     "timeout": _timeout,
-    "gpu_indices": lambda node: tuple(sorted({item.integer(0, MAX_GPU_INDEX) for item in node.items()})),
+    "gpu_indices": _gpu_indices,
     "ignore": read_ignores,
 }

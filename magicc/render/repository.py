@@ -5,8 +5,7 @@ import subprocess
 from dataclasses import replace
 from pathlib import Path
 
-from magicc.cases.checksums import CASE_FILE
-from magicc.config.load import FILE_NAME
+from magicc.config.document import find_document
 from magicc.records.location import Location
 from magicc.render.conclusion import Conclusion
 from magicc.render.diagnostics import short_path
@@ -20,7 +19,7 @@ class Repository:
         checkouts = (folder for folder in folders if os.access(folder / ".git", os.F_OK))
         self._root = next(checkouts, Path(os.environ.get("GITHUB_WORKSPACE") or ".").resolve())
         files = [Path(declared.file)] if declared and declared.file else []
-        files += [subject / CASE_FILE, subject / FILE_NAME, subject]
+        files += [*filter(None, (find_document(subject, stem) for stem in ("case", "magicc"))), subject]
         home = next(filter(None, map(self._relative, files)), None)
         self._home = Location(home or subject.name or ".", 1)
 

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from magicc.cases.checksums import CASE_FILE
 from magicc.cases.hosts import for_host
 from magicc.cases.read import find_cases, read_case
 from magicc.cases.signature import matches
 from magicc.cases.write import record
+from magicc.config.document import find_document
 from magicc.errors import Exit, InputError
 from magicc.guards.outcomes import effect_of
 from magicc.records.case import Case, Signature
@@ -101,7 +101,7 @@ def _finding(entry: Entry) -> Finding:
     return Finding(
         "unmet-expectation",
         f"{entry.name} expects `{entry.expected}` on {report.host}",
-        location=Location(str(Path(report.case, CASE_FILE))),
+        location=Location(str(find_document(Path(report.case), "case") or report.case)),
         effect=effect_of(fault) if fault else None,
         seen=report.failure.seen if report.failure else "it passes",
         fix="replay it alone for the details; if the change is right, keep it with --record",

@@ -116,7 +116,7 @@ def test_another_encoding(refuse, small):
 def test_a_missing_file_suggests_its_neighbour(tmp_path):
     (tmp_path / "magicc.yml").touch()
     with pytest.raises(InputError, match=r"did you mean `magicc\.yml`"):
-        load_config(tmp_path)
+        load_config(tmp_path / "magicc.yaml")
 
 
 def test_a_path_that_cannot_be_read(tmp_path):

@@ -6,7 +6,7 @@ from importlib.resources import files
 
 import pytest
 
-from magicc.config import compiling, dtypes, load, program, running, sizes, tensors
+from magicc.config import compiling, dtypes, ignore, load, program, running, sizes, tensors
 from magicc.records.config import Config
 
 SCHEMA = json.loads(files("magicc.config").joinpath("schema.json").read_text())
@@ -19,6 +19,7 @@ KEYS, DEFINITIONS = SCHEMA["properties"], SCHEMA["definitions"]
         (KEYS, load.KEYS),
         (KEYS, {field.name for field in dataclasses.fields(Config)} - {"folder", "places"} | {"command"}),
         (DEFINITIONS["program"]["properties"], program.PROGRAM_KEYS),
+        (DEFINITIONS["ignore"]["properties"], ignore.IGNORE_KEYS),
         (KEYS["context_parallel"]["properties"], sizes.PARALLEL_KEYS),
         (KEYS["context_parallel"]["properties"]["split"]["enum"], sizes.SPLITS),
         (KEYS["tolerance"]["properties"], running.TOLERANCE_KEYS),

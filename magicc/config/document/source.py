@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import os
 import re
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from magicc.config.document.problems import clip, near_file, problem, quote
 from magicc.records.location import Location
 
 MAX_BYTES = 2**20
+SUFFIXES = (".yaml", ".yml", ".json")
 
 # UTF-32's little-endian mark starts with UTF-16's, so it is tried first.
 _MARKS = {
@@ -49,13 +51,19 @@ class Source:
         return _JSON_ESCAPE.sub(_join_pair, self.text.replace("\t", " "))
 
 
+def find_document(folder: Path, stem: str) -> Path | None:
+    """The folder's file of that name, with the first of the suffixes that there is."""
+    # Path.is_file raises on some bad paths; reading them gives the better message.
+    return next(filter(os.path.isfile, (folder / (stem + suffix) for suffix in SUFFIXES)), None)
+
+
 def read_source(path: Path) -> Source:
     place = Location(str(path))
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
     except FileNotFoundError:
-        hint = near_file(path, (".yaml", ".yml", ".json")) or "check the path; `magicc init` writes a config"
+        hint = near_file(path, SUFFIXES) or "check the path; `magicc init` writes a config"
         raise problem(place, "there is no such file", hint) from None
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
