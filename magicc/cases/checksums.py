@@ -4,12 +4,13 @@
 `case.yaml` itself, which covers its values but not its layout, its comments, `about` or `expect`.
 """
 
+import codecs
 import hashlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from magicc.config.document import ListNode, MappingNode, Node, Scalar
+from magicc.config.document import ListNode, MappingNode, Node, Scalar, find_document
 from magicc.errors import InputError
 from magicc.records.codec import digest
 from magicc.records.location import Location
@@ -27,6 +28,20 @@ def document_digest(root: Node, files: Mapping[str, str]) -> str:
 def content_digest(file: Path) -> str:
     with file.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def case_file(folder: Path) -> Path:
+    return find_document(folder, "case") or folder / CASE_FILE
+
+
+def is_intact(file: Path, sha256: str) -> bool:
+    """Python reads a source alike with any line ends or a byte-order mark, and git and editors change those."""
+    if file.suffix != ".py":
+        return content_digest(file) == sha256
+    content = file.read_bytes()
+    bare = content.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
+    forms = [mark + bare.replace(b"\n", end) for mark in (b"", codecs.BOM_UTF8) for end in (b"\n", b"\r\n")]
+    return any(hashlib.sha256(form).hexdigest() == sha256 for form in (content, *forms))
 
 
 def listed(root: Node) -> dict[str, str] | None:
@@ -58,10 +73,10 @@ def verify(root: Node, folder: Path, sums: Mapping[str, str]) -> None:
     for name, sha256 in files.items():
         if not (folder / name).is_file():
             raise _damaged(folder / name, "is missing from the case", "fetch the case again, with all its files")
-        if content_digest(folder / name) != sha256:
+        if not is_intact(folder / name, sha256):
             raise _damaged(folder / name, "was cut or edited after the case was saved", _HINT)
     if document_digest(root, files) != sums[CASE_FILE]:
-        raise _damaged(folder / CASE_FILE, "was edited after the case was saved", _HINT)
+        raise _damaged(case_file(folder), "was edited after the case was saved", _HINT)
 
 
 def _damaged(file: Path, problem: str, hint: str) -> InputError:

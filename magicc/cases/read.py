@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
-from magicc.cases.checksums import CASE_FILE, listed, require_inside, verify
+from magicc.cases.checksums import CASE_FILE, case_file, listed, require_inside, verify
 from magicc.cases.hosts import HOST
 from magicc.config import from_node
 from magicc.config.document import MappingNode, Node, Scalar, read_file
@@ -24,12 +24,12 @@ _EXPECTED: tuple[Verdict, ...] = ("reproduced", "passes", "cannot-run")
 
 
 def is_case(path: Path) -> bool:
-    return (path / CASE_FILE).is_file() or (path.name == CASE_FILE and path.is_file())
+    return case_file(path).is_file() or (path == case_file(path.parent) and path.is_file())
 
 
 def find_cases(folder: Path) -> list[Path]:
     """The cases under `folder`, at any depth."""
-    if found := sorted(file.parent for file in folder.rglob(CASE_FILE)):
+    if found := sorted(file.parent for file in folder.rglob("case.*") if file == case_file(file.parent)):
         return found
     problem = f"is not a case: there is no {CASE_FILE} in it" if folder.exists() else "does not exist"
     hint = "`--save-case DIR` on inspect-guards, warm or validate writes one"
@@ -38,7 +38,7 @@ def find_cases(folder: Path) -> list[Path]:
 
 def read_case(path: Path, overrides: Sequence[str] = (), *, allow_edits: bool = False) -> Case:
     folder = path.parent if path.is_file() else path
-    root = _read_document(folder / CASE_FILE)
+    root = _read_document(case_file(folder))
     sums = listed(root)
     if sums and not allow_edits:
         verify(root, folder, sums)

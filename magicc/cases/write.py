@@ -1,6 +1,7 @@
 """Write a case folder, and record an expectation in one."""
 
 import hashlib
+import json
 import re
 import shutil
 import textwrap
@@ -12,10 +13,11 @@ from typing import Any
 
 import yaml
 
-from magicc.cases.checksums import CASE_FILE, content_digest, document_digest, listed
+from magicc.cases.checksums import CASE_FILE, case_file, content_digest, document_digest, listed
 from magicc.cases.read import FORMAT
 from magicc.config import to_document
 from magicc.config.document import from_text, read_file, spelling
+from magicc.config.document.source import read_source
 from magicc.errors import InputError
 from magicc.records.case import Case, Signature, Verdict
 from magicc.records.codec import encode
@@ -77,8 +79,13 @@ def clear_destination(folder: Path, *, single: bool = False) -> None:
 
 def record(folder: Path, host: str, seen: Verdict | Signature) -> None:
     """Set one entry of `expect`. Edits the text, so that comments and layout stay."""
-    file = folder / CASE_FILE
-    lines = file.read_text(encoding="utf-8").splitlines(keepends=True)
+    file = case_file(folder)
+    text = read_source(file).text
+    with suppress(json.JSONDecodeError):
+        document = json.loads(text)
+        document["expect"] = (document.get("expect") or {}) | {host: _expected(seen)}
+        return _replace(file, json.dumps(document, indent=2) + "\n")
+    lines = text.replace("\r\n", "\n").splitlines(keepends=True)
     entry = _section("expect", {host: _expected(seen)}).partition("\n")[2]
     start = next((at for at, line in enumerate(lines) if line.startswith("expect:")), None)
     if start is None:
@@ -100,8 +107,12 @@ def record(folder: Path, host: str, seen: Verdict | Signature) -> None:
         block += entry
     elif yaml.safe_load(old[0]) != yaml.safe_load(entry):
         block = block[: old.start()] + entry + block[old.end() :]
+    return _replace(file, "".join([*head, block, *tail]).replace("\n", "\r\n" if "\r\n" in text else "\n"))
+
+
+def _replace(file: Path, text: str) -> None:
     draft = file.with_suffix(".partial")
-    draft.write_text("".join([*head, block, *tail]), encoding="utf-8")
+    draft.write_text(text, encoding="utf-8")
     draft.replace(file)
 
 
