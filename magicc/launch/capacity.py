@@ -1,12 +1,14 @@
 """How many workers this machine can hold."""
 
+import itertools
 import os
-import subprocess
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
+from magicc.launch.gpus import visible_gpus
 from magicc.records.job import Built
 
 _GIB = 1 << 30
@@ -25,26 +27,32 @@ def usable_cores() -> int:
 
 def worker_count(built: Built, trains: bool, gpu_bytes: list[int]) -> int:
     """One a core, as far as memory goes. `gpu_bytes` is what `free_gpu_bytes` gave."""
-    gradients = built.weight_bytes if trains else 0
-    limits = [usable_cores(), _free_bytes() // (built.process_bytes + gradients + _COMPILER_BYTES)]
+    limits = [host_limit(built, trains)]
     if built.device != "cpu":
         index = int(built.device.partition(":")[2])
-        free = gpu_bytes[index] if index < len(gpu_bytes) else 0
-        limits.append(free // (3 * built.weight_bytes // 2 + gradients + _CUDA_CONTEXT_BYTES))
+        limits.append(card_limit(built, trains, gpu_bytes[index] if index < len(gpu_bytes) else 0))
     return max(1, min(limits))
 
 
+def host_limit(built: Built, trains: bool) -> int:
+    gradients = built.weight_bytes if trains else 0
+    return max(1, min(usable_cores(), _free_bytes() // (built.process_bytes + gradients + _COMPILER_BYTES)))
+
+
+def card_limit(built: Built, trains: bool, free_bytes: int) -> int:
+    gradients = built.weight_bytes if trains else 0
+    return free_bytes // (3 * built.weight_bytes // 2 + gradients + _CUDA_CONTEXT_BYTES)
+
+
+def take_turns(limits: Sequence[int], count: int) -> list[int]:
+    """Whose turn each of `count` workers is: round the cards that have room, and past that, round them again."""
+    turns = [at for round_ in range(max(limits)) for at, limit in enumerate(limits) if limit > round_]
+    return list(itertools.islice(itertools.cycle(turns), count))
+
+
 def free_gpu_bytes() -> list[int]:
-    """For each visible GPU. Asks nvidia-smi, because a CUDA context takes a second to make."""
-    query = ["nvidia-smi", "--query-gpu=index,uuid,memory.free", "--format=csv,noheader,nounits"]
-    try:
-        lines = subprocess.run(query, capture_output=True, text=True, timeout=20, check=True).stdout.splitlines()
-        gpus = [(index, uuid, int(free) << 20) for index, uuid, free in (line.split(", ") for line in lines)]
-    except (OSError, ValueError, subprocess.SubprocessError):
-        return []
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    names = [index for index, _, _ in gpus] if visible is None else visible.replace(" ", "").split(",")
-    return [next((free for index, uuid, free in gpus if name == index or uuid.startswith(name)), 0) for name in names]
+    """For each visible GPU."""
+    return [card.free_bytes for card in visible_gpus(os.environ).cards]
 
 
 def _free_bytes() -> int:

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Self
 
 from magicc.errors import CannotRunError
+from magicc.launch.gpus import VISIBLE
 from magicc.launch.relay import Relay
 from magicc.launch.worker import Worker
 from magicc.store.home import home
@@ -28,8 +29,10 @@ _CACHE_VARIABLES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "TRITON_CACHE
 class Launcher:
     """Starts workers with one environment. Forked ones share a single import of torch."""
 
-    def __init__(self, env: Mapping[str, str]) -> None:
-        self.log = new_log()
+    def __init__(self, env: Mapping[str, str], log: Path | None = None) -> None:
+        self.log = log or new_log()
+        self._given = dict(env)
+        self._others: dict[str, Launcher] = {}
         inherited = {name: value for name, value in os.environ.items() if name not in _CACHE_VARIABLES}
         # Spinning OpenMP threads would starve the other workers.
         self._env = {"OMP_WAIT_POLICY": "PASSIVE", **inherited, **env}
@@ -74,8 +77,19 @@ class Launcher:
         process, channel = self._start("serve", env)
         return Worker(channel, lambda: self._kill(process.pid), process.wait, self.log)
 
+    def seeing(self, gpus: str) -> "Launcher":
+        """A launcher whose workers see these GPUs. It imports torch for itself, and ends when this one does."""
+        with self._groups_lock:
+            if self._closed:
+                raise CannotRunError("stopped", "the command is stopping")
+            if gpus not in self._others:
+                self._others[gpus] = Launcher(self._given | {VISIBLE: gpus}, self.log)
+            return self._others[gpus]
+
     def kill_workers(self) -> None:
         """Whoever waits for one of them sees it die."""
+        for other in list(self._others.values()):
+            other.kill_workers()
         with self._groups_lock:
             groups = self._groups - {self._template[0].pid if self._template else None}
         for group in groups:
@@ -88,6 +102,8 @@ class Launcher:
                 return
             self._closed = True
         self.kill_workers()
+        for other in self._others.values():
+            other.close(patiently)
         if self._template and self._can_fork is None:
             self._kill(self._template[0].pid)
         elif self._template:

@@ -1,5 +1,6 @@
 """Workers with one setup that take independent calls."""
 
+import itertools
 import math
 import threading
 from collections.abc import Iterator, Sequence
@@ -13,9 +14,12 @@ from magicc.records.outcome import Outcome
 
 
 class Pool:
-    def __init__(self, launcher: Launcher, setup: Setup, size: int) -> None:
+    def __init__(self, launcher: Launcher, setup: Setup, size: int, seats: Sequence[Launcher] = ()) -> None:
+        """`seats` has a launcher for each worker, where they are not all `launcher`'s."""
         self.size = size
         self._launcher = launcher
+        self._seats = list(seats)
+        self._seated: dict[int, Worker | None] = {}  # None: it is starting
         self._setup = setup
         self._idle: list[Worker] = []
         self._lock = threading.Lock()
@@ -57,7 +61,7 @@ class Pool:
         with self._lock:
             worker = self._idle.pop() if self._idle else None
         if worker is None:
-            worker = self._launcher.fork()
+            worker = self._fork()
             worker.set_up(self._setup)
         outcome = worker.call(call)
         if outcome.fault:
@@ -66,3 +70,13 @@ class Pool:
             with self._lock:
                 self._idle.append(worker)
         return outcome
+
+    def _fork(self) -> Worker:
+        with self._lock:
+            taken = {at for at, worker in self._seated.items() if worker is None or worker.alive}
+            seat = next(at for at in itertools.count() if at not in taken)
+            self._seated[seat] = None
+        worker = (self._seats[seat] if seat < len(self._seats) else self._launcher).fork()
+        with self._lock:
+            self._seated[seat] = worker
+        return worker

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Self, TypeVar
 
-from magicc.errors import CannotRunError, DamageError, InputError
+from magicc.errors import CannotRunError, DamageError, InputError, MagiccError
 from magicc.records.codec import decode, encode
 from magicc.records.job import Built, Call, Job, Refusal, Reply, Request, Setup
 from magicc.records.outcome import Fault, Outcome
@@ -69,13 +69,7 @@ class Worker:
             raise WorkerLostError(_death(self.close()), self._log)
         answer = decode(Reply, json.loads(line)).answer
         if isinstance(answer, Refusal):
-            raise _ERRORS[answer.exit_code](
-                answer.code,
-                answer.message,
-                location=answer.location,
-                context=answer.context,
-                hint=answer.hint,
-            )
+            raise refused(answer)
         assert isinstance(answer, expected)
         return answer
 
@@ -92,6 +86,11 @@ class Worker:
             self.dismiss()
             self._status = self._wait()
         return self._status
+
+
+def refused(refusal: Refusal) -> MagiccError:
+    kind = _ERRORS[refusal.exit_code]
+    return kind(refusal.code, refusal.message, location=refusal.location, context=refusal.context, hint=refusal.hint)
 
 
 def _death(status: int) -> Fault:

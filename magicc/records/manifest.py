@@ -1,7 +1,7 @@
 """A bundle's manifest. docs/formats.md describes each field."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 from magicc.records.environment import Code, Environment
 from magicc.records.pins import Pins
@@ -40,6 +40,19 @@ class Recipe:
 
 
 @dataclass(frozen=True)
+class Shard:
+    """One of the parts into which `warm --shard` cuts the work."""
+
+    index: int  # from 1
+    count: int
+    split: str | None = None  # a digest of all the parts; None if nothing was left to split
+    built: bool = False  # its own part has no hole and no fault
+
+    def __str__(self) -> str:
+        return f"{self.index}/{self.count}"
+
+
+@dataclass(frozen=True)
 class Manifest:
     magicc: str
     config: dict[str, Any]
@@ -51,8 +64,9 @@ class Manifest:
     plan: tuple[Cell, ...]
     regions: tuple[Region, ...]
     files: dict[str, Artifact]
-    # Of the file that this was read from. `replace` drops it, as it would no longer be true.
-    checksum: str | None = field(default=None, init=False, compare=False)
+    shard: Shard | None = None
+    # Of the file that this was read from. It is no field, so that `replace` drops it.
+    checksum: ClassVar[str | None] = None
 
     @property
     def devices(self) -> tuple[str, ...]:

@@ -5,11 +5,13 @@ from collections.abc import Sequence
 
 from rich.console import Console
 
+from magicc.records.fleet import FleetReport
 from magicc.records.pins import Pins
 from magicc.records.report import PlanReport, WarmReport
 from magicc.records.words import plural
 from magicc.render.console import labelled
 from magicc.render.diagnostics import show_closing, show_finding, show_native
+from magicc.render.fleet import show_delivery, show_shard
 from magicc.render.table import show_table
 
 
@@ -33,16 +35,22 @@ def show_plan(out: Console, report: PlanReport) -> None:
 
 
 def show_warm(out: Console, report: WarmReport) -> None:
+    fleet = report if isinstance(report, FleetReport) else None
     _show_summary(out, report)
     if report.native:
         show_native(out, report.native)
+    if fleet and fleet.shard:
+        show_shard(out, fleet.shard, report.coverage)
     if report.bundle:
         counts = report.counts
         built = f"{plural(counts.graph_compiles, 'graph compile')} and {plural(counts.kernel_builds, 'kernel build')}"
         work = "up to date, nothing compiled" if report.unchanged else f"{built} on {plural(report.jobs, 'worker')}"
         reused = f", {plural(report.reused, 'point')} reused" if report.reused and not report.unchanged else ""
         labelled(out, "work", f"{work}{reused}, {report.seconds:.1f} s", indent=0)
-        labelled(out, "bundle", f"{report.bundle} ({report.bundle_bytes / 1e6:.1f} MB)", indent=0)
+        if not (fleet and fleet.kinds):
+            labelled(out, "bundle", f"{report.bundle} ({report.bundle_bytes / 1e6:.1f} MB)", indent=0)
+    if fleet:
+        show_delivery(out, fleet)
 
 
 def _show_summary(out: Console, report: PlanReport) -> None:

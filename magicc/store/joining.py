@@ -7,6 +7,7 @@ from magicc.errors import InputError
 from magicc.records.manifest import Manifest
 from magicc.store.entries import EntryError, read_fields
 from magicc.store.files import CACHE, SOURCES, TRACES, read_checked
+from magicc.store.staging import SIGNATURE
 
 
 def join_files(parts: Sequence[tuple[Path, Manifest]], folder: Path) -> tuple[int, list[str]]:
@@ -23,7 +24,7 @@ def join_files(parts: Sequence[tuple[Path, Manifest]], folder: Path) -> tuple[in
                     f"{bundle} has a graph that an earlier bundle built with other custom ops, passes or dtypes",
                     hint="`magicc cache diff` shows which",
                 )
-            if name == TRACES:
+            if name in (TRACES, SIGNATURE):
                 continue
             identity = _identity(bundle, name, artifact.kind)
             is_entry = artifact.kind.endswith("-entry")

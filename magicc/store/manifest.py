@@ -92,7 +92,7 @@ def is_inside(name: str) -> bool:
 
 
 def _fields(manifest: Manifest) -> dict[str, Any]:
-    return {"format": FORMAT, **{name: value for name, value in encode(manifest).items() if name != "checksum"}}
+    return {"format": FORMAT, **encode(manifest)}
 
 
 def _opens_with(file: Path, opening: re.Pattern[bytes]) -> bool:

@@ -31,6 +31,7 @@ from magicc.store.files import (
 from magicc.store.manifest import write_manifest
 from magicc.store.strangers import require_bundle_or_nothing, require_replaceable
 
+SIGNATURE = "signature.json"
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
@@ -99,7 +100,15 @@ class Staging:
         with self._journal.open("a") as journal:
             journal.write(json.dumps(encode(trace)) + "\n")
 
-    def publish(self, manifest: Manifest, traces: list[Trace], sources: dict[str, bytes]) -> Manifest:
+    def adopt(self, bundle: Path) -> None:
+        """Put a copy of a sound bundle in place of any earlier one."""
+        self.clear()
+        swap_in(Path(shutil.copytree(bundle, self._folder / "bundle")), self.out)
+        self.clear()
+
+    def publish(
+        self, manifest: Manifest, traces: list[Trace], sources: dict[str, bytes], signature: bytes | None = None
+    ) -> Manifest:
         """Seal the cache into a bundle and put it in place of any earlier one. No worker may be running."""
         require_replaceable(self.out)  # again, as compiling takes long
         bundle = self._folder / "bundle"
@@ -113,6 +122,8 @@ class Staging:
             (bundle / SOURCES / name).parent.mkdir(parents=True, exist_ok=True)
             (bundle / SOURCES / name).write_bytes(content)
         (bundle / TRACES).write_text(json.dumps(encode(Traces(tuple(traces)))))
+        if signature:
+            (bundle / SIGNATURE).write_bytes(signature)
         manifest = replace(manifest, files=list_artifacts(bundle))
         write_manifest(bundle, manifest)
         self._journal.unlink(missing_ok=True)  # or a rerun would build on files that the bundle shares

@@ -13,7 +13,9 @@ from magicc.store.manifest import MANIFEST, MAX_MANIFEST_BYTES, is_bundle, read_
 
 _LITTER = re.compile(r"(^|/)(__pycache__/|(\.DS_Store|\._[^/]+|\.nfs[0-9a-f]+|\.directory|Thumbs\.db|desktop\.ini)$)")
 # What `warm` writes, for when no manifest says so. Whatever torch caches has a hash in its path.
-_USUAL = re.compile(rf"{TRACES}|{SOURCES}/.*\.py|{NATIVE}/({INDEX}|graph-\d+\.pt2)|{CACHE}/.*[\w-]{{43}}.*")
+_USUAL = re.compile(
+    rf"{TRACES}|signature\.json|{SOURCES}/.*\.py|{NATIVE}/({INDEX}|graph-\d+\.pt2)|{CACHE}/.*[\w-]{{43}}.*"
+)
 
 
 def strangers(bundle: Path) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """Compile points until the solver finds none that no graph covers. `plan`, `warm` and `fix` share this loop."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from magicc.errors import InputError
@@ -46,8 +46,13 @@ class Planner:
         known: Sequence[Trace] = (),
         on_trace: Callable[[Trace], None] = lambda trace: None,
         modest: bool = False,
+        within: Mapping[Mode, str] | None = None,
     ) -> None:
-        """`known` traces have their graphs in the setup's cache. `modest` points suit graphs that nobody keeps."""
+        """`known` traces have their graphs in the setup's cache. `modest` points suit graphs that nobody keeps.
+
+        `within` is the part of the range to cover. A hole outside it makes the cover incomplete, but is no finding.
+        """
+        self._within = within or dict.fromkeys(session.config.modes, "True")
         self._near = session.modest if modest else None
         self._session = session
         self._config = session.config
@@ -62,14 +67,14 @@ class Planner:
         self._sources: dict[str, str] = {}
         self._cover = Cover(session.search, session.signature, known)
 
-    def run(self, first_wave: Sequence[Request], probes: int = schedule.MAX_PROBES) -> Plan:
+    def run(self, first_wave: Sequence[Request], probes: int = schedule.MAX_PROBES, title: str = "Compiling") -> Plan:
         """Up to `probes` covered classes are also tried as the first request. With none, it only counts graphs."""
         stop = None
-        with self._session.pool(self._setup) as pool:
-            self._visit(pool, self._uncovered(first_wave), "Compiling")
+        with self._session.spread_pool(self._setup) as pool:
+            self._visit(pool, self._uncovered(first_wave), title)
             extras = [lambda: self._probes(probes), self._confirmations, self._confirmations] if probes else []
             while not (stop := self._reason_to_stop()):
-                if not self._visit(pool, self._holes(), "Compiling"):
+                if not self._visit(pool, self._holes(), title):
                     if not extras:
                         break
                     self._visit(pool, extras.pop(0)(), "Checking other first requests")
@@ -82,7 +87,7 @@ class Planner:
         """Points like one that failed would fail too, and its finding speaks for them."""
         varying, declared = self._session.signature.varying, self._session.range
         failed = [class_of(declared.shares(point), varying) for each, point in self._failed if each == mode]
-        return all_of(map(negate, failed))
+        return all_of([self._within[mode], *map(negate, failed)])
 
     @property
     def _spare(self) -> int:
@@ -174,17 +179,18 @@ class Planner:
             self._traces.append(trace_of(self._session, mode, point, outcome))
 
     def _conclude(self, stop: Finding | None) -> Plan:
-        config, cover = self._config, self._cover
-        if not self._traces and all(finding.code == "model-error" for finding in self._findings):
+        config, cover, within = self._config, self._cover, self._within
+        if not self._traces and self._findings and all(finding.code == "model-error" for finding in self._findings):
             raise model_never_runs(self._session, self._findings[0])
         findings = [*one_per_cause(self._findings), *([stop] if stop else []), *assert_findings(cover)]
         # A point that was compiled and still is not covered: its guards were misread, or change with each call.
-        unexplained = [mode for mode in config.modes if cover.search.any(cover.outside(mode)) is not None]
+        with_holes = [mode for mode in config.modes if cover.search.any(cover.outside(mode)) is not None]
+        unexplained = [mode for mode in with_holes if cover.search.any(cover.outside(mode), within[mode]) is not None]
         if unexplained and not findings:
-            findings.append(hole_finding(cover, unexplained[0], "True", None, None))
+            findings.append(hole_finding(cover, unexplained[0], within[unexplained[0]], None, None))
         pinned = config.pins == "auto"
         unpinned = [] if pinned else ["with `pins: off`, a disk hit depends on the order of the requests"]
-        coverage = cover.coverage(bool(findings), unpinned)
+        coverage = cover.coverage(bool(findings or with_holes), unpinned)
         if not pinned and (warning := limit_finding(cover, self._session.built.recompile_limit)):
             findings.append(warning)
         return Plan(

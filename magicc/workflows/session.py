@@ -1,6 +1,7 @@
 """What every command that runs a model needs first: the range, the model's size, and its arguments' signature."""
 
 import copy
+import os
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +13,8 @@ from pathlib import Path
 from magicc.cases.write import check_destination
 from magicc.errors import InputError
 from magicc.guards.signature import Signature, declared_signature, function_signature
-from magicc.launch.capacity import free_gpu_bytes, worker_count
+from magicc.launch.capacity import card_limit, host_limit, take_turns, worker_count
+from magicc.launch.gpus import Gpus, visible_gpus
 from magicc.launch.launcher import Launcher
 from magicc.launch.pool import Pool
 from magicc.records.config import Config, Point, Reference
@@ -31,6 +33,7 @@ class Options:
     progress: Progress = field(default_factory=Progress)
     launcher: Launcher | None = None  # lets several commands share one import of torch
     save_case: Path | None = None  # the folder for a case of each finding
+    cores: int | None = None  # those granted by a scheduler that does not enforce it
 
 
 @contextmanager
@@ -90,7 +93,9 @@ class Session:
         self.launcher = launcher
         self.scratch = scratch
         self.progress.stage("Building the model")
-        self._gpu_bytes = background.submit(list if config.device == "cpu" else free_gpu_bytes)
+        self._gpus = background.submit(
+            lambda: Gpus() if config.device == "cpu" else visible_gpus(os.environ | config.env)
+        )
         self._scout = background.submit(launcher.fork)
         self._built = background.submit(lambda: self._scout.result().set_up(self.setup()))
         self._environment = background.submit(self._describe)
@@ -108,8 +113,27 @@ class Session:
 
     @cached_property
     def jobs(self) -> int:
-        fitting = worker_count(self.built, "train" in self.config.modes, self._gpu_bytes.result())
-        return self.options.jobs or fitting
+        """The workers that the model's own device can hold."""
+        free = [card.free_bytes for card in self._gpus.result().cards]
+        fitting = worker_count(self.built, "train" in self.config.modes, free)
+        return self.options.jobs or min(fitting, self.options.cores or fitting)
+
+    @cached_property
+    def seats(self) -> list[Launcher]:
+        """A launcher for each worker, over all the GPUs that are like the model's own.
+
+        The GPU's index is in torch's key, so each worker sees its card under the model's index.
+        """
+        built, gpus, trains = self.built, self._gpus.result(), "train" in self.config.modes
+        views = []
+        if built.device != "cpu" and len(gpus.cards) > 1:
+            views = gpus.views(int(built.device.partition(":")[2]), self.environment.gpu)
+        limits = [card_limit(built, trains, card.free_bytes) for _, card in views]
+        if len(views) < 2 or not any(limits):
+            return [self.launcher] * self.jobs
+        count = self.options.jobs or min(host_limit(built, trains), sum(limits), self.options.cores or sum(limits))
+        orders = [views[at][0] for at in take_turns(limits, count)]
+        return [self.launcher.seeing(order) if order else self.launcher for order in orders]
 
     @cached_property
     def typical(self) -> Point:
@@ -149,6 +173,9 @@ class Session:
 
     def pool(self, setup: Setup, at_most: int | None = None) -> Pool:
         return Pool(self.launcher, setup, min(self.jobs, at_most or self.jobs))
+
+    def spread_pool(self, setup: Setup) -> Pool:
+        return Pool(self.launcher, setup, len(self.seats), self.seats)
 
     def _describe(self) -> Environment:
         with self._scout.result() as scout:

@@ -2,119 +2,104 @@
 
 import shutil
 import time
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import magicc
-from magicc.config import to_document
-from magicc.errors import MagiccError
+from magicc.errors import InputError
 from magicc.records.codec import digest
-from magicc.records.config import Config
-from magicc.records.job import Call
-from magicc.records.manifest import Manifest, Recipe, Serving
+from magicc.records.config import Config, Reference
+from magicc.records.fleet import FleetReport
+from magicc.records.manifest import Manifest, Shard
 from magicc.records.pins import Pins
-from magicc.records.report import WarmReport
-from magicc.records.trace import Trace
-from magicc.records.words import plural
-from magicc.store.files import NATIVE, copy_cache, find_damage, has_native
+from magicc.records.plan import Coverage
+from magicc.store.files import NATIVE, has_native
 from magicc.store.home import default_store
 from magicc.store.leases import stamp_use
-from magicc.store.manifest import read_manifest
+from magicc.store.manifest import bundle_digest, read_manifest
 from magicc.store.native import copy_native
-from magicc.store.salvage import sound_part
-from magicc.store.staging import Staging, read_traces, staging_for
+from magicc.store.staging import Staging, staging_for
+from magicc.store.unused import drop_unused
+from magicc.workflows.gpu_indices import on_first_gpu, require_gpus
 from magicc.workflows.keep_cases import keep_cases
 from magicc.workflows.native import NativeBuild, summarize
 from magicc.workflows.plan import plan_fields
-from magicc.workflows.planner import Plan, Planner
-from magicc.workflows.recipe import (
-    changes,
-    portable,
-    read_sources,
-    recipe_of,
-    relative_sources,
-    source_root,
-    without_secrets,
-)
+from magicc.workflows.planner import Plan
+from magicc.workflows.recipe import read_sources
 from magicc.workflows.session import Options, Session, open_session
+from magicc.workflows.stored_signature import dump_signature
 from magicc.workflows.survey import choose_pins, opening
+from magicc.workflows.warm_compile import compile_missing
+from magicc.workflows.warm_manifest import says_the_same, stored_document
+from magicc.workflows.warm_start import Found, Start, adopt, bundle_changes, examine, resume
 
 
 @dataclass(frozen=True)
-class _Start:
-    """What earlier runs left that is still good."""
+class Reuse:
+    """What a run may build on, besides the bundle that it replaces."""
 
-    traces: list[Trace]
-    sources: dict[str, str]
-    notes: list[str]
+    seeds: Callable[[Session], Sequence[Path]] = lambda session: ()  # sound bundles; a whole one comes first
+    across_edits: bool = False  # only for a bundle that will be validated
 
 
-def default_place(config: Config) -> Path:
+def default_place(config: Config, shard: Shard | None = None) -> Path:
     """A folder in the default store that is the same for each run of one config file."""
     place = config.place("")
     file = Path(config.folder, Path(place.file).name if place else "magicc.yaml")
-    return default_store() / f"{file.stem}-{digest(str(file))[:8]}"
+    ending = f"-shard-{shard.index}-of-{shard.count}" if shard else ""
+    return default_store() / f"{file.stem}-{digest(str(file))[:8]}{ending}"
 
 
-def warm(config: Config, out: Path | None, options: Options, *, native: bool = False) -> WarmReport:
-    started, out = time.monotonic(), out or default_place(config)
+def warm(
+    config: Config,
+    out: Path | None,
+    options: Options,
+    *,
+    native: bool = False,
+    shard: Shard | None = None,
+    reuse: Reuse | None = Reuse(),
+) -> FleetReport:
+    """With `reuse=None`, everything is built anew."""
+    started, out = time.monotonic(), out or default_place(config, shard)
     with (
         staging_for(out, lambda: options.progress.stage(f"Waiting for another warm of {out}")) as staging,
-        open_session(config, options) as session,
+        open_session(on_first_gpu(config), options) as session,
     ):
+        found = examine(staging.out)
+        if shard and found.sound and not found.sound.shard and found.sound.coverage.complete is not False:
+            raise InputError("usage", f"a shard would replace the whole bundle at {out}", hint="name another folder")
+        require_gpus(session)
         first_wave = opening(session)
         pins = choose_pins(session)
-        found, damaged = _examine(staging.out)
-        earlier = None if damaged else found
-        start = _resume(session, staging, found, damaged, pins)
-        staging.begin(start.traces, lambda: _recipe(session, pins, start.sources))
-        shutil.rmtree(staging.native, ignore_errors=True)
-        # Packages are kept to the declared range, so any change of config builds them again.
-        had_native = found is not None and has_native(found)
-        keeps_native = (
-            found is not None
-            and had_native
-            and not any(name.startswith(f"{NATIVE}/") for name in damaged)
-            and found.config == _document(config)
-            and not changes(session, found.recipe, pins)
-        )
+        found, start = _begin(session, staging, found, pins, reuse, adopts=not shard)
+        notes, earlier = list(start.notes), found.sound
+        keeps_native = reuse is not None and _has_good_native(session, found, pins)
+        if native and shard and shard.index < shard.count:  # the last has the fewest cells
+            notes.append(f"shard {shard.count}/{shard.count} builds the native packages")
+            native = False
         building = NativeBuild(session) if native and not keeps_native else None
-        setup = replace(session.setup(), cache=str(staging.cache), pins=pins)
-        plan = Planner(session, setup, start.traces, staging.record).run(first_wave)
-        if config.pins == "off" and not plan.findings and len(plan.traces) > len(start.traces):
-            _add_first_call(session, staging)
-        manifest = _manifest(
-            session, plan, _recipe(session, pins, start.sources | relative_sources(config, plan.sources))
-        )
-        notes, published = list(start.notes), earlier
+        plan, manifest, more_notes = compile_missing(session, staging, start, pins, first_wave, shard)
         summary = building.finish(plan.traces, staging.native) if building else None
-        if found and keeps_native:
-            summary = summarize(session, copy_native(staging.out, found, staging.native).packages)
-        elif had_native and not native:
+        if found.manifest and keeps_native:
+            summary = summarize(session, copy_native(staging.out, found.manifest, staging.native).packages)
+        elif found.manifest and has_native(found.manifest) and not native:
             notes.append(
                 "the native graphs were damaged or no longer fit, and were left out; --native builds them again"
             )
-        gains_native = bool(building and summary and summary.packages)
-        unchanged = earlier is not None and not plan.counts.traces and _same(earlier, manifest) and not gains_native
+        worked = plan.counts.traces or (building and summary and summary.packages)
+        unchanged = earlier is not None and start.is_published and not worked and says_the_same(earlier, manifest)
         if unchanged:
             staging.clear()
-        elif not plan.traces or (
-            plan.coverage.complete is False and earlier and earlier.coverage.complete is not False
-        ):
-            published = None
+        published = earlier if unchanged else _publish(session, staging, plan, manifest, earlier)
+        if published is None:
             notes.append(f"nothing was written to {out}; a rerun resumes from the points that did compile")
         else:
-            session.progress.stage("Sealing the bundle")
-            published = staging.publish(manifest, plan.traces, read_sources(config, manifest.recipe.code.sources))
-        if published:
             stamp_use(staging.out)
             if withheld := manifest.serving.withheld:
                 notes.append(f"left out of the bundle as secret: {', '.join(withheld)}; supply that where it is used")
         fields = plan_fields(session, plan, started)
-        fields["notes"] = (*notes, *fields["notes"])
-        report = WarmReport(
+        fields["notes"] = (*notes, *more_notes, *fields["notes"])
+        report = FleetReport(
             command="warm",
             **fields,
             bundle=str(out) if published else None,
@@ -122,88 +107,50 @@ def warm(config: Config, out: Path | None, options: Options, *, native: bool = F
             native=summary,
             reused=len(start.traces),
             bundle_bytes=sum(artifact.size for artifact in published.files.values()) if published else 0,
+            digest=bundle_digest(published) if published else None,
+            shard=manifest.shard,
         )
         return keep_cases(session, report, plan.pins, plan.sources)
 
 
-def _examine(out: Path) -> tuple[Manifest | None, set[str]]:
-    """The manifest of the bundle that is there, and its damaged files."""
-    with suppress(MagiccError):
-        manifest = read_manifest(out)
-        return manifest, set(find_damage(out, manifest))
-    return None, set()
+def would_lose_cover(earlier: Manifest | None, later: Coverage | None) -> bool:
+    had_no_hole = earlier is not None and earlier.coverage.complete is not False
+    return had_no_hole and (later is None or later.complete is False)
 
 
-def _resume(session: Session, staging: Staging, earlier: Manifest | None, damaged: set[str], pins: Pins) -> _Start:
-    """Fill the staging folder's cache from an unfinished run or from the published bundle, if either still fits."""
-    notes: list[str] = []
-    if (unfinished := staging.unfinished()) and not changes(session, unfinished[0], pins):
-        return _Start(_wanted(session, unfinished[1]), unfinished[0].code.sources, notes)
-    staging.clear()
-    if earlier is None:
-        notes += ["the bundle that was there is damaged, so it is built again"] * any(staging.out.glob("*"))
-    elif changed := changes(session, earlier.recipe, pins):
-        notes.append(f"built again, because {', '.join(changed)} changed")
-    elif damaged:
-        sound = {name: earlier.files[name] for name in sound_part(staging.out, earlier, damaged)}
-        copy_cache(staging.out, replace(earlier, files=sound), staging.cache)
-        # Every point is traced again. What is sound hits, so only the rest is built.
-        notes.append(f"{plural(len(damaged), 'file')} of the bundle had to be made again; the rest was reused")
-    else:
-        copy_cache(staging.out, earlier, staging.cache)
-        return _Start(_wanted(session, list(read_traces(staging.out, earlier))), earlier.recipe.code.sources, notes)
-    return _Start([], {}, notes)
+def _begin(
+    session: Session, staging: Staging, found: Found, pins: Pins, reuse: Reuse | None, adopts: bool
+) -> tuple[Found, Start]:
+    if reuse is None:
+        staging.clear()
+        return found, Start()
+    seeds = [(seed, read_manifest(seed)) for seed in reuse.seeds(session)]
+    found = adopt(session, staging, found, seeds, pins) if adopts else found
+    start = resume(session, staging, found, seeds, pins, reuse.across_edits)
+    shutil.rmtree(staging.native, ignore_errors=True)
+    return found, start
 
 
-def _wanted(session: Session, traces: list[Trace]) -> list[Trace]:
-    """The traces of requests that the config still declares."""
-    declared = session.range
-    return [
-        trace
-        for trace in traces
-        if trace.mode in session.config.modes
-        and trace.point in declared
-        and declared.shares(trace.point) == trace.shares
-    ]
-
-
-def _recipe(session: Session, pins: Pins, more_sources: dict[str, str]) -> Recipe:
-    recipe = recipe_of(session, pins)
-    known = recipe.code.sources
-    extra = {name: sha256 for name, sha256 in more_sources.items() if sha256 not in known.values()}
-    return replace(recipe, code=replace(recipe.code, sources=known | extra))
-
-
-def _add_first_call(session: Session, staging: Staging) -> None:
-    """Without pins a process may compile its first request static, so the bundle needs that graph as well."""
-    shares = session.range.shares(session.config.first or session.typical)
-    with session.pool(replace(session.setup(), cache=str(staging.cache))) as pool:
-        pool.outcomes([Call(shares, mode, first=True) for mode in session.config.modes])
-
-
-def _document(config: Config) -> dict[str, Any]:
-    return to_document(portable(without_secrets(config)[0]))
-
-
-def _manifest(session: Session, plan: Plan, recipe: Recipe) -> Manifest:
-    (config, withheld), root = without_secrets(session.config), source_root(session.config)
-    return Manifest(
-        magicc=magicc.__version__,
-        config=_document(session.config),
-        config_folder=Path(config.folder).resolve().relative_to(root).as_posix(),
-        origin=str(root),
-        recipe=recipe,
-        serving=Serving(config.compile, recipe.threads, config.settings, config.env, plan.pins, withheld),
-        coverage=plan.coverage,
-        plan=plan.cover.cells(),
-        regions=plan.cover.regions(),
-        files={},
+def _has_good_native(session: Session, found: Found, pins: Pins) -> bool:
+    # Packages are kept to the declared range, so any change of config builds them again.
+    return (
+        found.manifest is not None
+        and has_native(found.manifest)
+        and not any(name.startswith(f"{NATIVE}/") for name in found.damaged)
+        and found.manifest.config == stored_document(session.config)
+        and not bundle_changes(session, found.manifest, pins)
     )
 
 
-def _same(earlier: Manifest, manifest: Manifest) -> bool:
-    return (earlier.config, earlier.coverage, earlier.plan) == (
-        manifest.config,
-        manifest.coverage,
-        manifest.plan,
-    )
+def _publish(
+    session: Session, staging: Staging, plan: Plan, manifest: Manifest, earlier: Manifest | None
+) -> Manifest | None:
+    # A shard that was dealt nothing is written all the same, since the step that merges expects it.
+    is_built_shard = manifest.shard is not None and manifest.shard.built
+    if not is_built_shard and (not plan.traces or would_lose_cover(earlier, manifest.coverage)):
+        return None
+    session.progress.stage("Sealing the bundle")
+    config = session.config
+    drop_unused(staging.cache)
+    signature = dump_signature(session.signature) if isinstance(config.inputs, Reference) else None
+    return staging.publish(manifest, plan.traces, read_sources(config, manifest.recipe.code.sources), signature)

@@ -7,12 +7,13 @@ from magicc.config import to_document
 from magicc.records.cache import KeyReport
 from magicc.records.codec import digest
 from magicc.records.config import Config
+from magicc.workflows.gpu_indices import on_first_gpu
 from magicc.workflows.recipe import portable, without_secrets
 from magicc.workflows.session import Options, open_session
 
 
 def key(config: Config, options: Options) -> KeyReport:
-    with open_session(config, options) as session:
+    with open_session(on_first_gpu(config), options) as session:
         built, environment = session.built, session.environment
     facts = [
         magicc.__version__,

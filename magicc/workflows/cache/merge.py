@@ -10,10 +10,11 @@ from magicc.config import from_document, to_document
 from magicc.errors import InputError
 from magicc.guards.cover import Cover
 from magicc.guards.holes import assert_findings, missing_findings, unchecked_finding
-from magicc.guards.signature import declared_signature
+from magicc.guards.signature import Signature, declared_signature
 from magicc.records.cache import ShipReport
 from magicc.records.codec import encode
 from magicc.records.config import Config, Reference
+from magicc.records.environment import Environment
 from magicc.records.manifest import Manifest
 from magicc.records.pins import Pins
 from magicc.records.plan import Cell, Coverage, Region
@@ -22,16 +23,20 @@ from magicc.records.trace import Trace, Traces
 from magicc.records.words import plural
 from magicc.space.search import Search
 from magicc.store.files import SOURCES, TRACES, list_artifacts, read_checked
+from magicc.store.fit import needs_of
 from magicc.store.joining import join_files
 from magicc.store.leases import Lease
 from magicc.store.manifest import MANIFEST, read_manifest, write_manifest
 from magicc.store.receiving import receiving
-from magicc.store.staging import read_traces
+from magicc.store.staging import SIGNATURE, read_traces
+from magicc.workflows.cache.merge_gaps import shard_findings
 from magicc.workflows.cache.ship import ship_report
+from magicc.workflows.gpu_indices import index_findings
 from magicc.workflows.recipe import config_digest
 from magicc.workflows.session import searchable
+from magicc.workflows.stored_signature import dump_signature, stored_signature
 
-_UNPROVED = "`merge` cannot run the `inputs` function; `magicc validate` proves the cover"
+_UNPROVED = "no part has the `inputs` function's signature for this range; `magicc validate` proves the cover"
 
 
 def merge(bundles: Sequence[Path], out: Path, overrides: Sequence[str]) -> ShipReport:
@@ -40,24 +45,35 @@ def merge(bundles: Sequence[Path], out: Path, overrides: Sequence[str]) -> ShipR
         for bundle in bundles:
             leases.enter_context(Lease(bundle))
         parts = [(bundle, read_manifest(bundle)) for bundle in bundles]
-        for part in parts[1:]:
-            _require_alike(parts[0], part)
+        # A GPU bundle without CPU code says nothing of the host that the whole will need.
+        strictest = next((part for part in parts if _depends_on_cpu(part[1])), parts[0])
+        for part in parts:
+            _require_alike(strictest, part)
         config = _config(*parts[0], overrides)
         search = searchable(config)
         traces, notes = _traces(parts, config, search)
         duplicates, more_notes = join_files(parts, folder)
         (folder / TRACES).write_text(json.dumps(encode(Traces(tuple(traces)))))
-        manifest = _joined([manifest for _, manifest in parts], config)
-        manifest, findings = _proved(manifest, config, search, traces)
+        manifest = _joined([manifest for _, manifest in parts], config, strictest[1].recipe.environment)
+        if not isinstance(config.inputs, Reference):
+            signature: Signature | None = declared_signature(config.inputs)
+        elif signature := stored_signature(parts, manifest.config):
+            (folder / SIGNATURE).write_bytes(dump_signature(signature))
+        manifest, findings = (
+            _proved(manifest, config, Cover(search, signature, traces)) if signature else (manifest, [])
+        )
+        if gaps := [*shard_findings(parts, bool(findings)), *index_findings(config, manifest)]:
+            manifest = replace(manifest, coverage=replace(manifest.coverage, complete=False))
         manifest = replace(manifest, files=list_artifacts(folder))
         write_manifest(folder, manifest)
     report = ship_report("merge", str(out), manifest, notes=notes + more_notes)
-    return replace(report, findings=tuple(findings), duplicates=duplicates)
+    return replace(report, findings=(*gaps, *findings), duplicates=duplicates)
 
 
 def _require_alike(first: tuple[Path, Manifest], other: tuple[Path, Manifest]) -> None:
     a, b = first[1].recipe, other[1].recipe
-    ignored = ("torch_path",) if a.pins.portable_kernels else ()
+    ignored = ["torch_path"] if a.pins.portable_kernels else []
+    ignored += [] if _depends_on_cpu(other[1]) else ["cpu", "cpu_features"]
     environments = vars(a.environment), vars(b.environment)
     differences = [
         name for name, value in environments[0].items() if name not in ignored and environments[1][name] != value
@@ -75,8 +91,14 @@ def _require_alike(first: tuple[Path, Manifest], other: tuple[Path, Manifest]) -
         raise InputError(
             "other-fingerprint",
             f"{first[0]} and {other[0]} differ in {', '.join(differences)}",
-            hint="`magicc cache diff` shows how; to ship both, push them to one URL",
+            hint="set `threads` in the config, so that it does not follow each machine's cores"
+            if differences == ["the thread count"]
+            else "`magicc cache diff` shows how; to ship both, push them to one URL",
         )
+
+
+def _depends_on_cpu(manifest: Manifest) -> bool:
+    return manifest.recipe.environment.gpu is None or needs_of(manifest).same_cpu
 
 
 def _config(bundle: Path, manifest: Manifest, overrides: Sequence[str]) -> Config:
@@ -103,7 +125,7 @@ def _traces(parts: Sequence[tuple[Path, Manifest]], config: Config, search: Sear
     return kept, [f"outside the first bundle's range, which --set widens: {outside}"] * (len(kept) < len(distinct))
 
 
-def _joined(manifests: list[Manifest], config: Config) -> Manifest:
+def _joined(manifests: list[Manifest], config: Config, environment: Environment) -> Manifest:
     """With the graphs side by side, and nothing claimed about their cover."""
     first = manifests[0]
     sources = {name: sha256 for each in manifests for name, sha256 in each.recipe.code.sources.items()}
@@ -127,21 +149,22 @@ def _joined(manifests: list[Manifest], config: Config) -> Manifest:
         served = [manifest.serving.pins or pins for manifest in manifests]
         dynamic = {frame: names for each in served for frame, names in each.dynamic.items()}
         pins = replace(pins, dynamic=dynamic, recompile_limit=sum(each.recompile_limit for each in served))
+    # An index is served only if each part's graphs were warmed on it.
+    indices = tuple(i for i in first.serving.gpu_indices if all(f"cuda:{i}" in each.devices for each in manifests))
     return replace(
         first,
+        shard=None,
         config=to_document(config),
-        recipe=replace(first.recipe, code=replace(first.recipe.code, sources=sources)),
-        serving=replace(first.serving, pins=pins),
+        recipe=replace(first.recipe, environment=environment, code=replace(first.recipe.code, sources=sources)),
+        serving=replace(first.serving, pins=pins, gpu_indices=indices),
         coverage=Coverage("sampled", None, len(known), len(cells), _UNPROVED),
         plan=tuple(cells),
         regions=tuple(regions.values()),
     )
 
 
-def _proved(manifest: Manifest, config: Config, search: Search, traces: list[Trace]) -> tuple[Manifest, list[Finding]]:
-    if isinstance(config.inputs, Reference):
-        return manifest, []
-    cover, pins = Cover(search, declared_signature(config.inputs), traces), manifest.serving.pins
+def _proved(manifest: Manifest, config: Config, cover: Cover) -> tuple[Manifest, list[Finding]]:
+    pins = manifest.serving.pins
     if unchecked := unchecked_finding(cover, config):
         findings = [unchecked]
     else:

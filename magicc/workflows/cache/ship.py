@@ -45,17 +45,25 @@ def unpack(file: Path, out: Path, expect: str | None, limits: Limits) -> ShipRep
     return ship_report("unpack", str(out), manifest)
 
 
-def push(bundle: Path, url: str) -> ShipReport:
+def push(bundle: Path, url: str, expect: str | None = None) -> ShipReport:
     remote = Transport(url)
-    if remote.is_http:
-        raise InputError("usage", f"{remote.shown} can only be read", hint="push to the folder or bucket behind it")
+    require_writable(remote)
     with tempfile.TemporaryDirectory(prefix="magicc-") as scratch:
         with Lease(bundle):
             manifest = read_manifest(bundle)
+            _require(manifest, expect, str(bundle))
+            if manifest.shard:
+                message = f"{bundle} is only shard {manifest.shard}, and would take the place of a whole bundle"
+                raise InputError("usage", message, hint="`magicc cache merge` the shards, and push that")
             write_archive(bundle, manifest, archive := Path(scratch, "bundle"))
         earlier, size = publish(remote, manifest, archive, Path(scratch)), archive.stat().st_size
     replaced = [f"it replaces {earlier.digest}"] if earlier and earlier.digest != bundle_digest(manifest) else []
     return ship_report("push", remote.shown, manifest, size, replaced)
+
+
+def require_writable(remote: Transport) -> None:
+    if remote.is_http:
+        raise InputError("usage", f"{remote.shown} can only be read", hint="push to the folder or bucket behind it")
 
 
 def pull(url: str, out: Path, expect: str | None, limits: Limits, machine: Machine | None) -> ShipReport:

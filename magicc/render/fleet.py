@@ -1,0 +1,43 @@
+"""The lines that `warm` adds for a shard, a remote and a cluster."""
+
+from rich.console import Console
+
+from magicc.records.fleet import Exchange, FleetReport
+from magicc.records.manifest import Shard
+from magicc.records.plan import Coverage
+from magicc.records.words import plural
+from magicc.render.console import labelled, plain
+
+
+def show_shard(out: Console, shard: Shard, coverage: Coverage | None) -> None:
+    if not shard.built:
+        labelled(out, "shard", f"{shard} did not build all of its share", "red", indent=0)
+    elif coverage and coverage.complete is False:
+        rest = f"alone it is incomplete until `magicc cache merge` joins all {shard.count}"
+        labelled(out, "shard", f"{shard} is built; {rest}", "yellow", indent=0)
+    else:
+        labelled(out, "shard", f"{shard} is built, and left no part of the range to the others", indent=0)
+
+
+def show_delivery(out: Console, report: FleetReport) -> None:
+    if checks := report.validation.checks if report.validation else ():
+        hits = sum(check.status == "hit" for check in checks)
+        served = f"{hits} of {plural(len(checks), 'request')} compiled nothing and matched eager"
+        labelled(out, "validated", served, "red" if report.validation and report.validation.findings else "", indent=0)
+    for kind in report.kinds:
+        work = f"for {kind.name}, by {plural(kind.tasks, 'task')} on {plural(kind.nodes, 'node')}"
+        hole = "; incomplete" if kind.coverage and kind.coverage.complete is False else ""
+        labelled(out, "bundle", f"{kind.bundle or 'none'} ({work}{hole})", indent=0)
+        if kind.remote:
+            _show_exchange(out, kind.remote)
+    if report.remote and not report.kinds:
+        _show_exchange(out, report.remote)
+
+
+def _show_exchange(out: Console, remote: Exchange) -> None:
+    labelled(out, "pulled", f"{remote.pulled[:12] if remote.pulled else 'nothing'} from {remote.url}", indent=0)
+    if remote.pushed:
+        labelled(out, "pushed", remote.url, "green", indent=0)
+        out.print(plain(f"{'digest':<10} {remote.pushed}"), soft_wrap=True)  # on one line, so that it can be copied
+    else:
+        labelled(out, "not pushed", remote.not_pushed, indent=0)

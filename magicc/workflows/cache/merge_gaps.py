@@ -1,0 +1,32 @@
+"""What a merged bundle lacks that its guards cannot show."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from magicc.records.manifest import Manifest
+from magicc.records.report import Finding
+
+_MAX_NAMED = 8
+
+
+def shard_findings(parts: Sequence[tuple[Path, Manifest]], has_hole: bool) -> list[Finding]:
+    """Shards that failed, and what the set of shards says about a hole."""
+    shards = [(bundle, manifest.shard) for bundle, manifest in parts if manifest.shard]
+    built = [(shard.index, shard.count) for _, shard in shards if shard.built]
+    findings = [
+        Finding("uncovered", f"shard {shard} did not build all of its share", fix=f"warm {bundle} again")
+        for bundle, shard in shards
+        if (shard.index, shard.count) not in built
+    ]
+    if not (has_hole and shards):
+        return findings
+    count, given = shards[0][1].count, {shard.index for _, shard in shards}
+    if len({shard.count for _, shard in shards}) > 1 or len({shard.split for _, shard in shards} - {None}) > 1:
+        because = "they differ in their number or their range, or a request failed to trace on some machine"
+        fix = "`magicc warm` the merged bundle, which compiles only the holes"
+        findings.append(Finding("uncovered", "the shards did not split the work alike", because=because, fix=fix))
+    elif len(given) < count:
+        missing = [f"{index}/{count}" for index in range(1, len(given) + _MAX_NAMED + 1) if index not in given]
+        named = ", ".join(missing[: count - len(given)]) + (" and more" if count - len(given) > _MAX_NAMED else "")
+        findings.append(Finding("uncovered", f"shards are missing: {named}", fix=f"merge all {count}"))
+    return findings
