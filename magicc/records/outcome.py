@@ -54,6 +54,13 @@ class Counts:
 
 
 @dataclass(frozen=True)
+class Layout:
+    path: str  # in the arguments
+    sizes: tuple[int, ...]
+    strides: tuple[int, ...]
+
+
+@dataclass(frozen=True)
 class Outcome:
     fault: Fault | None = None
     counts: Counts = Counts()
@@ -67,3 +74,4 @@ class Outcome:
     seconds: float = 0.0
     steady_seconds: float | None = None  # the fastest repeat
     kind: Literal["outcome"] = "outcome"
+    left: tuple[Layout, ...] = ()  # the tensors that the call changed or put in its arguments

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 from magicc.records.config import Mode, Tolerance
-from magicc.records.outcome import Fault
-from magicc.worker.arguments import has_identity, members, walk
+from magicc.records.outcome import Fault, Layout
+from magicc.worker.arguments import has_identity, is_strided, members, walk
 from magicc.worker.changes import AS_PASSED, Snapshot, split_by_change, take_snapshot
 from magicc.worker.inputs import Arguments
 
@@ -26,6 +26,13 @@ class Result:
     values: dict[str, Any]
     gradients: dict[str, torch.Tensor | None]
     unchanged: dict[str, Any] = field(default_factory=dict)  # the other arguments
+
+    def layouts_left(self) -> tuple[Layout, ...]:
+        return tuple(
+            Layout(path, tuple(value.shape), value.stride())
+            for path, value in self.values.items()
+            if is_strided(value) and not path.startswith("output") and not path.endswith(AS_PASSED)
+        )
 
 
 def settled_clock() -> float:

@@ -173,6 +173,7 @@ class Subject:
             ignored_backward_guards=meter.ignored_backward_guards - ignored,
             seconds=sum(seconds[:1]),
             steady_seconds=min(seconds[1:], default=None),
+            left=result.layouts_left() if result else (),
         )
         return outcome, result
 

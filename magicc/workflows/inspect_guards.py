@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from magicc.expr import negate
 from magicc.guards import schedule
 from magicc.guards.assumptions import Assumption, assumptions_of, witness_of
+from magicc.guards.carried import carried_finding
 from magicc.guards.cover import Cover, Served
 from magicc.guards.diff import diff_traces
 from magicc.guards.explain import explain
@@ -58,6 +59,7 @@ class Inspection:
         self._failures: list[Finding] = []
         self._outcomes: list[Outcome] = []
         self._doubts: list[str] = []
+        self._firsts: list[tuple[Point, Outcome]] = []
 
     def run(self, questions: Questions) -> InspectReport:
         session, config = self._session, self._config
@@ -78,6 +80,7 @@ class Inspection:
             if questions.strict_shapes:
                 strict, findings = self._strict_shapes(pool, findings)
         findings = [*one_per_cause([*self._failures, *mismatches]), *findings]
+        findings += filter(None, [carried_finding(session.search, session.signature, self._firsts)])
         has_hole = bool(self._failures) or any(group for _, group in assumed)
         has_hole |= any(finding.code == "unknown-assumption" for finding in mismatches)
         if any(group for _, group in assumed) and config.guards == "kept":
@@ -124,6 +127,7 @@ class Inspection:
                 self._failures.append(at(finding, session.range, point, mode))
             else:
                 self._traces.append(trace_of(session, mode, point, outcome))
+                self._firsts.append((point, outcome))
         return bool(requests)
 
     def _assumptions(self) -> tuple[Cover, list[tuple[Served, list[Assumption]]]]:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from magicc.config import load_config
 from magicc.errors import CannotRunError, DamageError, InputError
+from magicc.guards.carried import carried_notes
 from magicc.guards.cover import Cover
 from magicc.guards.holes import assert_findings, backend_notes, missing_findings, unchecked_finding
 from magicc.guards.orders import Probe, arrange, choose_probes, native_probes
@@ -128,12 +129,13 @@ def _validate(session: Session, bundle: Path, manifest: Manifest, sampling: Samp
     faults += _never_fitted(session, sent)
     missed = any(finding.effect == "recompile" or finding.code == "eager-fallback" for finding in faults)
     unpinned = [] if manifest.serving.pins else ["with `pins: off`, a disk hit depends on the order of the requests"]
+    carried = carried_notes(session.search, session.signature, [(each.probe.point, each.outcome) for each in sent])
     report = ValidateReport(
         command="validate",
         bundle="",
         findings=(*holes, *stale, *one_per_cause(faults)),
         coverage=cover.coverage(bool(holes) or missed, unpinned, samples=len(sent)),
-        notes=(*backend_notes(traces), *_notes(sent)),
+        notes=(*backend_notes(traces), *carried, *_notes(sent)),
         log=str(session.launcher.log),
         declared=declared_in(config),
         cells=cover.cells(every=True),
