@@ -38,6 +38,16 @@ class Step:
 
 
 @dataclass(frozen=True)
+class RankInput:
+    """What one rank of a recorded program was given for the request that failed."""
+
+    rank: int
+    arguments: str  # in words
+    sizes: Point = field(default_factory=dict)
+    saved: str | None = None
+
+
+@dataclass(frozen=True)
 class Timing:
     """How fast the last call must be once it is compiled."""
 
@@ -59,3 +69,5 @@ class Case:
     # By host, such as "H100 torch 2.11". A signature stands for a failure other than the case's own.
     expect: dict[str, Verdict | Signature] = field(default_factory=dict)
     files: tuple[str, ...] = ()  # sources and saved arguments, relative to the folder
+    requires: tuple[str, ...] = ()  # what a replay needs that the folder does not hold
+    ranks: tuple[RankInput, ...] = ()

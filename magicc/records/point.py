@@ -4,4 +4,5 @@ from typing import Literal
 
 # A value for every size, plus `cp` and `rank` under context parallelism.
 Point = dict[str, int]
-Mode = Literal["inference", "train"]
+# `grad-enabled` is a call outside `no_grad` that has nothing to differentiate. Grad mode is in the cache key.
+Mode = Literal["inference", "train", "grad-enabled"]

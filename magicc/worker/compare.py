@@ -52,7 +52,7 @@ def run_once(
     """The caller takes a snapshot with memory itself, so that it can keep the copying out of a timing."""
     before = before or take_snapshot(arguments, with_memory=False)
     tensors = {path: part for path, part in before.values.items() if isinstance(part, torch.Tensor)}
-    with torch.set_grad_enabled(mode == "train"):
+    with torch.set_grad_enabled(mode != "inference"):
         output = function(*arguments.args, **arguments.kwargs)
     values = {path: part for path, part in walk("output", output) if next(members(part), None) is None}
     gradients = _backward(values, model, tensors) if mode == "train" else {}

@@ -74,7 +74,7 @@ class _Service:
         started = settled_clock()
         if contender.takes_settings:
             _apply_settings(self.config, of_compiler=True)
-        with torch.set_grad_enabled(call.mode == "train"):
+        with torch.set_grad_enabled(call.mode != "inference"):
             function = getattr(stopwatch_starts, contender.start)(ready)
         result = run_once(function, self.model, ready.arguments, call.mode)
         seconds = settled_clock() - started
@@ -121,7 +121,7 @@ class _Service:
             len(seconds) < _STEADY_CALLS.stop and sum(seconds) < _STEADY_SECONDS
         ):
             arguments = self.inputs.make(call.shares, call.seed)
-            with torch.set_grad_enabled(call.mode == "train"):
+            with torch.set_grad_enabled(call.mode != "inference"):
                 started = settled_clock()
                 if call.mode == "train":
                     run_once(function, self.model, arguments, call.mode)

@@ -39,6 +39,7 @@ def summarize(session: Session, packages: Sequence[Package], gaps: Sequence[str]
     """How much of the range the packages cover, by their own conditions."""
     cover = reasoning.native_cover(session.search, session.signature, packages)
     left = ["training, which needs autograd"] if "train" in session.config.modes else []
+    left += ["calls outside `no_grad`"] if "grad-enabled" in session.config.modes else []
     if (hole := session.search.smallest(cover.outside("inference"))) is not None:
         left += gaps or [f"requests like {spell_point(hole)}: no package covers them"]
     return NativeSummary(len(packages), cover.coverage(hole is not None), tuple(left))

@@ -143,7 +143,9 @@ def judge_time(timing: Timing, environment: Environment, seconds: float, eager_s
 
 def _call(case: Case, step: Step) -> Call:
     if step.saved:
-        return Call({}, step.mode, seed=step.seed, saved=str(Path(case.config.folder, step.saved)))
+        # Its sizes, if it has any, still say which rank it is for.
+        shares = Range(case.config).shares(step.sizes) if step.sizes else {}
+        return Call(shares, step.mode, seed=step.seed, saved=str(Path(case.config.folder, step.saved)))
     return Call(Range(case.config).shares(step.sizes), step.mode, seed=step.seed)
 
 

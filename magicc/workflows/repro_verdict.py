@@ -28,6 +28,7 @@ def replay(player: Player, case: Case, cache: Path, progress: Progress) -> Repro
     except InputError as error:
         # A case travels, so what its first machine had and this one lacks is no mistake in it.
         if not any(words in error.message for words in ("has no setting", "ModuleNotFoundError")):
+            error.context = (*error.context, *(f"the case needs {each}" for each in case.requires))
             raise
         runs, obstacle = (), error.message
     report = ReproReport(
@@ -129,6 +130,7 @@ def _judged(case: Case, report: ReproReport) -> ReproReport:
         notes.append("no compiled graph ran")
     if cold.uncompared:
         notes.append(f"only shapes and dtypes were compared with eager: {cold.uncompared}")
+    notes += [] if same else [f"the case needs {each}" for each in case.requires]
     here = seen_in(report.environment)
     if case.seen_in and not same:
         was, now = ([each.get("gpu", "cpu"), f"torch {each.get('torch')}"] for each in (case.seen_in, here))
