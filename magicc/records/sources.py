@@ -1,0 +1,17 @@
+"""Dynamo's names for values, as their owner would write them."""
+
+import re
+
+_SPELLINGS = (
+    (re.compile(r"\b[LG]\['(\w+)'\]"), r"\1"),
+    (re.compile(r"\._(?:modules|parameters|buffers)\['(\w+)'\]"), r".\1"),
+    (re.compile(r"\.size\(\)\["), ".shape["),
+    (re.compile(r"\.stride\(\)\[(\d+)\]"), r".stride(\1)"),
+)
+
+
+def spell_source(text: str) -> str:
+    """`L['x'].size()[0] <= 64` as `x.shape[0] <= 64`."""
+    for pattern, replacement in _SPELLINGS:
+        text = pattern.sub(replacement, text)
+    return text

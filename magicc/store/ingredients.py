@@ -1,0 +1,31 @@
+"""`ingredients/<key>.json` in a bundle's cache: `{"format": 1, "ingredients": {name: text}}`.
+
+torch stores what went into an Inductor key, but not what went into an AOTAutograd key. These only explain misses.
+"""
+
+import json
+import os
+from contextlib import suppress
+from pathlib import Path
+
+INGREDIENTS = "ingredients"
+FORMAT = 1
+
+
+def write_ingredients(cache: Path, key: str, ingredients: dict[str, str]) -> None:
+    file = cache / INGREDIENTS / f"{key}.json"
+    file.parent.mkdir(parents=True, exist_ok=True)
+    draft = file.with_name(f".{key}.{os.getpid()}.tmp")
+    draft.write_text(json.dumps({"format": FORMAT, "ingredients": ingredients}, sort_keys=True))
+    draft.replace(file)
+
+
+def read_ingredients(cache: Path) -> dict[str, dict[str, str]]:
+    """By key. A file that cannot be read, or has a later format, is left out."""
+    found = {}
+    for file in sorted(cache.glob(f"{INGREDIENTS}/*.json")):
+        with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+            stored = json.loads(file.read_bytes())
+            if stored["format"] == FORMAT:
+                found[file.stem] = {name: str(text) for name, text in stored["ingredients"].items()}
+    return found
