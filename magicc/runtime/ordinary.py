@@ -3,6 +3,7 @@
 import os
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,8 @@ from magicc.torchapi.settings import apply_setting, has_setting
 _serving: list[Manifest] = []
 
 
-def serve_cache(bundle: Path, manifest: Manifest, sets_threads: bool) -> None:
+def serve_cache(bundle: Path, manifest: Manifest, sets_threads: bool, applies_settings: bool = True) -> None:
+    """`run` applies the settings itself as the program starts, so that the program's later changes stand."""
     if manifest in _serving:
         return
     device = manifest.recipe.environment.device
@@ -43,14 +45,14 @@ def serve_cache(bundle: Path, manifest: Manifest, sets_threads: bool) -> None:
     guard_entries(device, serving=True)
     if manifest.serving.compile is not None:
         require_compiler(manifest.serving.compile, device)
-    for name, value in manifest.serving.settings.items():
+    for name, value in manifest.serving.settings.items() if applies_settings else ():
         apply_setting(name, value)
     if sets_threads:
         torch.set_num_threads(manifest.serving.threads)
     skip_precompiled_header()
     spare_first_trace()
-    if manifest.serving.pins:
-        apply_pins(manifest.serving.pins)
+    if pins := manifest.serving.pins:
+        apply_pins(pins if applies_settings else replace(pins, settings={}))
     if manifest.coverage.complete is False:
         warnings.warn(f"{bundle} does not cover its range: some requests will compile", RuntimeWarning, 6)
     _serving.append(manifest)

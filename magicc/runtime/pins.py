@@ -5,8 +5,10 @@ import warnings
 from pathlib import Path
 
 from magicc.records.pins import Pins
+from magicc.store.ingredients import write_ingredients
 from magicc.store.tags import tagged_key
 from magicc.torchapi.autotuning import find_results_in_this_cache
+from magicc.torchapi.ingredients import record_ingredients
 from magicc.torchapi.keys import keep_variables_out, tag_keys
 from magicc.torchapi.pins import lift_recompile_limit, name_kernels_portably, pin_dynamic_sources
 from magicc.torchapi.settings import apply_setting
@@ -30,6 +32,8 @@ def guard_entries(device: str, serving: bool) -> None:
     if _tagging:
         return
     _tagging.append(True)
+    if not serving:
+        record_ingredients(_keep_ingredients)
 
     def tagged(key: str, facts: dict[str, str]) -> str:
         if not (folder := os.environ.get("TORCHINDUCTOR_CACHE_DIR")):  # the program has left the bundle's cache
@@ -40,6 +44,10 @@ def guard_entries(device: str, serving: bool) -> None:
         return key
 
     tag_keys(tagged, on_cpu=device == "cpu", serving=serving)
+
+
+def _keep_ingredients(key: str, ingredients: dict[str, str]) -> None:
+    write_ingredients(Path(os.environ["TORCHINDUCTOR_CACHE_DIR"]), key, ingredients)
 
 
 def apply_pins(pins: Pins) -> None:

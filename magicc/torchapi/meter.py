@@ -82,7 +82,13 @@ class Meter:
         return original(shape_env, *args, **kwargs)
 
     def _audit(self, event: str, details: tuple[Any, ...]) -> None:
-        # g++, gcc, nvcc and ptxas go by many names, but each takes a source file and -o.
-        if event == "subprocess.Popen" and isinstance(details[1], list | tuple):
-            words = [os.fsdecode(word) for word in details[1]]
-            self._kernel_builds += "-o" in words and "-E" not in words and any(map(_SOURCE.search, words))
+        self._kernel_builds += source_built(event, details) is not None
+
+
+def source_built(event: str, details: tuple[Any, ...]) -> str | None:
+    """The source file, if this audit event is the start of a compiler."""
+    if event != "subprocess.Popen" or not isinstance(details[1], list | tuple):
+        return None
+    # g++, gcc, nvcc and ptxas go by many names, but each takes a source file and -o.
+    words = [os.fsdecode(word) for word in details[1]]
+    return next(filter(_SOURCE.search, words), None) if "-o" in words and "-E" not in words else None
