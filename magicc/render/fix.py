@@ -29,13 +29,20 @@ def show_fix(out: Console, report: FixReport) -> None:
         if report.written:
             labelled(out, "written", report.written, indent=0)
         else:
-            flags = "\n".join(f"--set {shlex.quote(each)}" for each in as_overrides(best.changes))
+            flags = "\n".join(f"--set {_quoted(each)}" for each in as_overrides(best.changes))
             labelled(out, "apply", f"run again with --write, or pass\n{flags}", indent=0)
     elif report.needed:
         labelled(out, "best", "no setting is enough: it takes the change of code named above", "red", indent=0)
     else:
         labelled(out, "best", "no remedy is needed", "green", indent=0)
     show_closing(out, report)
+
+
+def _quoted(text: str) -> str:
+    """Dynamo's names for inputs are full of single quotes, each of which `shlex` spells with five characters."""
+    if "'" not in text or any(special in text for special in "$`!\\"):
+        return shlex.quote(text)
+    return '"' + text.replace('"', '\\"') + '"'
 
 
 def _row(remedy: Remedy) -> list[object]:
