@@ -43,6 +43,13 @@ def test_a_remedy_that_changes_a_result_is_rejected(project, options):
     assert report.best != "unbacked sources"
 
 
+def test_a_remedy_that_leaves_code_to_eager_is_rejected(project, options):
+    source = "def build():\n    return lambda x: x.sin().cos() if len(x.exp()) > 20 else x.cos()"
+    report = fix(project(source, CONFIG, "sizes.a=2..40", "compile={dynamic: true, backend: eager}"), None, options)
+    unbacked = next(remedy for remedy in report.remedies if remedy.name == "unbacked sources")
+    assert unbacked.verdict == "rejected" and "the graph breaks at" in unbacked.detail
+
+
 def test_where_only_code_helps_it_says_which_line(project, options, tmp_path):
     config = project("def build():\n    return lambda x: x.sin() if len(x) > 20 else x.cos()", CONFIG, "sizes.a=2..40")
     before = (tmp_path / "magicc.yaml").read_text()

@@ -163,6 +163,10 @@ class Scope:
         return tidy(substitute(text, {name: str(meaning) for name, meaning in meanings.items()}))
 
 
+def spell_graph_break(frame: Frame) -> str:
+    return f"the graph breaks at {str(frame.graph_break).rpartition('-packages/')[2]}"
+
+
 def _identity(frame: Frame) -> str:
     return f"{frame.name}:{frame.location.line}"
 
@@ -170,5 +174,5 @@ def _identity(frame: Frame) -> str:
 def _unseen_code(frame: Frame) -> list[str]:
     """Python that runs outside a graph has no guards, so nothing says where else it may lead."""
     if frame.graph_break:
-        return [f"the graph breaks at {frame.graph_break}, and the code between graphs has no guards to read"]
+        return [f"{spell_graph_break(frame)}, and the code between graphs has no guards to read"]
     return [] if frame.is_entry else [f"{frame.name} is called from code that is not compiled"]

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from magicc.config.edit import write_changes
 from magicc.guards.assumptions import Assumption, assumptions_of, witness_of
+from magicc.guards.binding import spell_graph_break
 from magicc.guards.cover import Cover
 from magicc.guards.explain import explain
 from magicc.guards.holes import mixed_modes_finding
@@ -130,6 +131,7 @@ class _Judge:
         config = candidate.applied(self._session.config)
         self._session.progress.stage(f"Trying {candidate.name}")
         trial = self._count(config)
+        trial = replace(trial, fault=trial.fault or _new_graph_break(trial.plan, before.trial))
         result = _Result(candidate, trial, self._assumed(config, trial))
         if trial.fault or result.cost >= before.cost or (config.guards == "dropped" and result.assumed):
             return result
@@ -204,6 +206,16 @@ def _trial(plan: Plan) -> _Trial:
     over_budget = any(finding.code == "graph-budget" for finding in plan.findings)
     faults = [finding for finding in plan.findings if finding.code not in ("graph-budget", "recompile-limit")]
     return _Trial(math.inf if over_budget else plan.coverage.graphs, plan.coverage, next(iter(faults), None), plan)
+
+
+def _new_graph_break(plan: Plan, before: _Trial) -> Finding | None:
+    """Code that is left to eager has no guards, so a remedy that gives up on it would look like a gain."""
+    known = {frame.graph_break for trace in before.plan.traces for frame in trace.frames}
+    for trace in plan.traces if before.fault is None else ():
+        for frame in trace.frames:
+            if frame.graph_break and frame.graph_break not in known:
+                return Finding("data-dependent", spell_graph_break(frame), witness=trace.point)
+    return None
 
 
 def _has_variants(plan: Plan) -> bool:
