@@ -1,9 +1,12 @@
 import json
+import re
+import shlex
 import subprocess
 import sys
 
 import click
 import pytest
+from click.testing import CliRunner
 from kit import environment, magicc, magicc_json
 
 from magicc.cli import main
@@ -52,11 +55,31 @@ def imported_by(*arguments):
     return done, packages
 
 
+def every_command(command=main, path="magicc"):
+    yield path, command
+    context = click.Context(command)
+    for name in command.list_commands(context) if isinstance(command, click.Group) else ():
+        yield from every_command(command.get_command(context, name), f"{path} {name}")
+
+
+@pytest.mark.parametrize(
+    ("path", "command"), list(every_command()), ids=lambda each: each if isinstance(each, str) else ""
+)
+def test_every_help_fits_80_columns_and_has_an_example_that_parses(path, command):
+    text = CliRunner().invoke(main, [*path.split()[1:], "--help"], env={"COLUMNS": "80"}, terminal_width=78).stdout
+    assert max(map(len, text.splitlines())) <= 80
+    examples = re.findall(rf"^ +{path} ?(.*)", text.partition("Example")[2].replace("\\\n", ""), re.MULTILINE)
+    assert examples
+    if not isinstance(command, click.Group):
+        assert {"--quiet", "--verbose"} <= {flag for each in command.params for flag in each.opts}
+        for example in examples:
+            command.make_parser(click.Context(command)).parse_args(shlex.split(example))
+
+
 @pytest.mark.parametrize("command", ["", *COMMANDS])
-def test_help_has_an_example_and_imports_nothing_slow(command):
+def test_help_imports_nothing_slow(command):
     done, packages = imported_by(*command.split(), "--help")
     assert done.returncode == 0
-    assert f"magicc {command}" in done.stdout.partition("Example")[2]
     assert not packages & {"torch", "z3"}
 
 

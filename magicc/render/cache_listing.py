@@ -12,6 +12,7 @@ from magicc.records.environment import Environment
 from magicc.records.words import plural, spell_point
 from magicc.render.console import labelled, plain
 from magicc.render.diagnostics import short_path, show_closing, show_finding
+from magicc.render.wording import spell_wholes
 
 MAX_DIFFERENCES = 12
 _GUARD_WIDTH = 60
@@ -74,7 +75,13 @@ def show_details(out: Console, report: ListReport) -> None:
         if "\n" in text:
             out.print(plain("\n".join(filter(str.strip, text.splitlines())) + "\n"))
     rows = [
-        (graph.id, region.name, graph.mode, (graph.key or "-")[:12], ", ".join(graph.conditions) or "the whole range")
+        (
+            graph.id,
+            region.name,
+            graph.mode,
+            (graph.key or "-")[:12],
+            spell_wholes(", ".join(graph.conditions), graph.point) or "the whole range",
+        )
         for region in report.regions
         for graph in region.graphs
     ]

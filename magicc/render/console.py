@@ -2,6 +2,7 @@
 
 import io
 import sys
+import textwrap
 from collections.abc import Callable
 
 from rich.console import Console
@@ -33,8 +34,10 @@ def plain(text: object, style: str = "") -> Text:
 
 def labelled(out: Console, label: str, text: object, style: str = "", indent: int = 2) -> None:
     """A label and its text, which wraps under itself on a terminal."""
-    head, body = f"{' ' * indent}{label:<10} ", plain(text, style)
-    lines = body.wrap(out, max(20, out.width - len(head))) if out.is_terminal else body.split()
+    head, lines = f"{' ' * indent}{label:<10} ", visible(text).rstrip().split("\n")
+    if out.is_terminal:
+        # A path that is broken over two lines cannot be copied.
+        wrapper = textwrap.TextWrapper(max(20, out.width - len(head)), break_long_words=False, break_on_hyphens=False)
+        lines = [part for line in lines for part in wrapper.wrap(line) or [""]]
     for at, line in enumerate(lines):
-        line.rstrip()
-        out.print(Text.assemble((" " * len(head) if at else head, "bold"), line))
+        out.print(Text.assemble((" " * len(head) if at else head, "bold"), (line.rstrip(), style)), soft_wrap=True)

@@ -27,7 +27,7 @@ def short_path(file: str) -> str:
 def show_error(out: Console, error: MagiccError) -> None:
     _headline(out, "error", error.code, error.message, error.location)
     for line in error.context:
-        out.print(plain(f"      {line}"))
+        out.print(plain(f"      {line}"), soft_wrap=True)
     if error.hint:
         labelled(out, "hint", error.hint)
 

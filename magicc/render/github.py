@@ -93,4 +93,6 @@ def _text(value: object) -> str:
     """In Markdown, a backslash makes any punctuation literal."""
     text = one_line(re.sub(r"\n\s+", " ", str(value)))
     text = text[:_MAX_CELL] + "..." * (len(text) > _MAX_CELL)
-    return "".join(f"\\{each}" if each in string.punctuation else each for each in text)
+    escaped = "".join(f"\\{each}" if each in string.punctuation else each for each in text)
+    # GitHub looks for emoji and mentions after it has read the Markdown, anywhere but in code.
+    return f"<code>{escaped}</code>" if re.search(r":[\w+-]+:|@\w|#\d", text) else escaped
