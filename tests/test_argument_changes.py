@@ -40,7 +40,7 @@ def append(value):
 @pytest.mark.parametrize(
     ("compiled", "eager", "make", "expected"),
     [
-        (lambda x: x.add_(1), nothing, ones, "wrong argument: only the compiled model changes an argument: 6 of 6"),
+        (lambda x: x.add_(1), nothing, ones, "wrong value: only the compiled model changes an argument: 6 of 6"),
         (lambda x: x.data[0].zero_(), nothing, ones, "3 of 6 elements of args[0] differ"),  # no version counts it
         (lambda x: x.t_(), nothing, ones, "args[0] has shape [3, 2]"),
         (nothing, lambda x: x.add_(1), ones, "wrong value: 6 of 6"),
@@ -82,5 +82,5 @@ def test_a_backend_that_scribbles_on_its_input_is_found(project, options):
             return torch.compile(lambda x: x.sin(), backend=scribbling)
     """
     report = inspect_guards(project(source, "inputs: [{shape: [4]}]\ncompile: false"), Questions(), options)
-    assert codes(report) == ["mismatch"] and report.findings[0].fault.name == "wrong argument"
+    assert codes(report) == ["mismatch"] and "changes an argument" in report.findings[0].seen
     assert "copy" in report.findings[0].fix

@@ -25,6 +25,7 @@ class Assumption:
     bounds: tuple[Bound, ...]
     trace: Trace
     search: Search = field(compare=False)
+    echoes: tuple[Bound, ...] = field(default=(), compare=False)  # of the same cause, and implied by the others
 
     @cached_property
     def text(self) -> str:
@@ -66,8 +67,16 @@ def assumptions_of(search: Search, served: Served) -> list[Assumption]:
     groups: dict[object, list[tuple[str, Bound]]] = {}
     for code, bound in kept:
         groups.setdefault(_cause(code, bound, served.trace.mode), []).append((code, bound))
+    echoes = [(_cause(code, bound, served.trace.mode), bound) for code, bound in coded if (code, bound) not in kept]
     return [
-        Assumption(group[0][0], tuple(bound for _, bound in group), served.trace, search) for group in groups.values()
+        Assumption(
+            group[0][0],
+            tuple(bound for _, bound in group),
+            served.trace,
+            search,
+            tuple(bound for other, bound in echoes if other == cause),
+        )
+        for cause, group in groups.items()
     ]
 
 

@@ -1,5 +1,7 @@
 """An assumption in words: why the graph makes it, and what to do."""
 
+from collections.abc import Sequence
+
 from magicc.expr import tidy
 from magicc.guards.assumptions import Assumption
 from magicc.guards.binding import Bound, over_sources
@@ -39,7 +41,7 @@ def float_account(bound: Bound) -> tuple[str, str] | None:
 def _account(assumption: Assumption) -> tuple[str, str]:
     lead, trace = assumption.lead, assumption.trace
     request = f"the request that compiled it, {spell_point(trace.point)}"
-    sources = _listed([plain_source(quantity.source) for bound in assumption.bounds for quantity in bound.quantities])
+    sources = _sources(assumption.bounds)
     guards = " and ".join(map(_guard, assumption.bounds[:2]))
     small = {
         name: value for name, value in trace.shares.items() if f"{name} == {value}" in assumption.text and value < 2
@@ -77,6 +79,8 @@ def _account(assumption: Assumption) -> tuple[str, str]:
                 "stack the items into one tensor, or pad the list to a fixed length"
             )
         case "constant", "default":
+            # Every one of them must be named: a mask that stays static fixes the tokens too.
+            sources = _sources([*assumption.bounds, *assumption.echoes])
             return f"nothing made {sources} dynamic, so the graph has the values of {request}", (
                 "compile with `dynamic: true` or name them in dynamic_sources" + _TRY_FIX
             )
@@ -101,10 +105,15 @@ def _account(assumption: Assumption) -> tuple[str, str]:
     )
 
 
+def _sources(bounds: Sequence[Bound]) -> str:
+    return _listed([plain_source(quantity.source) for bound in bounds for quantity in bound.quantities])
+
+
 def _guard(bound: Bound) -> str:
     return plain_source(over_sources(tidy(bound.origin.text), bound.frame))
 
 
 def _listed(words: list[str]) -> str:
     *others, last = dict.fromkeys(words) or [""]
+    last = f"{len(others) - 3} more" if len(others) > 4 else last
     return f"{', '.join(others[:4])} and {last}" if others else last

@@ -70,7 +70,7 @@ def fault_finding(fault: Fault) -> Finding:
     elif fault.name == "ConstraintViolationError":
         code, message = "constant", "a size is marked dynamic, but the graph needs it to be a constant"
         fix = "mark every dimension that is tied to it as dynamic too, or use maybe_mark_dynamic"
-    elif fault.name == "wrong argument":
+    elif fault.kind == "wrong-result" and "changes an argument" in fault.message:
         fix = "pass a copy of that argument, and look for a custom op or kernel that writes without declaring it"
     elif fault.kind == "wrong-result" and fault.name not in ("wrong value", "wrong gradient"):
         fix = (

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -88,7 +88,7 @@ def first_difference(got: Result, expected: Result, tolerance: Tolerance | None)
         mine, theirs = (_value(result, name) for result in (got, expected))
         if fault := _difference(name, mine, theirs, tolerance, is_gradient=False):
             if name not in expected.values:
-                return _wrong("argument", f"only the compiled model changes an argument: {fault.message}")
+                return replace(fault, message=f"only the compiled model changes an argument: {fault.message}")
             return fault
     for name, reference in expected.gradients.items():
         # A parameter that a request does not reach may get None from one side and zeros from the other.
