@@ -12,14 +12,15 @@ from magicc.config.document import MappingNode, Node, Scalar, read_file
 from magicc.config.expressions import read_condition
 from magicc.config.points import read_point
 from magicc.errors import InputError
-from magicc.records.case import Case, FailureKind, Signature, Step, Timing, Verdict
+from magicc.records.case import Case, FailureKind, RankInput, Signature, Step, Timing, Verdict
 from magicc.records.codec import DecodeError, decode
-from magicc.records.config import Config, Mode, Reference
+from magicc.records.config import Config, Mode, Program, Reference
 from magicc.records.location import Location
 from magicc.records.pins import Pins
 
 FORMAT = 1
 _KEYS = ("case", "about", "needs", "config", "pins", "calls", "failure", "timing", "seen_in", "expect")
+_OF_RECORDINGS = ("requires", "ranks")
 _EXPECTED: tuple[Verdict, ...] = ("reproduced", "passes", "cannot-run")
 
 
@@ -42,11 +43,13 @@ def read_case(path: Path, overrides: Sequence[str] = (), *, allow_edits: bool = 
     sums = listed(root)
     if sums and not allow_edits:
         verify(root, folder, sums)
-    fields = root.fields((*_KEYS, "checksums"))
+    fields = root.fields((*_KEYS, *_OF_RECORDINGS, "checksums"))
     config = from_node(fields.require("config", "{model: model.py:build, ...}"), folder, overrides)
     for reference in (config.model, config.inputs):
         if isinstance(reference, Reference) and reference.is_file:
             require_inside(reference.target, fields["config"])
+    if isinstance(config.model, Program) and not Path(config.model.cwd).is_absolute():
+        require_inside(config.model.cwd, fields["config"])
     calls = _calls(fields.require("calls", "[{sizes: {tokens: 700}}]"), config)
     sources = [str(file.relative_to(folder)) for file in sorted(folder.rglob("*.py"))]
     files = [*(sums or sources), *(call.saved for call in calls if call.saved)]
@@ -62,6 +65,8 @@ def read_case(path: Path, overrides: Sequence[str] = (), *, allow_edits: bool = 
         seen_in={name: node.string() for name, node in seen_in.items()},
         expect={host: _expectation(host, node, config) for host, node in expect.items()},
         files=tuple(name for name in dict.fromkeys(files) if name != CASE_FILE),
+        requires=tuple(item.string() for item in fields["requires"].items()) if "requires" in fields else (),
+        ranks=tuple(_rank(item, config) for item in fields["ranks"].items()) if "ranks" in fields else (),
     )
 
 
@@ -119,6 +124,18 @@ def _call(node: Node, config: Config) -> Step:
         mode=fields["mode"].choice(get_args(Mode)) if "mode" in fields else config.modes[0],
         seed=fields["seed"].integer(0, 2**32 - 1) if "seed" in fields else 0,
         saved=saved,
+    )
+
+
+def _rank(node: Node, config: Config) -> RankInput:
+    fields = node.fields(("rank", "arguments", "sizes", "saved"))
+    if "saved" in fields:
+        require_inside(fields["saved"].string("a file's name"), fields["saved"])
+    return RankInput(
+        fields.require("rank", "0").integer(0),
+        fields.require("arguments", "'float32[8, 16]'").string(),
+        read_point(fields["sizes"], config) if "sizes" in fields else {},
+        fields["saved"].string() if "saved" in fields else None,
     )
 
 

@@ -4,7 +4,6 @@ import hashlib
 import json
 import re
 import shutil
-import textwrap
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import asdict, replace
@@ -16,26 +15,14 @@ import yaml
 from magicc.cases.checksums import CASE_FILE, case_file, content_digest, document_digest, listed
 from magicc.cases.read import FORMAT
 from magicc.config import to_document
-from magicc.config.document import from_text, read_file, spelling
+from magicc.config.document import from_text, read_file
 from magicc.config.document.source import read_source
+from magicc.config.writing import section
 from magicc.errors import InputError
 from magicc.records.case import Case, Signature, Verdict
 from magicc.records.codec import encode
 
 _NUMBERED = re.compile(r"[1-9]\d*-[a-z-]+")  # as `--save-case` names each of several
-
-
-class _Dumper(yaml.SafeDumper):
-    def represent_text(self, text: str) -> yaml.Node:
-        # The config reader takes more spellings for numbers and flags than PyYAML does.
-        doubtful = spelling.number(text) is not None or spelling.doubt(text) or text.lower() in spelling.BOOLEANS
-        return self.represent_scalar("tag:yaml.org,2002:str", text, "'" if doubtful else None)
-
-    def ignore_aliases(self, data: Any) -> bool:
-        return True
-
-
-_Dumper.add_representer(str, _Dumper.represent_text)
 
 
 def write_case(case: Case, folder: Path, contents: Mapping[str, bytes]) -> None:
@@ -44,11 +31,11 @@ def write_case(case: Case, folder: Path, contents: Mapping[str, bytes]) -> None:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
     text = "# Replay this with `magicc repro FOLDER`. That runs the Python files in the folder.\n"
-    text += "".join(_section(key, value) for key, value in _document(case).items() if value)
+    text += "".join(section(key, value) for key, value in _document(case).items() if value)
     sums = {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
     sums[CASE_FILE] = document_digest(from_text(text, CASE_FILE), sums)
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / CASE_FILE).write_text(text + _section("checksums", sums), encoding="utf-8")
+    (folder / CASE_FILE).write_text(text + section("checksums", sums), encoding="utf-8")
 
 
 def check_destination(folder: Path, *, single: bool = False) -> None:
@@ -86,7 +73,10 @@ def record(folder: Path, host: str, seen: Verdict | Signature) -> None:
         document["expect"] = (document.get("expect") or {}) | {host: _expected(seen)}
         return _replace(file, json.dumps(document, indent=2) + "\n")
     lines = text.replace("\r\n", "\n").splitlines(keepends=True)
-    entry = _section("expect", {host: _expected(seen)}).partition("\n")[2]
+    entry = section("expect", {host: _expected(seen)}).partition("\n")[2]
+    file = folder / CASE_FILE
+    lines = file.read_text(encoding="utf-8").splitlines(keepends=True)
+    entry = section("expect", {host: _expected(seen)}).partition("\n")[2]
     start = next((at for at, line in enumerate(lines) if line.startswith("expect:")), None)
     if start is None:
         start = next(at for at, line in enumerate(lines) if line.startswith("checksums:"))
@@ -98,7 +88,7 @@ def record(folder: Path, host: str, seen: Verdict | Signature) -> None:
     block, tail = "".join(body[:length]), body[length:]
     if head[-1].partition("#")[0].strip() != "expect:":  # written in braces
         entries = yaml.safe_load(head[-1] + block)["expect"] or {}
-        head[-1], block = "expect:\n", _section("expect", entries).partition("\n")[2] if entries else ""
+        head[-1], block = "expect:\n", section("expect", entries).partition("\n")[2] if entries else ""
     first = re.search(r"^( +)[^\s#]", block, re.MULTILINE)
     indent = first[1] if first else "  "
     entry = indent + entry.lstrip()
@@ -144,9 +134,11 @@ def _document(case: Case) -> dict[str, Any]:
         "case": FORMAT,
         "about": case.about,
         "needs": "cuda" if case.needs_gpu else None,
+        "requires": list(case.requires),
         "config": to_document(replace(case.config, ignore=())),
         "pins": encode(case.pins),
         "calls": calls,
+        "ranks": [{"rank": each.rank, **_present(encode(each))} for each in case.ranks],
         "failure": case.failure and _expected(case.failure),
         "timing": encode(case.timing),
         "seen_in": case.seen_in,
@@ -160,18 +152,3 @@ def _expected(seen: Verdict | Signature) -> Any:
 
 def _present(fields: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value}
-
-
-def _section(key: str, value: Any) -> str:
-    """A top-level key, with a line for each thing that it holds."""
-    if isinstance(value, list):
-        body = "".join(f"- {_inline([item])[1:-1]}\n" for item in value)
-    elif isinstance(value, dict):
-        body = "".join(f"{_inline({name: item})[1:-1]}\n" for name, item in value.items())
-    else:
-        return f"{_inline({key: value})[1:-1]}\n"
-    return f"{key}:\n{textwrap.indent(body, '  ')}"
-
-
-def _inline(value: Any) -> str:
-    return yaml.dump(value, Dumper=_Dumper, default_flow_style=True, sort_keys=False, width=2**20).strip()

@@ -2,12 +2,34 @@
 
 from rich.console import Console
 
+from magicc.records.init import Drafted, InitReport
+from magicc.records.words import plural
 from magicc.render.console import labelled, plain
-from magicc.starter import InitReport
+from magicc.render.diagnostics import show_closing
+
+_MAX_RELATIONS = 8
 
 
 def show_init(out: Console, report: InitReport) -> None:
+    if report.drafted:
+        _show_draft(out, report.drafted)
+    show_closing(out, report)
     labelled(out, "wrote", "\n".join(report.files), indent=0)
-    out.print("\nTry it as it stands, then put in your own model and sizes:")
+    then = "widen the sizes to all that production may send" if report.drafted else "put in your own model and sizes"
+    out.print(f"\nTry it as it stands, then {then}:")
     for command in report.next:
         out.print(plain(f"  {command}", "bold"), soft_wrap=True)
+
+
+def _show_draft(out: Console, drafted: Drafted) -> None:
+    more = len(drafted.relations) - _MAX_RELATIONS
+    lines = {
+        "region": f"{drafted.region}, in {drafted.subject}",
+        "calls": f"{drafted.calls:,} of the {plural(drafted.recorded, 'recorded call')} are in the range",
+        "sizes": "\n".join(f"{name}: {values}" for name, values in drafted.sizes.items()),
+        "relations": "\n".join([*drafted.relations[:_MAX_RELATIONS], *[f"and {more} more"] * (more > 0)]),
+        "ranks": drafted.ranks,
+    }
+    for label, text in lines.items():
+        if text:
+            labelled(out, label, text, indent=0)

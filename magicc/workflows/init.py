@@ -1,14 +1,36 @@
-"""`magicc init`: write a starter config with its model."""
+"""`magicc init`: write a starter config with its model, or draft a config from a recording."""
 
 import shlex
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from magicc.errors import InputError
-from magicc.starter import CONFIG, InitReport, starter_files
+from magicc.records.init import InitReport
+from magicc.starter import CONFIG, starter_files
 
 
 def init(folder: Path) -> InitReport:
-    contents = {folder / name: text for name, text in starter_files().items()}
+    return _write(folder, starter_files())
+
+
+def init_from(folder: Path, recorded: Path, region: str | None = None) -> InitReport:
+    from magicc.draft.calls import choose_region, gather
+    from magicc.draft.config import draft_config
+    from magicc.draft.text import config_text, summary_of
+    from magicc.store.recording import read_calls
+
+    recording = read_calls(recorded)
+    calls = gather(recording, choose_region(recording, region))
+    draft = draft_config(calls, folder)
+    summary = summary_of(draft, calls)
+    report = _write(folder, {CONFIG: config_text(draft, summary), **draft.files})
+    validate = f"{report.next[-1]} --traffic {shlex.quote(str(recorded))}"
+    return replace(report, notes=draft.notes, next=(*report.next[:-1], validate), drafted=summary)
+
+
+def _write(folder: Path, files: Mapping[str, str]) -> InitReport:
+    contents = {folder / name: text for name, text in files.items()}
     if folder.exists() and not folder.is_dir():
         raise InputError("exists", f"{folder} is not a folder", hint="name a folder, new or not")
     # Checked together, so that a refusal leaves nothing half written.
@@ -18,7 +40,7 @@ def init(folder: Path) -> InitReport:
         )
     folder.mkdir(parents=True, exist_ok=True)
     for file, text in contents.items():
-        with file.open("x") as stream:
+        with file.open("x", encoding="utf-8") as stream:
             stream.write(text)
     config, bundle = (shlex.quote(str(folder / name)) for name in (CONFIG, "bundle"))
     return InitReport(

@@ -9,10 +9,11 @@ from typing import TypeVar
 
 from magicc.cases.hosts import host_of, seen_in
 from magicc.cases.signature import breaks, signature_of
+from magicc.cases.sources import carry_program, import_path, python_path
 from magicc.cases.write import clear_destination, write_case
 from magicc.errors import InputError
 from magicc.records.case import Case, Signature, Step
-from magicc.records.config import Config, Point, Reference
+from magicc.records.config import Config, Point, Program, Reference
 from magicc.records.environment import Environment
 from magicc.records.pins import Pins
 from magicc.records.report import Finding, Report
@@ -35,14 +36,14 @@ def with_cases(
     chosen = [at for at, finding in enumerate(report.findings) if finding.witness is not None]
     if not chosen:
         return replace(report, notes=(*report.notes, "no case was saved, since no finding has a witness"))
-    stored, contents = _self_contained(config, sources)
+    stored, contents, requires = _self_contained(config, sources)
     # Not `auto`: where the GPU is missing, a replay should say so instead of passing on the CPU.
     stored = replace(stored, first=None, device=environment.device.partition(":")[0])
     clear_destination(folder)
     findings, notes = list(report.findings), list(report.notes)
     for number, at in enumerate(chosen, start=1):
         home = folder if len(chosen) == 1 else folder / f"{number}-{findings[at].code}"
-        case = replace(_case(findings[at], stored), pins=pins, seen_in=seen_in(environment))
+        case = replace(_case(findings[at], stored), pins=pins, seen_in=seen_in(environment), requires=requires)
         if case.failure:
             case = replace(case, expect={host_of(environment): "reproduced"})
         else:
@@ -90,8 +91,8 @@ def _recompile(finding: Finding, config: Config, history: Sequence[Point]) -> Si
     return Signature("recompile", assumes=assumes if known else None)
 
 
-def _self_contained(config: Config, sources: Mapping[str, str]) -> tuple[Config, dict[str, bytes]]:
-    """The config with its paths as they are in a case, and the files to put there."""
+def _self_contained(config: Config, sources: Mapping[str, str]) -> tuple[Config, dict[str, bytes], tuple[str, ...]]:
+    """The config with its paths as they are in a case, the files to put there, and what else it needs."""
     root = source_root(config)
     named = {
         key: Path(config.folder, reference.target).resolve()
@@ -101,27 +102,26 @@ def _self_contained(config: Config, sources: Mapping[str, str]) -> tuple[Config,
     contents = {str(file.relative_to(root)): file.read_bytes() for file in named.values()}
     # The one folder of a case that a worker imports from.
     importable = named["model"].parent.relative_to(root) if "model" in named else Path()
-    for name, sha256 in sources.items():
-        file = Path(name).resolve()
-        content = file.read_bytes()
-        if hashlib.sha256(content).hexdigest() != sha256:
-            raise InputError("source-changed", f"{name} changed while it was being run", hint="run it again")
+    read = {Path(name).resolve(): _unchanged(name, sha256) for name, sha256 in sources.items()}
+    for file, content in read.items():
         if file.is_relative_to(root):
             contents[str(file.relative_to(root))] = content
-        if file not in named.values() and (imported_as := _import_path(file, root)):
+        if file not in named.values() and (imported_as := import_path(file, root, python_path(), Path.cwd())):
             contents[str(importable / imported_as)] = content
     moved = {key: replace(getattr(config, key), target=str(file.relative_to(root))) for key, file in named.items()}
-    return replace(config, **moved), contents
+    if not isinstance(config.model, Program):
+        return replace(config, **moved), contents, ()
+    cwd = Path(config.folder, config.model.cwd).resolve()
+    entries = [(cwd / entry).resolve() for entry in config.env.get("PYTHONPATH", "").split(os.pathsep) if entry]
+    carried = carry_program(config.model, cwd, read, [*entries, *python_path()])
+    env = {name: value for name, value in config.env.items() if name != "PYTHONPATH"}
+    # An inputs function may import the same files from where they were.
+    contents = (contents if named else {}) | carried.contents
+    return replace(config, model=carried.program, env=env, **moved), contents, carried.requires
 
 
-def _import_path(file: Path, root: Path) -> Path | None:
-    """The path that imports `file` by its usual name, where its place under `root` may not."""
-    top = file.parent
-    while (top / "__init__.py").is_file():
-        top = top.parent
-    entries = [Path(entry).resolve() for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
-    if top != file.parent or top in entries:
-        return file.relative_to(top)
-    if file.is_relative_to(root):
-        return None
-    return file.relative_to(next((each for each in [*entries, Path.cwd()] if file.is_relative_to(each)), top))
+def _unchanged(name: str, sha256: str) -> bytes:
+    content = Path(name).read_bytes()
+    if hashlib.sha256(content).hexdigest() != sha256:
+        raise InputError("source-changed", f"{name} changed while it was being run", hint="run it again")
+    return content

@@ -1,0 +1,1 @@
+"""From recorded calls to a config that declares them."""
