@@ -34,7 +34,7 @@ def command(
     bundle: Path | None,
     overrides: tuple[str, ...],
 ) -> None:
-    """Time starting, warming and the command line, beside the stock alternatives.
+    """Time starting, warming, the command line and recording, beside the stock alternatives.
 
     Every run is a new process with empty caches, one at a time. Exits 1 if magicc itself fails, misses its
     bundle or differs from eager.
@@ -43,6 +43,7 @@ def command(
     Example:
       magicc bench configs/transformer.yaml
       magicc bench magicc.yaml --only start --contenders mega-cache,magicc
+      magicc bench magicc.yaml --only record
     """
     parts, contenders = _chosen("--only", parts, PARTS), _chosen("--contenders", contenders, (*CONTENDERS,))
     config = load_config(config_file, overrides)

@@ -8,7 +8,9 @@ from magicc.records.environment import Environment
 from magicc.records.job import Call, Refusal
 from magicc.records.report import Report
 
-PARTS = ("start", "warm", "cli")
+PARTS = ("start", "warm", "cli", "record")
+REFERENCE_SECONDS = 0.005  # the call that recording is timed on
+RECORDED_CALLS = 400
 
 
 @dataclass(frozen=True)
@@ -91,6 +93,17 @@ class Comparison:
     timings: tuple[Timing, ...]
 
 
+@dataclass(frozen=True)
+class Overhead:
+    """What `run --record` adds to a call. Medians, over calls that take turns in one process."""
+
+    seconds: float | None = None  # of the call without it
+    added_seconds: float | None = None
+    share: float | None = None
+    calls: int = 0
+    problem: str | None = None
+
+
 @dataclass(frozen=True, kw_only=True)
 class BenchReport(Report):
     environment: Environment | None  # None if no model was run
@@ -102,3 +115,4 @@ class BenchReport(Report):
     start: Comparison | None
     warm: Comparison | None
     cli: Comparison | None
+    record: Overhead | None = None

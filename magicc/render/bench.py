@@ -3,7 +3,7 @@
 from rich.console import Console
 from rich.text import Text
 
-from magicc.records.bench import BenchReport, Comparison, Timing
+from magicc.records.bench import BenchReport, Comparison, Overhead, Timing
 from magicc.records.words import plural, spell_point
 from magicc.render.console import labelled, plain
 from magicc.render.diagnostics import show_closing
@@ -28,13 +28,15 @@ def show_bench(out: Console, report: BenchReport) -> None:
             how = median + "".join(f"; {name} once" for name in once) if repeated else "one run each"
             out.print(Text.assemble(plain(title, "bold"), plain(f" ({how})")))
             _show_chart(out, comparison)
+    if report.record:
+        _show_overhead(out, report.record)
     troubled = [each for _, part in parts if part for each in part.timings if each.problem]
     for timing in troubled:
         label, colour = ("failed", "red") if timing.seconds is None else ("doubtful", "yellow")
         labelled(out, label, f"{timing.name}: {timing.problem}", colour, indent=0)
     show_closing(out, report)
     labelled(out, "machine", _machine(report), indent=0)
-    if troubled and report.log:
+    if (troubled or report.findings) and report.log:
         labelled(out, "log", report.log, indent=0)
 
 
@@ -54,6 +56,15 @@ def _show_chart(out: Console, comparison: Comparison) -> None:
     ]
     steady = "per call" if any(row[4] for row in rows) else ""
     show_table(out, ["", "seconds", f"/ {comparison.baseline}", "", steady, ""], rows)
+
+
+def _show_overhead(out: Console, overhead: Overhead) -> None:
+    if overhead.problem or overhead.seconds is None or overhead.added_seconds is None:
+        labelled(out, "failed", f"magicc run --record: {overhead.problem}", "red", indent=0)
+        return
+    out.print(Text.assemble(plain("Recording shapes", "bold"), plain(f" (median of {overhead.calls} calls)")))
+    added = f"{overhead.added_seconds * 1e3:.3f} ms, or {overhead.share:.1%},"
+    out.print(plain(f"adds {added} to a call of {overhead.seconds * 1e3:.1f} ms with the config's arguments\n"))
 
 
 def _ratio(ratio: float) -> str:

@@ -1,4 +1,4 @@
-"""`magicc bench`: time starting, warming and the command line, beside the stock alternatives, in one run."""
+"""`magicc bench`: time starting, warming, the command line and recording, beside the stock alternatives."""
 
 import json
 import statistics
@@ -9,7 +9,7 @@ from pathlib import Path
 
 from magicc.errors import CannotRunError, Exit, InputError
 from magicc.launch.capacity import usable_cores
-from magicc.launch.launcher import Launcher
+from magicc.launch.launcher import new_log
 from magicc.records.bench import CONTENDERS, PARTS, BenchReport, Comparison, Reading, Timing, Trial
 from magicc.records.codec import decode
 from magicc.records.config import Config, Mode
@@ -21,6 +21,7 @@ from magicc.store.files import has_native
 from magicc.store.manifest import read_manifest
 from magicc.workflows.bench_bytecode import package_folder, share_bytecode
 from magicc.workflows.bench_children import Children
+from magicc.workflows.bench_record import time_recording
 from magicc.workflows.bench_start import Starts
 from magicc.workflows.session import Options, searchable
 
@@ -54,15 +55,13 @@ def bench(config: Config, race: Race, options: Options) -> BenchReport:
             message = f"the config has {plural(config.threads or 0, 'thread')} and {race.bundle} has {threads}"
             raise InputError("usage", message, hint="name a bundle that was warmed from this config")
         config = replace(config, threads=threads)
-    start = warm = cli = None
-    with (
-        tempfile.TemporaryDirectory(prefix="magicc-", ignore_cleanup_errors=True) as scratch,
-        Launcher({}) as launcher,  # only for its log: its workers' environment is not a stock one
-    ):
-        children = Children(config.env, Path(scratch), launcher.log)
+    start = warm = cli = record = None
+    log = new_log()
+    with tempfile.TemporaryDirectory(prefix="magicc-", ignore_cleanup_errors=True) as scratch:
+        children = Children(config.env, Path(scratch), log)
         progress.stage("Warming Python's bytecode")
         notes = share_bytecode(children)
-        host = Reading() if set(race.parts) == {"cli"} else _rehearse(children, config, call, progress)
+        host = Reading() if set(race.parts) <= {"cli", "record"} else _rehearse(children, config, call, progress)
         config = replace(config, threads=host.threads or None)
         bundle: Path | str = race.bundle or "no bundle was built"
         needs_bundle = "start" in race.parts and any(CONTENDERS[n].needs == "bundle" for n in race.contenders)
@@ -85,11 +84,17 @@ def bench(config: Config, race: Race, options: Options) -> BenchReport:
             start = _compare(starts.time(contenders, race.repeats, progress), "magicc") if contenders else None
         if "cli" in race.parts:
             cli = _compare(_time_commands(children, race.repeats, progress), _IMPORT)
+        if "record" in race.parts:
+            progress.stage("Timing magicc run --record")
+            record = time_recording(children, config, call)
+    failed = (
+        [Finding("contender-failed", f"magicc run --record: {record.problem}")] if record and record.problem else []
+    )
     return BenchReport(
         command="bench",
-        findings=_findings([start, warm, cli]),
+        findings=(*_findings([start, warm, cli]), *failed),
         notes=notes,
-        log=str(launcher.log),
+        log=str(log),
         environment=host.environment,
         cores=usable_cores(),
         threads=config.threads,
@@ -99,6 +104,7 @@ def bench(config: Config, race: Race, options: Options) -> BenchReport:
         start=start,
         warm=warm,
         cli=cli,
+        record=record,
     )
 
 
