@@ -4,6 +4,7 @@ import itertools
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from magicc.expr import all_of, any_of, evaluate, names_in
 from magicc.expr.syntax import MAX_LENGTH
@@ -39,6 +40,12 @@ def sizes_of(points: Sequence[tuple[Point, int]], names: Iterable[str], *, exact
         for name in seen.keys() & point.keys():
             seen[name][point[name]] += calls
     return {name: size_of(name, values, exact=exact) for name, values in seen.items()}
+
+
+def lowered(size: Size) -> Size:
+    if size.listed or size.low == size.high:
+        return size
+    return replace(size, low=min(size.low, size.low % size.step or size.step))
 
 
 def spell_values(size: Size) -> str:

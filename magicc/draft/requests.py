@@ -58,6 +58,9 @@ def draft_requests(base: Config, calls: Calls, needed: Collection[Sent] = ()) ->
     for at, (variant, pairs) in enumerate(zip(variants, seen, strict=True)):
         conditions = _conditions(variant, pairs, sizes, sharing, exact)
         where += [any_of([f"{VARIANT} != {at}", each]) if len(variants) > 1 else each for each in conditions]
+    if needed:
+        # Room to shrink in. A request that the model cannot take fails in another way, and so does not count.
+        sizes, where = {name: ranges.lowered(size) for name, size in sizes.items()}, []
     extra = [Size(VARIANT, 0, len(variants) - 1)] if len(variants) > 1 else []
     parallel = sharing.parallel if sharing else None
     if calls.has_ranks and not sharing:

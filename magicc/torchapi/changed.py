@@ -49,5 +49,7 @@ def changed_settings() -> dict[str, Any]:
     for module in _CONFIG_MODULES:
         if config := sys.modules.get(module):
             values = config._get_dict(ignored_prefixes=list(_TORCHS_OWN), skip_default=True)
-            changed |= {f"{module}.{name}": value for name, value in values.items()}
+            # A setting that torch has patched and restored counts as set from then on.
+            defaults = {name: config._config[name].default for name in values}
+            changed |= {f"{module}.{name}": value for name, value in values.items() if value != defaults[name]}
     return changed
