@@ -30,7 +30,7 @@ class Miss:
     pid: int
     rank: int | None = None
     seconds: float | None = None  # None: the process ended first, or another one did the work
-    counts: Counts = Counts()
+    counts: Counts
     nearest: str | None = None  # the key of the entry that it was compared with
 
 

@@ -3,14 +3,17 @@
 import base64
 import hashlib
 import io
+import json
 import os
 import pickle
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, ClassVar
 
 from magicc.records.inspection import StoredGraph
+from magicc.store.tags import TAGS
 
 MAX_ENTRY_BYTES = 1 << 30
 _PLAIN_CLASSES = {("builtins", "set"): set, ("builtins", "frozenset"): frozenset}
@@ -129,6 +132,30 @@ def key_lines(fields: dict[str, Any]) -> list[str]:
     """The ingredients of the entry's key, each as `[hash] name: value`."""
     lines = fields.get("_fx_graph_cache_debug_lines")
     return [line for line in lines if isinstance(line, str)] if isinstance(lines, list) else []
+
+
+def ingredients_in(lines: Iterable[str]) -> dict[str, tuple[str, str]]:
+    """The hash and the text of each thing that a key was made from."""
+    found = {}
+    for line in lines:
+        hashed, _, rest = line.partition("] ")
+        name, _, text = rest.partition(": ")
+        found[name] = (hashed, text.strip() if text.replace("\n", "").isprintable() else hashed.lstrip("[")[:12])
+    return found
+
+
+def graph_key_in(fields: dict[str, Any]) -> str | None:
+    """The key of the forward graph that an entry of AOTAutograd's refers to."""
+    with suppress(LookupError, TypeError, AttributeError):
+        return str(fields["compiled_fw"].state["fx_graph_cache_info"][0])
+    return None
+
+
+def read_tag(cache: Path, key: str) -> dict[str, str]:
+    """The facts that a key's entries were built under, if it has a tag."""
+    with suppress(OSError, ValueError, AttributeError):
+        return {name: str(text) for name, text in json.loads((cache / TAGS / f"{key}.json").read_bytes()).items()}
+    return {}
 
 
 def _symbolic_inputs(fields: dict[str, Any]) -> list[str]:

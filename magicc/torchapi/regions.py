@@ -61,7 +61,7 @@ def watch_regions(around: AroundRegion) -> None:
     _watchers.append(around)
 
 
-def _untraced(function: _Function, *, with_callees: bool = False) -> _Function:
+def untraced(function: _Function, *, with_callees: bool = False) -> _Function:
     """After a graph break, Dynamo would otherwise compile these frames as the user's."""
     action = _FRAMES._FrameAction
     strategy = _FRAMES._FrameExecStrategy(action.SKIP, action.SKIP if with_callees else action.DEFAULT)
@@ -89,7 +89,7 @@ def _replace_compile() -> None:
         caller = sys._getframe(1)
         return compiled if _is_torchs_own(caller) else _watched(compiled, model, given, caller)
 
-    torch.compile = _untraced(compile, with_callees=True)
+    torch.compile = untraced(compile, with_callees=True)
 
 
 def _is_torchs_own(caller: FrameType) -> bool:
@@ -110,7 +110,7 @@ def _watch_copies() -> None:
             known = {"fullgraph": context.fullgraph, "dynamic": context._dynamic}
             _watched(module, module._orig_mod, _last_options.get(_name(module._orig_mod), known), sys._getframe(1))
 
-    setattr(owner, attribute, _untraced(initialize, with_callees=True))
+    setattr(owner, attribute, untraced(initialize, with_callees=True))
 
 
 def _watched(compiled: Any, target: Any, options: Mapping[str, Any], caller: FrameType) -> Any:
@@ -140,8 +140,8 @@ def _twin(function: FunctionType, entrance: Call) -> Call:
     )
     functools.update_wrapper(twin, function)
     twin.__dict__.update(vars(function), _torchdynamo_wrapper_id=id(twin))
-    untraced: Call = _untraced(twin)
-    return untraced
+    hidden: Call = untraced(twin)
+    return hidden
 
 
 class _Entrance:
@@ -149,7 +149,7 @@ class _Entrance:
         self._region = region
         self._function = function
 
-    @_untraced
+    @untraced
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         is_nested = _thread.is_in_region or _FRAMES.get_eval_frame_callback() is not None
         if is_nested or torch.compiler.is_exporting():

@@ -1,0 +1,171 @@
+"""Watch one process of the command, and report to `magicc run`. Nothing that fails here reaches the program."""
+
+import json
+import os
+import sys
+import threading
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from magicc.attach.assumptions import Graph, nearest_broken, reporting_once, warmed_assumptions
+from magicc.attach.serving import Serving, apply_at_start
+from magicc.records.codec import decode
+from magicc.records.run_events import Event, Finished, FirstCall, Happening, Instructions, Lookup, Notice, Violation
+from magicc.store.entries import read_tag
+from magicc.store.events import append_event
+from magicc.torchapi import places
+from magicc.torchapi.compiles import CompileWatch, Compiling, wrap_when_imported
+from magicc.torchapi.regions import Call, Region, watch_regions
+from magicc.torchapi.unguarded import Assumption, Check, watch_unguarded
+
+# The program's own Triton kernels may run before any compiled call.
+_TRITON_CACHE = "triton.runtime.cache:get_cache_manager"
+
+
+def enter(argument: str) -> None:
+    """Called in each process of the command, right after it has imported torch."""
+    instructions = decode(Instructions, json.loads(argument))
+    observer = Observer(instructions)
+    try:
+        observer.start()
+    except Exception as error:
+        observer.report_fault(error)
+
+
+class _Calling(threading.local):
+    is_in_region = False
+    has_news = False
+
+
+class Observer:
+    def __init__(self, instructions: Instructions) -> None:
+        self._instructions = instructions
+        self._folder = Path(instructions.folder)
+        self._serving = Serving(Path(instructions.bundle), self._folder, self.tell) if instructions.bundle else None
+        self._compiles = CompileWatch(self)
+        self._starter = os.getppid()
+        self._thread = _Calling()
+        self._calls: Counter[str] = Counter()
+        self._region: str | None = None
+        self._faults: set[str] = set()
+
+    def start(self) -> None:
+        apply_at_start(self._instructions, self.harmlessly)
+        self._compiles.start()
+        watch_unguarded(self._checker, self.harmlessly)
+        watch_regions(self._around)
+        os.register_at_fork(after_in_child=self._calls.clear)
+        if self._serving and not os.environ.get("TRITON_CACHE_DIR", "").startswith(str(self._folder)):
+            wrap_when_imported(_TRITON_CACHE, self._before_triton, self.harmlessly)
+        if self._instructions.record:
+            from magicc.attach.recorder import Recorder
+
+            watch_regions(Recorder(Path(self._instructions.record), self._instructions.record_values).around)
+
+    def tell(self, what: Happening) -> None:
+        has_group = torch.distributed.is_available() and torch.distributed.is_initialized()
+        rank = torch.distributed.get_rank() if has_group else _number(os.environ.get("RANK"))
+        world_size = torch.distributed.get_world_size() if has_group else None
+        call = self._calls[self._region] if self._region else None
+        append_event(self._folder, Event(what, os.getpid(), self._starter, rank, world_size, self._region, call))
+        self._thread.has_news = True
+        if isinstance(what, Finished) and not self._thread.is_in_region and self._compiles.current is None:
+            self._settle()
+
+    def harmlessly(self, action: Callable[..., Any], *args: Any) -> Any:
+        try:
+            return action(*args)
+        except Exception as error:
+            self.report_fault(error)
+            return None
+
+    def report_fault(self, error: Exception) -> None:
+        text = f"{type(error).__name__}: {error}"[:300]
+        if text not in self._faults and len(self._faults) < 8:
+            self._faults.add(text)
+            try:
+                self.tell(Notice("hook-fault", text))
+            except Exception:
+                with suppress(Exception):
+                    print(f"magicc: process {os.getpid()} cannot report: {text}", file=sys.stderr)
+
+    def before_trace(self) -> None:
+        if self._serving and not self._serving.has_begun:
+            self._serving.begin()
+
+    def missed(self, lookup: Lookup, compiling: Compiling) -> None:
+        self.tell(self.harmlessly(self._with_bundle, lookup, compiling) or lookup)
+
+    def _around(self, region: Region, call: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        self._region = region.name
+        self._calls[region.name] += 1
+        if self._calls[region.name] == 1:
+            self.harmlessly(self._first_call, region)
+        if self._serving and not self._serving.has_begun:
+            self.harmlessly(self._serving.begin)
+        self._thread.is_in_region = True
+        try:
+            return call(*args, **kwargs)
+        finally:
+            self._thread.is_in_region = False
+            if self._thread.has_news:
+                self.harmlessly(self._settle)
+
+    def _first_call(self, region: Region) -> None:
+        backend = region.options.get("backend") or "inductor"
+        self.tell(FirstCall(region.location, backend if isinstance(backend, str) else "custom"))
+
+    def _settle(self) -> None:
+        """All that belongs to the misses so far has been told."""
+        self.tell(Notice("settled"))
+        self._thread.has_news = False
+
+    def _before_triton(self, original: Call, *args: Any, **kwargs: Any) -> Any:
+        self.harmlessly(self.before_trace)
+        return original(*args, **kwargs)
+
+    def _with_bundle(self, lookup: Lookup, compiling: Compiling) -> Lookup:
+        if not (self._serving and self._serving.manifest):
+            return lookup
+        tag, autograd_tag = (read_tag(Path(lookup.folder), key or "") for key in (lookup.key, lookup.autograd_key))
+        broken = nearest_broken(self._warmed_graphs(compiling), compiling.scope)
+        return replace(lookup, tag=tag, autograd_tag=autograd_tag, broken=broken)
+
+    def _checker(self, assumptions: list[Assumption]) -> Check | None:
+        compiling, manifest = self._compiles.current, self._serving.manifest if self._serving else None
+        if compiling is None or compiling.code is None:
+            return None
+        groups = [[Graph(assumptions, compiling.scope)]] if assumptions else []
+        # Such a stack may have loaded its graph from the bundle, whatever was traced just now.
+        if manifest and manifest.config.get("guards") == "dropped" and not compiling.has_compiled:
+            groups += filter(None, [self._warmed_graphs(compiling)])
+        if not groups:
+            return None
+        name, place = (
+            compiling.code.co_qualname,
+            places.place(compiling.code.co_filename, compiling.code.co_firstlineno),
+        )
+        self.tell(Notice("checking", name))
+        return reporting_once(groups, lambda broken: self.tell(Violation(name, place, broken)))
+
+    def _warmed_graphs(self, compiling: Compiling) -> list[Graph]:
+        graphs = self._warmed.get(compiling.code.co_qualname, []) if compiling.code else []
+        return [Graph(assumptions, compiling.scope) for assumptions in graphs]
+
+    @cached_property
+    def _warmed(self) -> dict[str, list[tuple[Assumption, ...]]]:
+        from magicc.store.staging import read_traces
+
+        assert self._serving and self._serving.manifest
+        return warmed_assumptions(read_traces(self._serving.bundle, self._serving.manifest))
+
+
+def _number(text: str | None) -> int | None:
+    return int(text) if text and text.isdecimal() else None

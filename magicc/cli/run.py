@@ -1,0 +1,71 @@
+import os
+import sys
+from pathlib import Path
+
+import click
+
+from magicc.errors import Exit, InputError, MagiccError
+
+_PATH = click.Path(path_type=Path)
+
+
+@click.command("run", context_settings={"allow_interspersed_args": False})
+@click.option("--bundle", type=_PATH, metavar="BUNDLE", help="Serve the program from this bundle, with its pins.")
+@click.option("--cache", type=_PATH, metavar="DIR", help="Use this plain cache folder of torch's.")
+@click.option("--record", type=_PATH, metavar="DIR", help="Log call shapes there, and save a case if a call fails.")
+@click.option("--record-values", is_flag=True, help="Put the tensors' values in such a case too.")
+@click.option("--strict", is_flag=True, help="Exit 1 after any graph compile, kernel build or autotune.")
+@click.option("--report", type=_PATH, metavar="FILE", help="Write the counts, misses and findings there as JSON.")
+@click.argument("argv", metavar="-- COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
+def command(
+    bundle: Path | None,
+    cache: Path | None,
+    record: Path | None,
+    record_values: bool,
+    strict: bool,
+    report: Path | None,
+    argv: tuple[str, ...],
+) -> None:
+    """Run an unmodified program: serve it from a bundle, record it, and explain each cache miss.
+
+    Its output, signals and exit status pass through. magicc writes only to stderr.
+
+    \b
+    Example:
+      magicc run -- python serve.py
+      magicc run --record traffic -- python serve.py
+      magicc run --bundle dist/bundle --strict -- torchrun train.py
+    """
+    from magicc.launch.foreground import exit_like
+    from magicc.render.console import console
+    from magicc.render.diagnostics import show_error
+    from magicc.render.json import error_json, report_json
+    from magicc.render.run import Announcer, show_run
+    from magicc.workflows.run import Request, run
+
+    if bundle and cache:
+        raise click.UsageError("--bundle and --cache exclude each other")
+    if record_values and not record:
+        raise click.UsageError("--record-values needs --record")
+    out, target = console(stderr=True), None
+    try:
+        target = _prepare_report(report) if report else None
+        result = run(Request(argv, bundle, cache, record, record_values, strict), Announcer(out))
+        if target:
+            target.write_text(report_json(result, result.is_clean and result.status == 0) + "\n")
+    except (MagiccError, OSError) as fault:
+        error = fault if isinstance(fault, MagiccError) else InputError("file", str(fault), hint="check the path")
+        show_error(out, error)
+        if target and isinstance(fault, MagiccError):
+            target.write_text(error_json("run", error) + "\n")
+        sys.exit(error.exit_code)
+    show_run(out, result)
+    exit_like(result.status or (Exit.FINDINGS if strict and not result.is_clean else Exit.CLEAN))
+
+
+def _prepare_report(report: Path) -> Path:
+    """A report that cannot be written must be refused before the job, not after it."""
+    report.parent.mkdir(parents=True, exist_ok=True)
+    if report.is_dir() or not os.access(report if report.exists() else report.parent, os.W_OK):
+        raise InputError("usage", f"the report cannot be written to {report}", hint="name a file that can be written")
+    return report.absolute()

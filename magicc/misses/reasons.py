@@ -1,0 +1,93 @@
+"""Every reason for a miss, with what to do about it. docs/run.md lists them, and a name never changes."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Advice:
+    bundle: str
+    cache: str | None = None  # for a plain cache folder, where that differs
+
+
+_AGAIN = "it is cached from now on"
+
+# From the root cause to its symptoms: another dtype also gives another graph. A miss takes the first that applies.
+REASONS = {
+    "damaged-bundle": Advice("warm or fetch the bundle again"),
+    "foreign-bundle": Advice("warm a bundle here"),
+    "caches-off": Advice("switch torch's caches on again"),
+    "uncacheable": Advice("change or remove what torch names; until then every process compiles this graph"),
+    "other-folder": Advice("stop the program from setting TORCHINDUCTOR_CACHE_DIR, or name its folder with --cache"),
+    "empty-cache": Advice("warm the bundle with the Inductor backend", f"check the path; {_AGAIN}"),
+    "missing-entry": Advice("warm the bundle again", "copy and prune a cache as a whole, as `magicc cache gc` does"),
+    "damaged-entry": Advice("warm or fetch the bundle again", "`magicc cache verify` finds all the damage"),
+    "version": Advice("install the versions that it was warmed with, or warm it here", "keep a cache for each version"),
+    "device": Advice("serve on the device that it was warmed for, or warm it here", "keep a cache for each device"),
+    "gpu-index": Advice(
+        "add the index to `gpu_indices` and warm again, or give each rank one visible GPU",
+        "fill the cache on each index, or give each rank one visible GPU",
+    ),
+    "threads": Advice(
+        "leave the thread count alone, or set `threads` to it and warm again",
+        "give every process the same thread count, with torch.set_num_threads",
+    ),
+    "setting": Advice(
+        "drop the change, or put it in the config's `settings` or `compile` and warm again",
+        "use the settings that filled the cache",
+    ),
+    "custom-code": Advice("warm the bundle again with this op or pass", _AGAIN),
+    "grad-mode": Advice(
+        "call it as it was warmed (inference is torch.no_grad), or add to `modes` and warm again",
+        "call it in the same mode as when the cache was filled",
+    ),
+    "autocast": Advice(
+        "use autocast as when warming: enter it inside the model, and warm again",
+        "use autocast as when the cache was filled",
+    ),
+    "dtype": Advice("cast it before the call, or change the config's dtype and warm again", "cast it before the call"),
+    "world-size": Advice(
+        "add this size to `context_parallel.sizes` and warm again", "fill the cache at each world size"
+    ),
+    "process-group": Advice("create process groups in the same order as when the cache was filled"),
+    "size": Advice(
+        "widen the config's `sizes` and warm again, or pad the request",
+        "mark that size dynamic, or let `magicc warm` cover the whole range",
+    ),
+    "stride": Advice(
+        "call .contiguous() before the call, or declare this layout in `inputs`", "call .contiguous() before the call"
+    ),
+    "request-order": Advice(
+        "give torch.compile the config's `compile` options and marks, and keep `pins: auto`",
+        "mark the varying sizes dynamic from the first call, as a bundle's pins do",
+    ),
+    "source": Advice("warm the bundle again"),
+    "guard": Advice("keep that value the same, or warm a bundle for each", "keep that value the same"),
+    "graph": Advice(
+        "build and call the model as the config does, or warm again",
+        f"the model's source or arguments have changed; {_AGAIN}",
+    ),
+    "new-graph": Advice("warm a bundle that has this code too", _AGAIN),
+    "autograd-key": Advice(
+        "compare grad mode, argument names and torch._functorch.config with the config's",
+        "compare grad mode and argument names; a training graph is saved only after a backward",
+    ),
+    "missing-kernel": Advice(
+        "use the compiler (CXX) that warmed it, and let the config's requests reach this kernel",
+        "copy the whole cache folder, and keep torch and the compiler at the same paths",
+    ),
+    "host-setup": Advice("set `pins: auto` and warm again", "serve from a bundle, whose pins spare this"),
+    "autotune": Advice(
+        "let the config's requests reach this kernel, and warm again",
+        "keep the .best_config files, and set TRITON_CACHE_AUTOTUNING=1 for your own kernels",
+    ),
+    "unknown": Advice("run with TORCH_LOGS=+torch._inductor.codecache to see torch's own account"),
+}
+
+
+def rank_of(reason: str) -> int:
+    return list(REASONS).index(reason)
+
+
+def advice_for(reason: str, in_bundle: bool) -> str:
+    advice = REASONS[reason]
+    return advice.bundle if in_bundle else advice.cache or advice.bundle

@@ -1,0 +1,122 @@
+"""Read what a graph assumes where its guards are dropped, and see each request that then reaches it."""
+
+import functools
+import re
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from magicc.records.location import Location
+from magicc.torchapi.compiles import wrap_when_imported
+from magicc.torchapi.frames import FINISH_GUARDS, SHAPE_GUARDS, CompiledFrame, SourceGuard
+from magicc.torchapi.hooks import Around
+from magicc.torchapi.regions import untraced
+from magicc.torchapi.symbols import symbolic_expression
+
+# A model has thousands of these, and a request changes none.
+_OF_THE_MODEL = re.compile(r"\._(modules|parameters|buffers)\b|_hooks|___|__import_|\.__\w+__")
+_VALUE_GUARDS = ("EQUALS_MATCH", "CONSTANT_MATCH", "BOOL_MATCH", "NONE_MATCH", "ID_MATCH")
+
+Scope = dict[str, Any]
+Check = Callable[[Scope], None]
+
+
+@dataclass(frozen=True)
+class Assumption:
+    code: str  # Python over L and G
+    location: Location | None = None
+
+
+def watch_unguarded(checker: Callable[[list[Assumption]], Check | None], safely: Callable[..., Any]) -> None:
+    """After each compile, `checker` gets what the graph assumes if any guard was dropped, or else nothing.
+
+    What it returns is called before each run of the graph. That also works for a stack that runs Dynamo's bytecode
+    itself, and so never evaluates a guard.
+    """
+    printed: list[Any] = []
+
+    def produce(original: Around, *args: Any, **kwargs: Any) -> Any:
+        printed[:] = [original(*args, **kwargs)]
+        return printed[0]
+
+    def finish(original: Around, manager: Any, builder: Any, kept: list[Any], *args: Any, **kwargs: Any) -> None:
+        original(manager, builder, kept, *args, **kwargs)
+        safely(attach, manager, builder, kept)
+
+    def attach(manager: Any, builder: Any, kept: list[Any]) -> None:
+        output, shape_guards = manager.output_graph, printed.pop()[0].exprs if printed else []
+        names = [name for name in getattr(output, "installed_globals", ()) if name.startswith("__compiled_fn")]
+        if not names:
+            return
+        assumptions = []
+        if len(kept) < len(output.guards):
+            frame = CompiledFrame(output.traced_code[0], output, builder, kept, [(code, "") for code in shape_guards])
+            assumptions = list(_assumptions(frame))
+        if check := checker(assumptions):
+            for name in names:
+                output.global_scope[name] = _checked(output.global_scope[name], check, safely)
+
+    wrap_when_imported(SHAPE_GUARDS, produce, safely)
+    wrap_when_imported(FINISH_GUARDS, finish, safely)
+
+
+def guard_functions() -> dict[str, Any]:
+    from torch._dynamo.guards import _get_closure_vars
+
+    return dict(_get_closure_vars())
+
+
+def _checked(graph: Callable[..., Any], check: Check, safely: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(graph)
+    def run(*args: Any, **kwargs: Any) -> Any:
+        # The caller is the rewritten frame, which runs its graph before it changes any local.
+        safely(_check_frame, check, sys._getframe(1))
+        return graph(*args, **kwargs)
+
+    return untraced(run, with_callees=True)
+
+
+def _check_frame(check: Check, frame: Any) -> None:
+    with torch._C.DisableTorchFunction():
+        check({"L": frame.f_locals, "G": frame.f_globals})
+
+
+def _assumptions(frame: CompiledFrame) -> Iterator[Assumption]:
+    """Sizes first and strides last, since another size usually brings other strides."""
+    found = [
+        Assumption(code, guard.location)
+        for guard in frame.source_guards()
+        if guard.source.startswith("L[") and not _OF_THE_MODEL.search(guard.source)
+        for code in _fixed(guard)
+    ]
+    uses = {guard.source: guard.location for guard in frame.source_guards() if guard.location}
+    for guard in frame.shape_guards():
+        if not guard.is_assert:  # the graph checks those itself
+            used = next((place for source, place in uses.items() if source in guard.code), None)
+            found.append(Assumption(guard.code, guard.location or used))
+    yield from sorted(dict.fromkeys(found), key=lambda each: ".stride()" in each.code)
+
+
+def _fixed(guard: SourceGuard) -> Iterator[str]:
+    source, value = guard.source, guard.value
+    if guard.kind == "TENSOR_MATCH" and value.layout == torch.strided and not value.is_nested:
+        yield from (f"{source}.dtype == {value.dtype}", f"{source}.ndim == {value.ndim}")
+        yield f"{source}.device.type == {value.device.type!r}"
+        for dim, (size, stride) in enumerate(zip(guard.sizes, guard.strides, strict=False)):
+            if symbolic_expression(size) is None:
+                yield f"{source}.size()[{dim}] == {value.size(dim)}"
+            if symbolic_expression(stride) is None and value.size(dim) > 1:
+                yield f"{source}.stride()[{dim}] == {value.stride(dim)}"
+    elif guard.kind == "SEQUENCE_LENGTH" and isinstance(value, list | tuple):
+        yield f"len({source}) == {len(value)}"
+    elif guard.kind in _VALUE_GUARDS and _is_literal(value):
+        yield f"{source} is None" if value is None else f"{source} == {value!r}"
+
+
+def _is_literal(value: Any) -> bool:
+    if type(value) in (list, tuple):
+        return all(map(_is_literal, value))
+    return value is None or (type(value) in (bool, int, float, str) and value == value)

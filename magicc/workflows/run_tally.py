@@ -1,0 +1,171 @@
+"""Turn the events of a command's processes into misses and findings, as they arrive."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from magicc.misses.explain import Explainer, Source, refusal_cause
+from magicc.misses.reasons import advice_for
+from magicc.records.outcome import Counts
+from magicc.records.report import Finding
+from magicc.records.run import Miss, RegionSeen
+from magicc.records.run_events import Event, Finished, FirstCall, Lookup, Notice, Violation, Work
+from magicc.workflows.run_misses import Served, misses_in
+
+Announce = Callable[[Miss | Finding], None]
+
+
+@dataclass
+class _Process:
+    last: Event
+    served: Served
+    pending: list[Event] = field(default_factory=list)  # since it last settled
+    regions: dict[str, FirstCall] = field(default_factory=dict)
+    is_compiling: bool = False
+
+
+class Tally:
+    def __init__(self, source: Source, announce: Announce) -> None:
+        self.counts = Counts()
+        self.hits = 0
+        self.misses: list[Miss] = []
+        self.findings: list[Finding] = []
+        self.checked_frames: set[str] = set()
+        self._source = source
+        self._explainer = Explainer(source)
+        self._announce = announce
+        self._processes: dict[int, _Process] = {}
+        self._forked_from = Served()
+        self._said: set[object] = set()
+
+    @property
+    def pids(self) -> list[int]:
+        return list(self._processes)
+
+    def take(self, events: Iterable[Event]) -> None:
+        for event in events:
+            process = self._process_of(event)
+            match event.what:
+                case Work(counts=counts):
+                    self.counts += counts
+                    process.is_compiling |= bool(counts.traces)
+                    process.pending.append(replace(process.last, what=event.what))
+                case Lookup():
+                    self.counts += Counts(graph_compiles=1)
+                    process.is_compiling = True
+                    process.pending.append(event)
+                case Finished(hits=hits):
+                    self.hits += hits
+                    process.pending.append(event)
+                case FirstCall():
+                    process.regions[event.region or ""] = event.what
+                case Violation():
+                    self.add(_violation(event, event.what), (event.what.frame, event.what.broken.assumes, event.rank))
+                case Notice():
+                    self._notice(process, event.what)
+
+    def settle_idle(self) -> None:
+        """Nothing marks the end of work outside any compiled call, such as a Triton kernel of the program's own."""
+        for process in self._processes.values():
+            if not process.is_compiling:
+                self._settle(process)
+
+    def close(self) -> None:
+        for process in self._processes.values():
+            self._settle(process)
+        for finding in self._uneven_ranks():
+            self.add(finding)
+
+    def add(self, finding: Finding, identity: object = None) -> None:
+        if (identity := identity or (finding.code, finding.message, finding.because)) not in self._said:
+            self._said.add(identity)
+            self.findings.append(finding)
+            self._announce(finding)
+
+    def regions(self) -> tuple[RegionSeen, ...]:
+        calls = defaultdict(list)
+        for process in self._processes.values():
+            for name, call in process.regions.items():
+                calls[name].append(call)
+        return tuple(RegionSeen(name, each[0].location, len(each)) for name, each in calls.items())
+
+    def backends(self) -> set[str]:
+        return {call.backend for process in self._processes.values() for call in process.regions.values()}
+
+    def _process_of(self, event: Event) -> _Process:
+        starter = self._processes.get(event.starter)
+        is_build = isinstance(event.what, Work) and not event.what.counts.traces
+        if is_build and starter and event.pid not in self._processes:  # one of Inductor's compile workers
+            return starter
+        # A process that never says what it was served has forked from one that did.
+        process = self._processes.setdefault(event.pid, _Process(event, self._forked_from))
+        process.last = event
+        return process
+
+    def _notice(self, process: _Process, notice: Notice) -> None:
+        match notice.code:
+            case "settled":
+                self._settle(process)
+            case "served":
+                process.served = self._forked_from = Served(copy=Path(notice.text))
+            case "refused":
+                process.served = self._forked_from = Served(refusal=notice)
+                self.add(refusal_finding(notice))
+            case "checking":
+                self.checked_frames.add(notice.text)
+            case "recompile-limit":
+                message = f"{notice.text} has reached Dynamo's recompile limit, and new kinds of request run in eager"
+                fix = "make what varies dynamic; `magicc plan` lists the graphs that a range needs"
+                self.add(Finding(notice.code, message, "warning", location=notice.location, fix=fix))
+            case "hook-fault":
+                message = "magicc failed inside the program, so it may not have seen everything"
+                self.add(Finding(notice.code, message, because=notice.text, fix="`magicc doctor` probes every hook"))
+
+    def _settle(self, process: _Process) -> None:
+        events, process.pending, process.is_compiling = process.pending, [], False
+        for miss in misses_in(events, self._explainer, process.served, self._source.bundle is not None):
+            self.misses.append(miss)
+            self._announce(miss)
+
+    def _uneven_ranks(self) -> Iterator[Finding]:
+        ranks = [process for process in self._processes.values() if (process.last.world_size or 1) > 1]
+        calls: dict[tuple[str, int], list[Miss]] = defaultdict(list)
+        for miss in self.misses:
+            if miss.region and miss.call and any(process.last.pid == miss.pid for process in ranks):
+                calls[miss.region, miss.call].append(miss)
+        for (region, call), misses in calls.items():
+            compiled = {miss.rank for miss in misses}
+            if spared := {process.last.rank for process in ranks if region in process.regions} - compiled:
+                seconds = max(sum(miss.seconds or 0 for miss in misses if miss.rank == rank) for rank in compiled)
+                yield Finding(
+                    "uneven-ranks",
+                    f"in call {call} of {region}, {_ranks(compiled)} compiled while {_ranks(spared)} did not",
+                    "warning",
+                    because=misses[0].because,
+                    seen=f"the others wait in their next collective{f' for {seconds:.1f} s' if seconds else ''}",
+                    fix="cover every rank's share, or a long compile can pass the collective's timeout",
+                )
+
+
+def refusal_finding(refusal: Notice) -> Finding:
+    cause = refusal_cause(refusal)
+    code = "damaged-bundle" if cause.reason == "damaged-bundle" else "foreign-bundle"
+    message = "the bundle is not served, and the program runs without it"
+    return Finding(code, message, because=cause.because, fix=advice_for(cause.reason, in_bundle=True))
+
+
+def _violation(event: Event, violation: Violation) -> Finding:
+    call = f"call {event.call} of {event.region}" if event.call else "a call"
+    return Finding(
+        "violated-assumption",
+        f"the graph of {violation.frame} assumes {violation.broken.assumes}",
+        because=f"{violation.broken.values} in {call}" + ("" if event.rank is None else f" on rank {event.rank}"),
+        seen="its guards are dropped, so it ran anyway; the result may be wrong",
+        location=violation.broken.location or violation.location,
+        fix="keep the guards, or let `magicc inspect-guards` and `magicc fix` find a graph that fits",
+    )
+
+
+def _ranks(ranks: set[int | None]) -> str:
+    return f"rank{'s' * (len(ranks) > 1)} {', '.join(map(str, sorted(rank or 0 for rank in ranks)))}"
