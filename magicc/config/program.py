@@ -42,6 +42,8 @@ def _refuse_shell_syntax(node: Node, text: str) -> None:
     if found := re.match(r"\w+=\S*", text):
         raise node.error(f"{node.subject} starts with {quote(found[0])}", "set variables under `env`")
     unquoted = re.sub(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", "_", text)
+    if found := re.search(r"[^\S \t\n]", unquoted):
+        raise node.error(f"{quote(found[0])} in {node.subject} is not a space", "type a plain space")
     if found := re.search(r"[|&;<>`]+|\$[\w{(]\S*|\n", unquoted):
         hint = "no shell runs it: quote that, put it in a script, or write `[sh, -c, '...']`"
         raise node.error(f"{node.subject} holds {quote(found[0])}", hint)

@@ -92,6 +92,8 @@ def test_ignore_builds_nothing_again(stored):
         ("model:\ncommand: cd app && serve", "`&&`", "shell"),
         ("model:\ncommand: serve > log", "`>`", "shell"),
         ("model:\ncommand: serve $HOME/x", "`$HOME/x`", "shell"),
+        ("model:\ncommand: python\xa0serve.py", "`\\xa0`", "plain space"),
+        ("gpu_indices: 1.000", "`1.000`", "1_000"),
         ("model:\ncommand: DEBUG=1 serve", "`DEBUG=1`", "`env`"),
         ("model:\ncommand: serve\ncompile: true", "its own", "`compile`"),
         ("model:\ncommand: serve\nmodel_args: {a: 1}", "`model_args`", "command"),

@@ -32,6 +32,7 @@ def test_marks_and_line_ends(load, full, encoding, newline):
         ("pins: off", "pins: false"),
         ("dynamic: true", "dynamic: On"),
         ("threads: 8", 'threads: "8"'),
+        ("threads: 8", "threads: 8.0"),
         ("1.0e-3", "1E-3"),
         ("model: ", "---\nmodel: "),
         ("timeout: 60\n", "timeout: 60\n---\n"),

@@ -72,7 +72,8 @@ class Node:
 
     def integer(self, low: int, high: int = 2**62) -> int:
         text = self.string("a whole number")
-        value = spelling.number(spelling.expand_units(text))
+        # Some writers of JSON give every number a `.0`. `1.000` may be a thousand, so it stays refused.
+        value = spelling.number(spelling.expand_units(text.removesuffix(".0")))
         if not isinstance(value, int):
             hint = spelling.doubt(text) or "write it like 64, 1_000 or 4k; a list goes in brackets"
             raise self.must_be("a whole number", hint)
