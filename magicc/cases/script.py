@@ -9,6 +9,7 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
+from magicc.errors import InputError
 from magicc.expr import evaluate
 from magicc.records.case import Case, Step
 from magicc.records.case_report import Failure
@@ -18,6 +19,7 @@ from magicc.records.config import (
     IntInput,
     ListInput,
     MappingInput,
+    PerRankInput,
     Point,
     Reference,
     TensorInput,
@@ -36,8 +38,21 @@ def is_script(file: Path) -> bool:
         return any(line.startswith(_MARK) for line in takewhile(lambda line: line.startswith(b"#"), lines))
 
 
+def require_exportable(case: Case) -> None:
+    config = case.config
+    if config.has_collectives or not isinstance(config.model, Reference):
+        needs = "a process group" if config.has_collectives else "its own program to be driven"
+        raise InputError(
+            "usage",
+            f"this case needs {needs}, so it cannot become one script",
+            location=config.place("context_parallel" if config.has_collectives else "command"),
+            hint="send the case's folder instead; `magicc repro` replays it",
+        )
+
+
 def script_of(case: Case, failure: Failure, device: str, seen_in: Mapping[str, str]) -> str:
     config, kind, folder = case.config, failure.signature.kind, Path(case.config.folder)
+    assert isinstance(config.model, Reference)
     sources = {name: (folder / name).read_text("utf-8") for name in case.files if name.endswith(".py")}
     saved = {call.saved: (folder / call.saved).read_bytes() for call in case.calls if call.saved}
     if any(map(_USES_MAGICC.search, sources.values())):
@@ -127,6 +142,8 @@ def _input(declared: Input, shares: Point) -> str:
             return _tensor(declared, shares)
         case IntInput(expression):
             return repr(evaluate(expression, shares))
+        case PerRankInput():
+            raise AssertionError("a case with collectives is not exported")
         case ConstantInput(value):
             return _number(value)
         case ListInput(items):

@@ -24,6 +24,13 @@ from magicc.cli.report_options import ReviewedCommand, report_options
     help="Random requests.  [default: 16]",
 )
 @click.option("--seed", type=int, default=0, metavar="N", help="Seed of the random requests and orders.")
+@click.option("--real-ranks", is_flag=True, help="Also send whole requests to real ranks, under torchrun.")
+@click.option(
+    "--backend",
+    type=click.Choice(["auto", "gloo", "nccl"], case_sensitive=False),
+    default="auto",
+    help="Of the real ranks.  [default: NCCL if each has a GPU]",
+)
 @save_case_option
 @set_option
 @report_options
@@ -34,6 +41,8 @@ def command(
     config_file: Path | None,
     random_points: int,
     seed: int,
+    real_ranks: bool,
+    backend: str,
     overrides: tuple[str, ...],
 ) -> None:
     """Show in fresh processes that nothing compiles and that results match eager.
@@ -46,6 +55,9 @@ def command(
     from magicc.render.validate import show_validation
     from magicc.workflows.validate import Sampling, validate
 
+    if backend != "auto" and not real_ranks:
+        raise click.UsageError("--backend needs --real-ranks")
+    sampling = Sampling(random_points, seed, backend if real_ranks else None)
     with invocation.options() as options:
-        report = validate(bundle, config_file, overrides, Sampling(random_points, seed), options)
+        report = validate(bundle, config_file, overrides, sampling, options)
     invocation.finish(report, show_validation)

@@ -9,18 +9,27 @@ from magicc.config.expressions import fixed_value, read_expression, read_quantit
 from magicc.config.references import read_reference
 from magicc.config.tensors import read_tensor
 from magicc.errors import InputError, did_you_mean
-from magicc.records.config import ConstantInput, Input, IntInput, ListInput, MappingInput, PerRankInput, Reference
+from magicc.records.config import (
+    ConstantInput,
+    ContextParallel,
+    Input,
+    IntInput,
+    ListInput,
+    MappingInput,
+    PerRankInput,
+    Reference,
+)
 
 # `values`, `fill` and `dynamic` are not here: they are also ordinary names for a model's arguments.
 _TENSOR_ONLY = ("dtype", "unbacked", "requires_grad")
 
 
 def read_inputs(
-    node: Node, folder: Path, names: Sequence[str], dtype: str | None, collectives: bool = False
+    node: Node, folder: Path, names: Sequence[str], dtype: str | None, parallel: ContextParallel | None = None
 ) -> Reference | ListInput | MappingInput:
     if isinstance(node, Scalar) and node.text not in names:
         return read_reference(node, folder)
-    value = _input(node, names, dtype, collectives)
+    value = _input(node, names, dtype, parallel)
     return value if isinstance(value, ListInput | MappingInput) else ListInput((value,))
 
 
@@ -29,22 +38,22 @@ def is_one_input(node: Node) -> bool:
     return isinstance(node, MappingNode) and ("shape" in node.nodes or list(node.nodes) == ["constant"])
 
 
-def _input(node: Node, names: Sequence[str], dtype: str | None, collectives: bool) -> Input:
+def _input(node: Node, names: Sequence[str], dtype: str | None, parallel: ContextParallel | None) -> Input:
     if isinstance(node, Scalar):
         return _scalar(node, names)
     if isinstance(node, ListNode):
-        return ListInput(tuple(_input(item, names, dtype, collectives) for item in node.items()))
+        return ListInput(tuple(_input(item, names, dtype, parallel) for item in node.items()))
     entries = node.entries()
     if "shape" in entries:
         return read_tensor(node, names, dtype)
     if list(entries) == ["constant"]:
         return _constant(entries["constant"])
-    if collectives and list(entries) == ["per_rank"]:
-        return PerRankInput(read_quantity(entries["per_rank"], names))
-    if collectives and len(entries) == 1 and is_slip(name := next(iter(entries)), "per_rank"):
+    if parallel and parallel.collectives and list(entries) == ["per_rank"]:
+        return PerRankInput(read_quantity(entries["per_rank"], names), parallel)
+    if parallel and parallel.collectives and len(entries) == 1 and is_slip(name := next(iter(entries)), "per_rank"):
         raise entries[name].error(f"unknown key {quote(name)} in {node.subject}", "did you mean `per_rank`?")
     _refuse_near_tensor(node, entries)
-    return MappingInput({name: _input(item, names, dtype, collectives) for name, item in entries.items()})
+    return MappingInput({name: _input(item, names, dtype, parallel) for name, item in entries.items()})
 
 
 def _scalar(node: Scalar, names: Sequence[str]) -> Input:

@@ -72,8 +72,7 @@ def _read(root: Node, folder: Path) -> Config:
     if "where" in fields:
         given["where"] = tuple(read_condition(item, names) for item in fields["where"].items())
     declared = fields.require("inputs", "[{shape: [8, 512]}]")
-    collectives = "context_parallel" in given and given["context_parallel"].collectives
-    inputs = read_inputs(declared, folder, names, given.get("dtype"), collectives)
+    inputs = read_inputs(declared, folder, names, given.get("dtype"), given.get("context_parallel"))
     config = Config(str(folder), model, inputs, sizes, **given)
     return replace(config, first=read_point(fields["first"], config)) if "first" in fields else config
 

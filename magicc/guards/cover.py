@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from magicc.expr import all_of, negate
 from magicc.guards.binding import Binder, Bound, BoundFrame
@@ -21,11 +21,17 @@ class Served:
     frames: tuple[BoundFrame, ...]
     guards: tuple[Bound, ...]  # those that some declared point breaks
     graphs: tuple[int, ...]
-    is_new: bool  # it has a graph that no earlier trace has
+    is_new: bool  # it has a graph that no earlier trace has, or is the first of its process to need it
+    search: Search = field(compare=False)  # over the requests that can reach the process that traced it
+
+    @property
+    def seat(self) -> tuple[str, ...]:
+        declared = self.search.range
+        return (declared.seat_of(self.trace.point),) if declared.has_collectives else ()
 
     @property
     def condition(self) -> str:
-        return all_of(guard.text for guard in self.guards)
+        return all_of([*self.seat, *(guard.text for guard in self.guards)])
 
 
 class Cover:
@@ -37,6 +43,7 @@ class Cover:
         self.signature = signature
         self.binder = Binder(signature, [*traces, *observed])
         self._graphs: list[tuple[Graph, BoundFrame]] = []
+        self._seated: set[tuple[str, int]] = set()
         self.served = [self._add(trace) for trace in traces]
 
     @property
@@ -68,6 +75,7 @@ class Cover:
         broken = [
             [guard for guard in served.guards if not self.search.range.satisfies(point, guard.text)]
             for served in self.parts(mode)
+            if self.search.range.satisfies(point, all_of(served.seat))
         ]
         nearest = min(broken, key=len, default=[])
         return min(nearest, key=lambda guard: guard.origin.reason != "traced", default=None)
@@ -78,6 +86,12 @@ class Cover:
         doubts += [doubt for served in self.served for frame in served.frames for doubt in frame.doubts]
         if any(served.trace.ignored_backward_guards for served in self.served):
             doubts.append("a backward graph was compiled late, and torch did not keep its guards")
+        doubts += [
+            f"the model launches the Triton kernel {kernel} itself, and no guard says when Triton builds it again"
+            for served in self.served
+            for frame in served.trace.frames
+            for kernel in frame.kernels
+        ]
         return list(dict.fromkeys(filter(None, [*doubts, self.search.doubt])))
 
     def coverage(self, has_hole: bool, more_doubts: Sequence[str] = (), samples: int | None = None) -> Coverage:
@@ -94,7 +108,7 @@ class Cover:
                 served.trace.mode,
                 served.trace.point,
                 served.trace.shares,
-                self.search.essential([guard.text for guard in served.guards]),
+                (*served.seat, *served.search.essential([guard.text for guard in served.guards])),
                 served.graphs,
                 tuple(dict.fromkeys(frame.name for frame in served.trace.frames if frame.has_graph)),
             )
@@ -111,15 +125,15 @@ class Cover:
         return tuple(regions.values())
 
     def _add(self, trace: Trace) -> Served:
-        frames, before = self.binder.bind(trace), len(self._graphs)
-        guards = [self._breakable(frame.guards) for frame in frames]
+        frames, before = self.binder.bind(trace), len(self._seated)
+        seat = self.search.range.seat_of(trace.point)
+        search = self.search.within(seat)
+        guards = [[guard for guard in frame.guards if not search.always(guard.text)] for frame in frames]
         ids = [self._graph_id(trace, *pair) for pair in zip(frames, guards, strict=True)]
         graphs = tuple(id_ for id_, frame in zip(ids, frames, strict=True) if frame.frame.has_graph)
         every_guard = tuple(guard for group in guards for guard in group)
-        return Served(trace, frames, every_guard, graphs, is_new=len(self._graphs) > before)
-
-    def _breakable(self, guards: Sequence[Bound]) -> list[Bound]:
-        return [guard for guard in guards if not self.search.always(guard.text)]
+        self._seated |= {(seat, id_) for id_ in ids}
+        return Served(trace, frames, every_guard, graphs, len(self._seated) > before, search)
 
     def _graph_id(self, trace: Trace, bound: BoundFrame, guards: list[Bound]) -> int:
         conditions, frame = tuple(dict.fromkeys(guard.text for guard in guards)), bound.frame
@@ -127,11 +141,20 @@ class Cover:
             if (
                 (graph.mode, graph.key, other.frame.name) == (trace.mode, frame.key, frame.name)
                 and (other.frame.location.line, other.untied) == (frame.location.line, bound.untied)
-                and self.search.range.satisfies(trace.point, all_of(graph.conditions))
-                and self.search.equivalent(all_of(graph.conditions), all_of(conditions))
+                and self._is_same_graph(graph, trace, conditions)
             ):
                 return graph.id
         over_inputs = tuple(dict.fromkeys(guard.guard for guard in bound.guards))
         graph = Graph(len(self._graphs) + 1, trace.mode, trace.point, conditions, over_inputs, frame.key)
         self._graphs.append((graph, bound))
         return graph.id
+
+    def _is_same_graph(self, graph: Graph, trace: Trace, conditions: Sequence[str]) -> bool:
+        """Given the same frame and key."""
+        declared, seat = self.search.range, self.search.range.seat_of(trace.point)
+        if declared.seat_of(graph.point) != seat:
+            return graph.key is not None  # only the key says that two ranks share a graph
+        theirs = all_of(graph.conditions)
+        return declared.satisfies(trace.point, theirs) and self.search.within(seat).equivalent(
+            theirs, all_of(conditions)
+        )

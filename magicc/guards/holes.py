@@ -22,7 +22,8 @@ def hole_finding(cover: Cover, mode: Mode, avoid: str, habit: Habit | None, budg
     point = search.smallest(cover.outside(mode), avoid, habit.region if habit else "True")
     assert point is not None
     guard = habit.guard if habit else cover.blocker(point, mode)
-    because = f"the nearest graph assumes {guard.text}" if guard else f"the bundle has no graph for {mode}"
+    lacking = f"{mode} on this rank" if search.range.has_collectives else mode
+    because = f"the nearest graph assumes {guard.text}" if guard else f"the bundle has no graph for {lacking}"
     fix = "warm the bundle again with this config"
     if habit:
         because = f"each graph fixes {habit.expression} at one value, as in {habit.guard.text}"
@@ -84,7 +85,7 @@ def unchecked_finding(cover: Cover, config: Config) -> Finding | None:
                 fix="`magicc inspect-guards` shows what then happens, and `magicc fix` looks for a remedy",
                 history=(served.trace.point,),
             )
-            return _with_witness(finding, cover, served.trace.mode, negate(guard.text))
+            return _with_witness(finding, cover, served.trace.mode, *served.seat, negate(guard.text))
     return None
 
 

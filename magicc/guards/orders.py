@@ -31,16 +31,24 @@ def choose_probes(cover: Cover, config: Config, random_points: int, seed: int) -
         for served in cover.parts(mode):
             chosen += [(served.trace.point, "planned")] if served.trace.point in search.range else []
             conditions = [guard.text for guard in served.guards]
-            chosen += boundary_points(search, conditions, cover.signature.varying)
+            chosen += boundary_points(served.search, conditions, cover.signature.varying)
         chosen += [(config.first, "first")] if config.first is not None else []
         chosen += [(point, "random") for point in search.random_points(random_points, seed)]
         chosen += [(point, "every rank") for point in _on_every_rank(cover)]
         for point, why in chosen:
-            served_by = cover.serving(point, mode)
-            if served_by and not any((probe.point, probe.mode) == (point, mode) for probe in probes):
-                frames = tuple(frame.name for frame in served_by.trace.frames if frame.has_graph)
-                probes.append(Probe(point, mode, why, served_by.condition, frames))
+            if not any((probe.point, probe.mode) == (point, mode) for probe in probes):
+                probes += filter(None, [probe_of(cover, point, mode, why)])
     return probes
+
+
+def probe_of(cover: Cover, point: Point, mode: Mode, why: str) -> Probe | None:
+    """None if no graph should serve the request."""
+    served = cover.serving(point, mode)
+    if served is None:
+        return None
+    return Probe(
+        point, mode, why, served.condition, tuple(frame.name for frame in served.trace.frames if frame.has_graph)
+    )
 
 
 def native_probes(cover: Cover, config: Config, random_points: int, seed: int) -> list[Probe]:
@@ -82,8 +90,12 @@ def arrange(cover: Cover, config: Config, probes: Sequence[Probe], seed: int) ->
         led.add(_class(cover, probe))
         followers[at % len(orders)].append(replace(probe, first=starts_over))
     opener = [probe for probe in probes if probe.point == config.first and config.pins == "off"]
+
+    def seat(probe: Probe) -> str:  # each change of it costs a new process
+        return cover.search.range.seat_of(probe.point)
+
     return {
-        name: [*opener, *leaders, *sorted(others, key=lambda probe: probe.first)]
+        name: sorted([*opener, *leaders, *sorted(others, key=lambda probe: probe.first)], key=seat)
         for (name, leaders), others in zip(orders.items(), followers, strict=True)
     }
 

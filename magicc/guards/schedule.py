@@ -67,7 +67,7 @@ def habits(cover: Cover, mode: Mode) -> list[Habit]:
         fixed = {guard: pair[0] for guard in _by_text(served) if (pair := fixed_value(guard)) and pair[1] > 1}
         if fixed:
             first = next(iter(fixed))
-            region = all_of(text for text in _by_text(served) if text not in fixed)
+            region = all_of([*served.seat, *(text for text in _by_text(served) if text not in fixed)])
             groups[fixed[first], region].append((served, _by_text(served)[first]))
     return [
         Habit(expression, members[-1][1], region, tuple(served for served, _ in members))
@@ -79,9 +79,11 @@ def habits(cover: Cover, mode: Mode) -> list[Habit]:
 def unvisited_classes(cover: Cover, mode: Mode, avoid: str, near: Point | None) -> Iterator[Point]:
     """Covered points that may still trace to another key: sizes of 0 and 1 steer Dynamo without leaving a guard."""
     varying = cover.signature.varying
-    visited = [class_of(served.trace.shares, varying) for served in cover.served if served.trace.mode == mode]
+    traced = [served for served in cover.served if served.trace.mode == mode]
+    visited = [all_of([*served.seat, class_of(served.trace.shares, varying)]) for served in traced]
     fresh = all_of([avoid, *map(negate, visited)])
-    return points_in(cover.search, zero_one_classes(cover.search, varying, fresh), MAX_PROBES, near)
+    most = MAX_PROBES * len(cover.search.range.seats)
+    return points_in(cover.search, zero_one_classes(cover.search, varying, fresh), most, near)
 
 
 def _by_text(served: Served) -> dict[str, Bound]:

@@ -1,14 +1,24 @@
 """The quantities of a request's arguments, as expressions over its sizes."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from magicc.expr import ExpressionError, all_of, any_of, evaluate, holds, names_in, negate, tidy
 from magicc.guards.inference import infer_expression
-from magicc.records.config import ConstantInput, Input, IntInput, ListInput, MappingInput, Point, TensorInput
+from magicc.records.config import (
+    ConstantInput,
+    Input,
+    IntInput,
+    ListInput,
+    MappingInput,
+    PerRankInput,
+    Point,
+    TensorInput,
+)
 from magicc.records.job import Sign, Signed
 from magicc.records.trace import Piece
+from magicc.space.range import as_on_rank
 from magicc.space.search import Search
 
 MAX_PIECES = 32
@@ -44,8 +54,22 @@ class Signature:
 def declared_signature(inputs: ListInput | MappingInput) -> Signature:
     """Forms are left out: with declared inputs they are the same at every point."""
     root = "args" if isinstance(inputs, ListInput) else "kwargs"
-    values = {"args.length": "0"} | dict(_declared(root, inputs))
-    return Signature((Piece("True", {name: tidy(expression) for name, expression in values.items()}),))
+    pieces = []
+    for cp in next(_rank_counts(inputs), [1]):
+        values = {"args.length": "0"} | dict(_declared(root, inputs, cp))
+        pieces.append(Piece(f"cp == {cp}", {name: tidy(expression) for name, expression in values.items()}))
+    return Signature(_merged(pieces))
+
+
+def _rank_counts(declared: Input) -> Iterator[Sequence[int]]:
+    """The lengths that each `per_rank` list takes."""
+    match declared:
+        case PerRankInput(parallel=parallel):
+            yield parallel.sizes
+        case ListInput(items):
+            yield from (counts for item in items for counts in _rank_counts(item))
+        case MappingInput(named):
+            yield from (counts for item in named.values() for counts in _rank_counts(item))
 
 
 def function_signature(search: Search, sign: Callable[[Sign], Signed]) -> Signature:
@@ -109,7 +133,7 @@ def _measured_signature(search: Search, sign: Callable[[Sign], Signed], obstacle
     return Signature(_merged(pieces), enumerated=True)
 
 
-def _declared(path: str, declared: Input) -> Iterator[tuple[str, str]]:
+def _declared(path: str, declared: Input, cp: int) -> Iterator[tuple[str, str]]:
     match declared:
         case TensorInput(shape=shape):
             for dim, size in enumerate(shape):
@@ -124,10 +148,13 @@ def _declared(path: str, declared: Input) -> Iterator[tuple[str, str]]:
         case ListInput(items):
             yield f"{path}.length", str(len(items))
             for at, item in enumerate(items):
-                yield from _declared(f"{path}[{at}]", item)
+                yield from _declared(f"{path}[{at}]", item, cp)
         case MappingInput(named):
             yield f"{path}.length", str(len(named))
             for name, item in named.items():
-                yield from _declared(f"{path}[{name!r}]", item)
+                yield from _declared(f"{path}[{name!r}]", item, cp)
+        case PerRankInput(expression, parallel):
+            each = (IntInput(as_on_rank(expression, parallel, rank)) for rank in range(cp))
+            yield from _declared(path, ListInput(tuple(each)), cp)
         case ConstantInput():
             pass

@@ -90,6 +90,7 @@ class PerRankInput:
     """A list with the expression's value on each rank."""
 
     expression: str
+    parallel: ContextParallel
     kind: Literal["per-rank"] = "per-rank"
 
 
@@ -162,6 +163,10 @@ class Config:
     ignore: tuple[Ignore, ...] = ()
     # Where each key was written: "" is the file, then "model", "where.0", "settings.torch.a.b", "inputs.0"...
     places: dict[str, Location] = field(default_factory=dict, compare=False)
+
+    @property
+    def has_collectives(self) -> bool:
+        return self.context_parallel is not None and self.context_parallel.collectives
 
     def place(self, key: str) -> Location | None:
         """Where `key` was written, or else its nearest parent."""

@@ -13,6 +13,22 @@ from magicc.records.trace import Piece
 
 
 @dataclass(frozen=True)
+class Seat:
+    """A process's place in its process group."""
+
+    cp: int
+    rank: int
+    backend: str = "fake"
+    rendezvous: str | None = None  # the file through which real ranks meet
+    gpus: str | None = None  # its CUDA_VISIBLE_DEVICES
+
+    @property
+    def pulse(self) -> str:
+        """The file in which a real rank keeps the number of collectives that it has entered."""
+        return f"{self.rendezvous}.rank{self.rank}"
+
+
+@dataclass(frozen=True)
 class Setup:
     """A worker's first job: apply the settings and build the model."""
 
@@ -26,6 +42,8 @@ class Setup:
     broadcasts: bool = False  # list the operations that broadcast
     packages: str | None = None  # serve from this folder of native packages, with other weights
     inputs_only: bool = False  # do not build the model
+    seat: Seat | None = None  # with collectives and no seat, the worker takes that of each call
+    keeps_stack: bool = False  # another compile stack's cache is in `cache` too, not new for each first call
     kind: Literal["setup"] = "setup"
 
 
@@ -104,6 +122,13 @@ class Exported:
 
 
 @dataclass(frozen=True)
+class Spent:
+    """The call needs a new process. A worker's supervisor sees to that, so the parent never gets this."""
+
+    kind: Literal["spent"] = "spent"
+
+
+@dataclass(frozen=True)
 class Refusal:
     """A `MagiccError` raised in a worker."""
 
@@ -126,4 +151,4 @@ class Request:
 
 @dataclass(frozen=True)
 class Reply:
-    answer: Built | Described | Signed | Exported | Outcome | Refusal
+    answer: Built | Described | Signed | Exported | Outcome | Spent | Refusal

@@ -6,3 +6,8 @@ from typing import Literal
 Point = dict[str, int]
 # `grad-enabled` is a call outside `no_grad` that has nothing to differentiate. Grad mode is in the cache key.
 Mode = Literal["inference", "train", "grad-enabled"]
+
+
+def on_rank(size: str, rank: int) -> str:
+    """The name of another rank's share. Only a model with collectives can depend on one."""
+    return f"{size}_on_rank{rank}"

@@ -90,6 +90,7 @@ class Check:
     why: str
     order: str
     status: Literal["hit", "miss", "failed", "skipped"]
+    compared: bool = True  # false if only shapes and dtypes could be compared with eager
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -59,6 +59,7 @@ class Frame:
     unread: tuple[str, ...] = ()  # guards that could not be turned into conditions
     ranges: dict[str, str] = field(default_factory=dict)  # of each symbol
     broadcasts: tuple[Broadcast, ...] | None = None  # None: not looked for
+    kernels: tuple[str, ...] = ()  # Triton kernels that the call launched itself, not through Inductor's code
 
 
 @dataclass(frozen=True)

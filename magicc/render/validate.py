@@ -30,6 +30,8 @@ def show_validation(out: Console, report: ValidateReport) -> None:
     if report.counts:
         statuses = Counter(check.status for check in report.checks)
         served = f"{statuses.pop('hit', 0)} of {len(report.checks)} compiled nothing and matched eager"
+        if shapes_only := sum(check.status == "hit" and not check.compared for check in report.checks):
+            served += f" ({shapes_only} in shape and dtype only)"
         rest = "".join(f", {count} {status}" for status, count in statuses.items())
         labelled(out, "requests", f"{served}{rest}", "red" if statuses.keys() - {"skipped"} else "green", indent=0)
         labelled(out, "orders", "; ".join(report.orders) + " (a fresh process each)", indent=0)

@@ -53,6 +53,10 @@ def serve_cache(bundle: Path, manifest: Manifest, sets_threads: bool, applies_se
     spare_first_trace()
     if pins := manifest.serving.pins:
         apply_pins(pins if applies_settings else replace(pins, settings={}))
+    if manifest.serving.compile is None:
+        from magicc.runtime.stacks import serve_stack
+
+        serve_stack(cache, _global_state(manifest))
     if manifest.coverage.complete is False:
         warnings.warn(f"{bundle} does not cover its range: some requests will compile", RuntimeWarning, 6)
     _serving.append(manifest)

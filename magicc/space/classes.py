@@ -8,7 +8,15 @@ from magicc.space.search import Search
 
 
 def zero_one_classes(search: Search, quantities: Sequence[str], within: str = "True") -> Iterator[str]:
-    """Each combination of 0, 1 and anything else that the quantities take, the most general first."""
+    """Each combination of 0, 1 and anything else that the quantities take, the most general first.
+
+    With collectives, each process has classes of its own.
+    """
+    for seat in search.range.seats:
+        yield from _classes(search, quantities, within if seat == "True" else all_of([within, seat]))
+
+
+def _classes(search: Search, quantities: Sequence[str], within: str) -> Iterator[str]:
     if not quantities:
         if search.any(within) is not None:
             yield within
@@ -16,7 +24,7 @@ def zero_one_classes(search: Search, quantities: Sequence[str], within: str = "T
     head, *rest = quantities
     for case in _cases(head):
         if search.any(narrower := all_of([within, case])) is not None:
-            yield from zero_one_classes(search, rest, narrower)
+            yield from _classes(search, rest, narrower)
 
 
 def class_of(shares: Point, quantities: Sequence[str]) -> str:

@@ -10,7 +10,8 @@ from collections.abc import Iterator
 from functools import cache
 
 from magicc.expr import all_of, evaluate, holds, substitute
-from magicc.records.config import Config, Point, Size
+from magicc.records.config import Config, ContextParallel, Point, Size
+from magicc.records.point import on_rank
 from magicc.space.splits import share_expressions
 
 _MODEST_STEPS = 10
@@ -18,6 +19,11 @@ _MODEST_STEPS = 10
 
 def whole(name: str) -> str:
     return f"__{name}"
+
+
+def as_on_rank(expression: str, parallel: ContextParallel, rank: int) -> str:
+    """What `expression` is on another rank, in the same request. Only with collectives."""
+    return substitute(expression, {name: on_rank(name, rank) for name in parallel.over} | {"rank": str(rank)})
 
 
 class Range:
@@ -29,6 +35,9 @@ class Range:
         self.placements: list[Point] = [{}]
         if self.parallel:
             self.placements = [{"cp": cp, "rank": rank} for cp in self.parallel.sizes for rank in range(cp)]
+        # With collectives a process keeps one rank for life, and a graph serves only the process that traced it.
+        self.has_collectives = config.has_collectives
+        self.seats = [self.seat_of(placement) for placement in (self.placements if self.has_collectives else [{}])]
         self._first = config.first
         self.share_expressions = cache(self._share_expressions)
 
@@ -40,8 +49,17 @@ class Range:
     def over_whole(self, expression: str) -> str:
         return substitute(expression, {name: whole(name) for name in self.names})
 
+    def seat_of(self, point: Point) -> str:
+        """The condition that a request reaches the same process as this one."""
+        return f"cp == {point['cp']} and rank == {point['rank']}" if self.has_collectives else "True"
+
+    def on_every_seat(self, point: Point) -> list[Point]:
+        """The request as each process that it reaches has it."""
+        seated = [point | placement for placement in self.placements] if self.has_collectives else [point]
+        return [each for each in seated if each == point or each in self]
+
     def shares(self, point: Point) -> Point:
-        """The sizes that the point's rank sees, with its `cp` and `rank`."""
+        """The sizes that the point's rank sees, with its `cp` and `rank`, and with collectives the others' too."""
         wholes = {whole(name): point[name] for name in self.names}
         expressions = self.share_expressions(point.get("cp", 1), point.get("rank", 0))
         return point | {name: evaluate(expression, wholes) for name, expression in expressions.items()}
@@ -106,6 +124,10 @@ class Range:
             lengths = [whole(name) for name in self.parallel.over]
             shares = share_expressions(self.parallel.split, lengths, cp, rank)
             expressions.update(zip(self.parallel.over, shares, strict=True))
+            for other in range(self.parallel.sizes[-1] if self.has_collectives else 0):
+                theirs = share_expressions(self.parallel.split, lengths, cp, other) if other < cp else None
+                for at, name in enumerate(self.parallel.over):
+                    expressions[on_rank(name, other)] = theirs[at] if theirs else "0"
         return expressions
 
 

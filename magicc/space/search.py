@@ -42,6 +42,10 @@ class Search:
         ]
         self._solver.add([self._terms.condition(bound) for bound in bounds])
 
+    def within(self, condition: str) -> "Search":
+        """The same search, over the part of the range in which `condition` holds."""
+        return self if condition == "True" else _Part(self, condition)
+
     def any(self, *conditions: str) -> Point | None:
         return self._best(all_of(conditions), ())
 
@@ -179,6 +183,21 @@ class Search:
             generator = random.Random(0)
             points = [point for _ in range(SAMPLES) if (point := self.range.draw(generator)) in self.range]
         return [(point, self.range.scope(point)) for point in points]
+
+
+class _Part(Search):
+    """Leaves the solving, and so the doubts, to the whole."""
+
+    def __init__(self, whole_search: Search, condition: str) -> None:
+        self.range = whole_search.range
+        self._whole = whole_search
+        self._condition = condition
+
+    def random_points(self, count: int, seed: int, *conditions: str) -> list[Point]:
+        return self._whole.random_points(count, seed, self._condition, *conditions)
+
+    def _best(self, condition: str, costs: tuple[str, ...]) -> Point | None:
+        return self._whole._best(all_of([self._condition, condition]), costs)
 
 
 def _within(size: Size) -> str:

@@ -29,6 +29,7 @@ from magicc.store.files import (
     relocated,
 )
 from magicc.store.manifest import write_manifest
+from magicc.store.stacks import DEBUG_DUMPS
 from magicc.store.strangers import require_bundle_or_nothing, require_replaceable
 
 SIGNATURE = "signature.json"
@@ -150,7 +151,9 @@ def _leftovers(folder: str, names: list[str]) -> list[str]:
     return [
         name
         for name in names
-        if name in ("locks", "lock") or name.startswith((".", "tmp")) or name.endswith((".tmp", ".lock", ".o"))
+        if name in ("locks", "lock", DEBUG_DUMPS)
+        or name.startswith((".", "tmp"))
+        or name.endswith((".tmp", ".lock", ".o"))
     ]
 
 

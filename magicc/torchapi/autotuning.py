@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from magicc.torchapi.hooks import Around, wrap
+from magicc.torchapi.imports import when_imported
 
 FIND_RESULT = "torch._inductor.runtime.triton_heuristics:check_autotune_cache"
+TRITON_RUN = "triton.runtime.autotuner:Autotuner.run"
 
 
 @cache
@@ -19,4 +21,9 @@ def find_results_in_this_cache() -> None:
             filename = str(Path(os.environ["TORCHINDUCTOR_CACHE_DIR"], *Path(filename).parts[-2:]))
         return original(configs, filename, *args, **kwargs)
 
+    def run(original: Around, tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
+        tuner.cache_results = True  # a kernel that was decorated before `load` has not seen TRITON_CACHE_AUTOTUNING
+        return original(tuner, *args, **kwargs)
+
     wrap(FIND_RESULT, check)
+    when_imported("triton", lambda: wrap(TRITON_RUN, run))

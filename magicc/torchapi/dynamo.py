@@ -45,6 +45,13 @@ def has_compiled() -> bool:
     return bool(convert_frame.output_codes.seen)
 
 
+def has_bytecode_hooks() -> bool:
+    """Whether someone is collecting Dynamo's bytecode, and so could run it without the guards."""
+    from torch._dynamo import convert_frame
+
+    return bool(convert_frame._bytecode_hooks)
+
+
 def sources_take_dims() -> bool:
     """torch 2.11 silently ignores an entry such as `L['x']:0` in `dynamic_sources` and `unbacked_sources`."""
     from torch._dynamo.variables.builder import is_unbacked_source

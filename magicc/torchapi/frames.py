@@ -5,10 +5,11 @@ No public hook exists. `CheckFunctionManager` runs after the backend, so it sees
 
 import inspect
 import re
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from types import CodeType
+from types import CodeType, FrameType
 from typing import Any
 
 import torch
@@ -212,16 +213,28 @@ def watch_frames(on_frame: Callable[[CompiledFrame], None], *, drop_guards: bool
     wrap(FINISH_GUARDS, finish)
 
 
-def watch_graph_runs(on_run: Callable[[str], None]) -> None:
-    """Call `on_run` with the frame's name whenever a compiled graph runs: the only sure sign of no fall-back."""
+def watch_graph_runs(on_run: Callable[[str], object], on_unguarded: Callable[[str], object] | None = None) -> None:
+    """Call `on_run` with the frame's name whenever a compiled graph runs: the only sure sign of no fall-back.
+
+    `on_unguarded` hears of it too if the caller ran Dynamo's bytecode itself, as MagiCompiler and vLLM do.
+    """
 
     def install(original: Around, output: Any, name: str, value: Any) -> None:
         frame = output.traced_code[0].co_qualname
 
         def graph(*args: Any, **kwargs: Any) -> Any:
             on_run(frame)
+            if on_unguarded and not _is_under_dynamo(sys._getframe(2)):
+                on_unguarded(frame)
             return value(*args, **kwargs)
 
         original(output, name, torch.compiler.disable(graph) if name.startswith("__compiled_fn") else value)
 
     wrap(INSTALL_GRAPH, install)
+
+
+def _is_under_dynamo(frame: FrameType | None) -> bool:
+    """Whether the nearest of torch's wrappers is that of `compile`, as opposed to that of `disable`, or none."""
+    while frame and not frame.f_code.co_filename.endswith("_dynamo/eval_frame.py"):
+        frame = frame.f_back
+    return frame is not None and frame.f_code.co_name == "compile_wrapper"

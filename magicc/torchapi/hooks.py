@@ -21,10 +21,12 @@ def find(name: str) -> tuple[Any, str]:
     except (ImportError, AttributeError) as error:
         import torch
 
+        package = module.partition(".")[0]
+        release = f"torch {torch.__version__}" if package == "torch" else f"this {package}"
         raise CannotRunError(
             "missing-hook",
-            f"torch {torch.__version__} has no {module}.{path}, which magicc needs ({error})",
-            hint="use a torch release that magicc supports; `magicc doctor` probes every hook",
+            f"{release} has no {module}.{path}, which magicc needs ({error})",
+            hint=f"use a {package} release that magicc supports; `magicc doctor` probes every hook of torch's",
         ) from None
     return owner, attribute
 

@@ -1,10 +1,16 @@
-"""`python -m magicc.worker serve|fork DESCRIPTOR LIFELINE`: started by `magicc.launch`, never by hand."""
+"""`python -m magicc.worker ROLE ...`: started by `magicc.launch`, never by hand."""
 
 import socket
 import sys
 
-from magicc.worker.process import fork_workers, serve
+from magicc.worker.process import fork_workers, serve, serve_as_rank
+from magicc.worker.supervisor import live
 
 if __name__ == "__main__":
-    role, descriptor, lifeline = sys.argv[1:]
-    {"serve": serve, "fork": fork_workers}[role](socket.socket(fileno=int(descriptor)), int(lifeline))
+    match sys.argv[1:]:
+        case ["rank", meeting]:
+            serve_as_rank(meeting)
+        case ["live", descriptor]:
+            live(socket.socket(fileno=int(descriptor)))
+        case [role, descriptor, lifeline]:
+            {"serve": serve, "fork": fork_workers}[role](socket.socket(fileno=int(descriptor)), int(lifeline))

@@ -18,9 +18,11 @@ from magicc.records.config import (
     IntInput,
     ListInput,
     MappingInput,
+    PerRankInput,
     Reference,
     TensorInput,
 )
+from magicc.records.point import on_rank
 from magicc.torchapi.dynamo import mark_dynamic, mark_unbacked
 from magicc.worker.faults import is_out_of_memory
 from magicc.worker.model import resolve, user_code_error
@@ -56,7 +58,10 @@ class Inputs:
     def _call(self, shares: Mapping[str, Any]) -> Any:
         assert self._function is not None
         named = inspect.signature(self._function).parameters
-        extras = {"device": self._device, "cp": shares.get("cp", 1), "rank": shares.get("rank", 0)}
+        extras: dict[str, Any] = {"device": self._device, "cp": shares.get("cp", 1), "rank": shares.get("rank", 0)}
+        if "ranks" in named and self._config.has_collectives:
+            sizes = [size.name for size in self._config.sizes]
+            extras["ranks"] = [{name: each[name] for name in sizes} for each in self._on_each_rank(shares)]
         keywords = {size.name: shares[size.name] for size in self._config.sizes}
         try:
             return self._function(**keywords, **{name: extras[name] for name in extras if name in named})
@@ -72,12 +77,22 @@ class Inputs:
                 return self._tensor(declared, shares)
             case IntInput(expression):
                 return self._evaluate(expression, shares)
+            case PerRankInput(expression):
+                return [self._evaluate(expression, each) for each in self._on_each_rank(shares)]
             case ConstantInput(value):
                 return value
             case ListInput(items):
                 return [self._declared(item, shares) for item in items]
             case MappingInput(named):
                 return {name: self._declared(item, shares) for name, item in named.items()}
+
+    def _on_each_rank(self, shares: Mapping[str, Any]) -> list[dict[str, Any]]:
+        parallel = self._config.context_parallel
+        assert parallel is not None
+        return [
+            {**shares, "rank": rank} | {name: shares[on_rank(name, rank)] for name in parallel.over}
+            for rank in range(int(shares["cp"]))
+        ]
 
     def _tensor(self, declared: TensorInput, shares: Mapping[str, int]) -> torch.Tensor:
         shape = [self._evaluate(size, shares) for size in declared.shape]

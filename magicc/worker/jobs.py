@@ -1,20 +1,27 @@
 """Answer the parent's jobs."""
 
+import os
 import resource
+import tempfile
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import psutil
 import torch
 
 from magicc.errors import InputError
-from magicc.records.job import Built, Call, Describe, Described, Export, Exported, Job, Setup, Sign, Signed
+from magicc.records.config import Program
+from magicc.records.job import Built, Call, Describe, Described, Export, Exported, Job, Setup, Sign, Signed, Spent
 from magicc.records.outcome import Outcome
 from magicc.runtime.environment import describe_environment, require_compiler
 from magicc.runtime.fit import accept_any_model
 from magicc.runtime.load import load
 from magicc.runtime.pins import apply_pins, guard_entries, use_cache_folder
+from magicc.runtime.stacks import use_stack_root
+from magicc.store.stacks import ANY_WORLD, STACK, relocate
 from magicc.torchapi import builds, places
 from magicc.torchapi.dynamo import sources_take_dims
 from magicc.torchapi.pins import EVERY_FRAME
@@ -22,17 +29,20 @@ from magicc.torchapi.settings import apply_setting, read_setting
 from magicc.worker.arguments import sign
 from magicc.worker.exporting import export_package
 from magicc.worker.inputs import Inputs
-from magicc.worker.model import SourceWatch, build_model, choose_device, weight_bytes
-from magicc.worker.subject import Subject, place_model
+from magicc.worker.model import SourceWatch, build_model, choose_device, place_model, weight_bytes
+from magicc.worker.seating import seat_variables, take_seat
+from magicc.worker.subject import Subject
 
+_CACHE_VARIABLE = "TORCHINDUCTOR_CACHE_DIR"
 _VEC_ISA_OK = "torch._inductor.config.cpp.vec_isa_ok"
 
 
 class Jobs:
-    def answer(self, job: Job) -> Built | Described | Signed | Exported | Outcome:
+    def answer(self, job: Job) -> Built | Described | Signed | Exported | Outcome | Spent:
         match job:
             case Setup():
-                return self._set_up(job)
+                self.prepare(job)
+                return self.adopt(None if job.inputs_only else build_model(job.config))
             case Describe():
                 return Described(describe_environment(self._device))
             case Sign():
@@ -41,16 +51,21 @@ class Jobs:
                 place_model(self._model, self._device)
                 arguments = self._inputs.make(job.shares, 0)
                 return export_package(job, self._model, arguments, self._device, self._setup.config.compile or {})
+            case Call() if self._subject.is_spent_for(job):
+                return Spent()
             case Call():
                 return replace(self._subject.call(job), sources=self._sources.new_sources())
 
     @cached_property
     def _subject(self) -> Subject:
-        return Subject(self._setup, self._model, self._inputs, self._device)
+        return Subject(self._setup, self._model, self._inputs, self._device, self._compiled)
 
-    def _set_up(self, setup: Setup) -> Built:
+    def prepare(self, setup: Setup) -> None:
+        """All that must be in place before the user's code is imported."""
         config = setup.config
         self._setup = setup
+        if setup.seat:
+            os.environ.update(seat_variables(setup.seat, config))
         self._device = choose_device(config)
         _limit_memory(self._device)
         # The meter sees only this process, and the workers are the parallelism already.
@@ -61,8 +76,22 @@ class Jobs:
                 load(setup.bundle)
         else:
             _configure(setup, self._device)
-        self._sources = SourceWatch()
-        self._model = None if setup.inputs_only else build_model(config)
+        if setup.seat:
+            take_seat(setup.seat, config)
+        self._cache_folder = os.environ.get(_CACHE_VARIABLE)
+        self._sources = SourceWatch(from_start=isinstance(config.model, Program))
+
+    def adopt(self, model: Any, compiled: Callable[..., Any] | None = None) -> Built:
+        """Take the model, with the callable that a program has compiled from it."""
+        config = self._setup.config
+        if self._cache_folder and os.environ.get(_CACHE_VARIABLE) != self._cache_folder:
+            raise InputError(
+                "user-code",
+                f"the model's code sets {_CACHE_VARIABLE}, so its graphs would go past the bundle",
+                location=config.place("model" if compiled is None else "command"),
+                hint="use os.environ.setdefault there, or remove the line",
+            )
+        self._model, self._compiled = model, compiled
         self._inputs = Inputs(config, self._device)
         return Built(
             device=self._device,
@@ -80,6 +109,8 @@ def _configure(setup: Setup, device: str) -> None:
     if setup.cache:
         use_cache_folder(Path(setup.cache), device)
         guard_entries(device, serving=False)
+        if config.compile is None:
+            _place_stack(setup, Path(setup.cache))
     if config.threads:
         torch.set_num_threads(config.threads)
     for name, value in config.settings.items():
@@ -97,6 +128,17 @@ def _configure(setup: Setup, device: str) -> None:
         places.mark_guards()
         # The probe of the CPU takes seconds, and has no bearing on any guard.
         apply_setting(_VEC_ISA_OK, config.settings.get(_VEC_ISA_OK, True))
+
+
+def _place_stack(setup: Setup, cache: Path) -> None:
+    """A stack has one slot for each region, so a process that should compile must not find another's graph in it."""
+    if setup.keeps_stack:
+        relocate(cache)
+    else:
+        cache.mkdir(parents=True, exist_ok=True)
+        cache = Path(tempfile.mkdtemp(dir=cache))
+    root = cache / STACK / (f"cp{setup.seat.cp}" if setup.seat else ANY_WORLD)
+    use_stack_root(lambda: root)
 
 
 def _limit_memory(device: str) -> None:

@@ -18,6 +18,7 @@ from magicc.records.config import Config, Reference
 from magicc.records.environment import Code
 from magicc.runtime.fit import model_digests
 from magicc.torchapi import places
+from magicc.torchapi.preload import start_gpu
 
 _EXTENDS_THE_COMPILER = re.compile(rb"torch\.library|from torch import library|custom_graph_pass|_custom_\w*pass")
 
@@ -76,6 +77,13 @@ def build_model(config: Config) -> Any:
     return model
 
 
+def place_model(model: Any, device: str) -> None:
+    if device != "cpu":
+        start_gpu(device)
+    if isinstance(model, torch.nn.Module):
+        model.to(device)
+
+
 def weight_bytes(model: Any) -> int:
     if not isinstance(model, torch.nn.Module):
         return 0
@@ -106,8 +114,9 @@ def user_code_error(config: Config, key: str, what: str, error: BaseException) -
 class SourceWatch:
     """Fingerprints the user's files as they get imported."""
 
-    def __init__(self) -> None:
-        self._seen = set(sys.modules)
+    def __init__(self, from_start: bool = False) -> None:
+        """A program has imported some of its files before it imports torch, so it is watched `from_start`."""
+        self._seen = set() if from_start else set(sys.modules)
 
     def new_sources(self) -> dict[str, str]:
         fresh = set(sys.modules) - self._seen

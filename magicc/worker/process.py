@@ -3,44 +3,47 @@
 import ctypes
 import faulthandler
 import gc
-import json
+import itertools
 import os
 import signal
 import socket
 import sys
 import threading
-import traceback
+from collections.abc import Callable
 from contextlib import suppress
-from typing import NoReturn
 
-from magicc.errors import MagiccError
-from magicc.records.codec import decode, encode
-from magicc.records.job import Refusal, Reply, Request
+from magicc.records.job import Job, Setup
+from magicc.worker.answering import answer_each, exiting, jobs_from
+from magicc.worker.supervisor import Supervisor, needs_supervisor
 
 _PR_SET_CHILD_SUBREAPER = 36
 
 
-def serve(channel: socket.socket, lifeline: int) -> NoReturn:
-    """Answer one JSON line with another. The caller has made this process the leader of its group."""
+def serve(channel: socket.socket, lifeline: int) -> None:
+    """Never returns. The caller has made this process the leader of its group."""
     threading.Thread(target=_die_with_parent, args=(lifeline,), daemon=True).start()
     faulthandler.enable()
-    try:
-        from magicc.worker.jobs import Jobs
+    with exiting():
+        jobs = jobs_from(channel)
+        first = next(jobs, None)
+        if isinstance(first, Setup) and needs_supervisor(first):
+            answer: Callable[[Job], object] = Supervisor(channel).answer
+        else:
+            from magicc.worker.jobs import Jobs
 
-        jobs = Jobs()
-        for line in channel.makefile("rb"):
-            try:
-                reply = Reply(jobs.answer(decode(Request, json.loads(line)).job))
-            except MagiccError as error:
-                reply = Reply(
-                    Refusal(error.exit_code, error.code, error.message, error.location, error.context, error.hint)
-                )
-            sys.stdout.flush()
-            channel.sendall(json.dumps(encode(reply)).encode() + b"\n")
-    except BaseException:
-        traceback.print_exc()
-        os._exit(1)
-    os._exit(0)
+            answer = Jobs().answer
+        answer_each(itertools.chain([first] if first else [], jobs), answer, channel)
+
+
+def serve_as_rank(meeting: str) -> None:
+    """torchrun passes no descriptors on, so a rank calls the parent: once for its jobs, and once as its lifeline."""
+    with suppress(PermissionError):  # torchrun may have done so
+        os.setsid()
+    channel, lifeline = (socket.socket(socket.AF_UNIX) for _ in range(2))
+    for role, each in (("jobs", channel), ("lifeline", lifeline)):
+        each.connect(meeting)
+        each.sendall(f"{role} {os.environ['RANK']} {os.getpid()}".ljust(32).encode())
+    serve(channel, lifeline.detach())
 
 
 def fork_workers(control: socket.socket, lifeline: int) -> None:

@@ -1,6 +1,8 @@
 """The model under test in a worker, with the instruments that watch it."""
 
+import os
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
@@ -11,43 +13,51 @@ import torch
 
 from magicc.errors import InputError, MagiccError
 from magicc.records.job import Call, Setup
-from magicc.records.outcome import Outcome
+from magicc.records.outcome import Counts, Outcome
 from magicc.records.trace import Frame
 from magicc.runtime.load import load
 from magicc.runtime.native.model import NativeModel
+from magicc.runtime.stacks import stack_entry_codes
 from magicc.store.native import read_index
+from magicc.store.stacks import stack_files
 from magicc.torchapi.broadcasts import BroadcastWatch
-from magicc.torchapi.dynamo import entry_codes
+from magicc.torchapi.dynamo import entry_codes, has_bytecode_hooks
 from magicc.torchapi.frames import CompiledFrame, watch_frames, watch_graph_runs
+from magicc.torchapi.launches import Launches
 from magicc.torchapi.meter import Meter
 from magicc.torchapi.origins import Origins
-from magicc.torchapi.preload import start_gpu
 from magicc.worker.changes import take_snapshot
-from magicc.worker.compare import Result, first_difference, random_state, run_once, settled_clock
+from magicc.worker.compare import Result, first_difference, run_once, settled_clock
 from magicc.worker.conditions import Request, read_frame
+from magicc.worker.eager import Eager
 from magicc.worker.faults import fault_of
 from magicc.worker.inputs import Arguments, Inputs
-from magicc.worker.model_state import state_restored, vary_weights
+from magicc.worker.model import place_model
+from magicc.worker.model_state import vary_weights
 from magicc.worker.saved import load_arguments
 
 
-def place_model(model: Any, device: str) -> None:
-    if device != "cpu":
-        start_gpu(device)
-    if isinstance(model, torch.nn.Module):
-        model.to(device)
-
-
 class Subject:
-    def __init__(self, setup: Setup, model: Any, inputs: Inputs, device: str) -> None:
+    def __init__(
+        self, setup: Setup, model: Any, inputs: Inputs, device: str, compiled: Callable[..., Any] | None
+    ) -> None:
+        """`compiled` is what the user's program made of the model. It has also put the model where it wants it."""
         self._config = setup.config
+        self._has_fake_group = setup.seat is not None and setup.seat.rendezvous is None
+        self._can_forget = compiled is not None or setup.config.compile is not None
+        self._has_compiled = False
+        self._eager = Eager(model, setup.config, device)
         self._backend = setup.backend
         self._model = model
         self._inputs = inputs
         self._device = device
-        place_model(model, device)
+        place_model(model if compiled is None else None, device)
         self._meter = Meter()
-        self._entry_codes = entry_codes(model)
+        self._launches = Launches(self._meter.counts)
+        self._built_in_eager: dict[str, Counts] = defaultdict(Counts)
+        self._entry_codes = entry_codes(model) | stack_entry_codes(model)
+        self._unguarded: set[str] = set()
+        self._cache = Path(os.environ.get("TORCHINDUCTOR_CACHE_DIR", "")) if setup.bundle or setup.keeps_stack else None
         self._request: Request | None = None
         self._frames: list[Frame] = []
         self._ran: dict[str, None] = {}
@@ -55,28 +65,34 @@ class Subject:
         self._broadcasts = BroadcastWatch() if setup.broadcasts else None
         self._origins = Origins() if setup.diagnose else None
         watch_frames(self._on_frame, drop_guards=self._config.guards == "dropped")
-        watch_graph_runs(self._ran.setdefault)
-        self._compiled: Callable[..., Any] = self._serve(setup)
+        watch_graph_runs(self._ran.setdefault, self._unguarded.add)
+        self._compiled: Callable[..., Any] = self._serve(setup) if compiled is None else compiled
+
+    def is_spent_for(self, call: Call) -> bool:
+        """Whether the call must find no earlier graph, and only a new process can see to that."""
+        starts_over = call.first or (bool(call.history) and self._history != (call.mode, *call.history))
+        return starts_over and self._has_compiled and not self._can_forget
 
     def call(self, call: Call) -> Outcome:
-        expected, is_random = None, False
+        expected, uncompared = None, None
         if call.run != "compiled":
             try:
-                expected, is_random = self._run_eager(call)
+                expected, uncompared = self._run_eager(call)
             except MagiccError:
                 raise
             except Exception as error:
                 return Outcome(fault_of(error, compiled=False))
             if call.run == "eager":
-                return Outcome(steady_seconds=self._time_eager(call))
+                seconds = [self._eager.seconds(self._arguments(call), call.mode) for _ in range(call.repeats)]
+                return Outcome(steady_seconds=min(seconds, default=None))
         if failure := self._replay_history(call):
             return failure
         outcome, got = self._run_compiled(call)
         if outcome.counts.traces or call.first:
             self._history = (call.mode, call.shares) if call.first else None
         if got is not None and expected is not None:
-            fault = first_difference(got, expected, None if is_random else self._config.tolerance)
-            outcome = replace(outcome, fault=fault, uncompared="it draws random numbers" if is_random else None)
+            fault = first_difference(got, expected, None if uncompared else self._config.tolerance)
+            outcome = replace(outcome, fault=fault, uncompared=uncompared)
         return outcome
 
     def _replay_history(self, call: Call) -> Outcome | None:
@@ -95,16 +111,6 @@ class Subject:
                 return self._inputs.make(call.shares, call.seed)
         torch.manual_seed(call.seed)
         return load_arguments(Path(call.saved), self._device)
-
-    def _time_eager(self, call: Call) -> float | None:
-        seconds = []
-        with torch.compiler.set_stance("force_eager"):
-            for _ in range(call.repeats):
-                arguments = self._arguments(call)
-                started = settled_clock()
-                run_once(self._model, self._model, arguments, call.mode)
-                seconds.append(time.perf_counter() - started)
-        return min(seconds, default=None)
 
     def _serve(self, setup: Setup) -> Any:
         if setup.bundle:
@@ -125,22 +131,24 @@ class Subject:
                 hint="`compile` takes the keywords of torch.compile",
             ) from None
 
-    def _run_eager(self, call: Call) -> tuple[Result, bool]:
-        arguments = self._arguments(call)
-        before = random_state()
-        with torch.compiler.set_stance("force_eager"), state_restored(self._model):
-            snapshot = take_snapshot(arguments, with_memory=call.run == "both")
-            result = run_once(self._model, self._model, arguments, call.mode, snapshot)
-            # An output may be a view of a buffer that is about to be restored.
-            values = {
-                name: value.detach().clone() if isinstance(value, torch.Tensor) else value
-                for name, value in result.values.items()
-            }
-        return replace(result, values=values), not all(map(torch.equal, before, random_state()))
+    def _run_eager(self, call: Call) -> tuple[Result, str | None]:
+        """The result, and why its values say nothing, if they do not."""
+        self._ran.clear()
+        result, is_random = self._eager.run(self._arguments(call), call.mode, is_compared=call.run == "both")
+        for name, counts in self._launches.take().items():
+            self._built_in_eager[name] += counts
+        reasons = {
+            "the model runs its graph even when it is told to run in eager": bool(self._ran),
+            "a fake process group passes no data; `validate --real-ranks` compares values": self._has_fake_group,
+            "it draws random numbers": is_random,
+        }
+        return result, next((reason for reason, holds in reasons.items() if holds), None)
 
     def _run_compiled(self, call: Call) -> tuple[Outcome, Result | None]:
         if call.first:
             torch.compiler.reset()
+        self._has_compiled = True
+        stored = self._stack_files()
         meter = self._meter
         before, ignored = meter.counts(), meter.ignored_backward_guards
         self._frames.clear()
@@ -163,10 +171,19 @@ class Subject:
         except Exception as error:
             result, fault = None, fault_of(error, compiled=True)
         self._request = None
+        counts, kernels = meter.counts() - before, self._launches.take()
+        # Eager ran first, so it built what these launches would have had to.
+        counts = sum((self._built_in_eager.pop(name, Counts()) for name in kernels), counts)
+        if not counts.graph_compiles and self._stack_files() - stored:  # a backend that is not Inductor
+            counts = replace(counts, graph_compiles=1)
+        frames = [
+            replace(frame, guarded=frame.guarded and frame.name not in self._unguarded, kernels=tuple(kernels))
+            for frame in self._frames
+        ]
         outcome = Outcome(
             fault=fault,
-            counts=meter.counts() - before,
-            frames=tuple(self._frames),
+            counts=counts,
+            frames=tuple(frames),
             ran=tuple(self._ran),
             retraced=retraced,
             uncached=meter.take_unsaved(),
@@ -177,7 +194,11 @@ class Subject:
         )
         return outcome, result
 
+    def _stack_files(self) -> set[str]:
+        return stack_files(self._cache) if self._cache else set()
+
     def _on_frame(self, compiled: CompiledFrame) -> None:
+        self._eager.needs_twin |= not self._can_forget and has_bytecode_hooks()
         broadcasts = self._broadcasts.take(compiled) if self._broadcasts else None
         if self._request is not None:
             may_be_entry = not self._frames and compiled.code in self._entry_codes

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from magicc.cases.script import is_script, script_of
+from magicc.cases.script import is_script, require_exportable, script_of
 from magicc.cases.signature import ILLEGAL_ACCESS, generalize
 from magicc.errors import InputError
 from magicc.launch.worker import SETUP_SECONDS
@@ -29,6 +29,7 @@ _COMPARED_LETTERS = 60
 def check_script_path(file: Path, case: Case, shrunk: Path | None = None) -> None:
     if file.suffix != ".py" or file.is_dir():
         raise InputError("usage", f"{file} is not the name of a Python file", hint="write it like `--export bug.py`")
+    require_exportable(case)
     folders = [Path(case.config.folder), *([shrunk.resolve()] if shrunk else [])]
     if file.resolve() in [folder / name for folder in folders for name in case.files]:
         raise InputError("usage", f"{file} is part of the case", hint="name another file")

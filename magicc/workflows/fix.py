@@ -185,7 +185,7 @@ class _Judge:
         planned = trial.plan.cover.served if not only_first else trial.plan.cover.served[:1] * (trial.graphs > 1)
         causes: dict[object, Finding] = {}
         for served in [*unpinned, *(each for each in planned if each.is_new)][: len(unpinned) + _EXPLAINED_GRAPHS]:
-            group = assumptions_of(session.search, served)
+            group = assumptions_of(served.search, served)
             for each in group:
                 if each.cause not in causes:
                     causes[each.cause] = _finding(session, each, group)
@@ -193,7 +193,7 @@ class _Judge:
 
 
 def _finding(session: Session, assumption: Assumption, group: list[Assumption]) -> Finding:
-    witness = witness_of(session.search, assumption, group)
+    witness = witness_of(assumption.search, assumption, group)
     return at(explain(assumption), session.range, witness, assumption.trace.mode)
 
 

@@ -30,7 +30,7 @@ from magicc.workflows.keep_cases import keep_cases
 from magicc.workflows.planner import model_never_runs
 from magicc.workflows.session import Options, Session, open_session
 from magicc.workflows.survey import Request, branch_points, equal_size_points, observe, spread_points, trace_of
-from magicc.workflows.witnesses import EFFECTS, LARGE, check_boundaries, run_trials, with_effect
+from magicc.workflows.witnesses import EFFECTS, LARGE, check_boundaries, find_uneven_compile, run_trials, with_effect
 
 MAX_FIRSTS = 48
 _NO_DUCK = {"torch.fx.experimental._config.use_duck_shape": False}
@@ -65,6 +65,7 @@ class Inspection:
         session, config = self._session, self._config
         self._failures += filter(None, [mixed_modes_finding(config)])
         firsts = [config.first] if config.first is not None else self._classes()
+        firsts = [each for first in firsts for each in session.range.on_every_seat(first)]
         with session.pool(replace(session.setup(), diagnose=True)) as pool:
             self._compile(pool, list(itertools.product(config.modes, firsts)))
             if not self._traces and all(finding.code == "model-error" for finding in self._failures):
@@ -75,6 +76,7 @@ class Inspection:
             mismatches, outcomes = check_boundaries(session, pool, [served for served, _ in assumed if served.is_new])
             self._outcomes += outcomes
             findings, orders = self._run_witnesses(pool, assumed)
+            findings += find_uneven_compile(session, pool, cover)
             diff = self._diff(pool, questions.against)
             strict = None
             if questions.strict_shapes:
@@ -83,7 +85,7 @@ class Inspection:
         findings += filter(None, [carried_finding(session.search, session.signature, self._firsts)])
         has_hole = bool(self._failures) or any(group for _, group in assumed)
         has_hole |= any(finding.code == "unknown-assumption" for finding in mismatches)
-        if any(group for _, group in assumed) and config.guards == "kept":
+        if any(each.lead.frame.guarded for _, group in assumed for each in group):
             findings += self._recompile_limit()
         report = InspectReport(
             command="inspect-guards",
@@ -145,7 +147,7 @@ class Inspection:
                 None,
             )
             cover = Cover(session.search, session.signature, self._traces, self._observed)
-        return cover, [(served, assumptions_of(session.search, served)) for served in cover.served]
+        return cover, [(served, assumptions_of(served.search, served)) for served in cover.served]
 
     def _near_firsts(self, cover: Cover) -> list[Point]:
         """Points that are likely to reach the same frames as the first request, with other sizes."""
@@ -162,7 +164,7 @@ class Inspection:
             each.cause: each for _, group in assumed for each in group if each.code in ("range", "divisibility")
         }
         points = [
-            (each.trace.mode, cover.search.nearest(each.trace.point, negate(each.text))) for each in branches.values()
+            (each.trace.mode, each.search.nearest(each.trace.point, negate(each.text))) for each in branches.values()
         ]
         return [(mode, point) for mode, point in points if point is not None]
 
@@ -170,14 +172,14 @@ class Inspection:
         self, pool: Pool, assumed: list[tuple[Served, list[Assumption]]]
     ) -> tuple[list[Finding], list[Order]]:
         """One finding for each cause, from the first request that shows it at its worst and plainest."""
-        session, search = self._session, self._session.search
+        session = self._session
         candidates = [(each, group) for _, group in assumed for each in group]
         candidates.sort(key=lambda pair: _oddness(pair[0]))
         # A guard that is kept can only recompile, and that is slow, so one witness speaks for its cause.
         plainest = {each.cause: each for each, _ in candidates[::-1]}
         chosen = [(each, group) for each, group in candidates if plainest[each.cause] is each or not _is_guarded(each)]
         chosen.sort(key=lambda pair: self._traces.index(pair[0].trace))
-        trials = [(each.trace.mode, each.trace.point, witness_of(search, each, group)) for each, group in chosen]
+        trials = [(each.trace.mode, each.trace.point, witness_of(each.search, each, group)) for each, group in chosen]
         outcomes = run_trials(session, pool, trials, "Running witnesses")
         self._outcomes += outcomes
         seen: list[tuple[Assumption, Finding]] = []
@@ -203,7 +205,7 @@ class Inspection:
         """The smallest witness may be right by luck, so try a few more before calling it harmless."""
         if finding.effect != "unguarded":
             return finding
-        search, trace, broken = self._session.search, assumption.trace, negate(assumption.text)
+        search, trace, broken = assumption.search, assumption.trace, negate(assumption.text)
         other = negate(search.range.is_point(finding.witness or {}))
         points = [search.nearest(trace.point, broken, other), search.smallest(broken, other)]
         trials = [(trace.mode, trace.point, point) for point in points if point is not None]

@@ -171,6 +171,8 @@ class _Build:
 def _ruled_out(config: Config) -> str | None:
     if "inference" not in config.modes:
         return "training needs autograd, which a package does not have"
+    if config.has_collectives:
+        return "a package cannot call a process group"
     if config.compile is None:
         return "the model compiles itself"
     if (backend := config.compile.get("backend", "inductor")) != "inductor":

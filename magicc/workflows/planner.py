@@ -22,7 +22,7 @@ from magicc.records.trace import Trace
 from magicc.records.words import spell_point
 from magicc.space.classes import class_of
 from magicc.workflows.session import Session
-from magicc.workflows.survey import Request, branch_points, spread_points, trace_of
+from magicc.workflows.survey import Request, branch_points, kernel_points, spread_points, trace_of
 
 SAMPLES = 8  # further points for each mode, when the cover cannot be proved
 
@@ -107,7 +107,11 @@ class Planner:
             for mode in self._config.modes
         }
         # The last classes have the most 0s and 1s.
-        return [(mode, point) for mode, points in waves.items() for point in list(points)[-most:]]
+        return [
+            (mode, point)
+            for mode, points in waves.items()
+            for point in list(points)[-most * len(self._session.range.seats) :]
+        ]
 
     def _confirmations(self) -> list[Request]:
         """More points, where a guard may depend on the sizes in a way that one trace cannot show."""
@@ -118,6 +122,7 @@ class Planner:
                 *spread_points(session, 3),
                 *session.search.random_points(SAMPLES, 0),
                 session.search.smallest(),
+                *kernel_points(session, self._traces),
             ]
         elif isinstance(self._config.inputs, Reference) or _reads_model_state(self._traces):
             points = spread_points(session, 2)

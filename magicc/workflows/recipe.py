@@ -5,11 +5,12 @@ import os
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from magicc.config import to_document
 from magicc.errors import InputError
 from magicc.records.codec import digest
-from magicc.records.config import Config, Reference
+from magicc.records.config import Config, Program, Reference
 from magicc.records.manifest import Recipe
 from magicc.records.pins import Pins
 from magicc.store.secrets import is_secret_argument, is_secret_variable
@@ -33,17 +34,20 @@ _NOT_IN_RECIPE = (
 def source_root(config: Config) -> Path:
     """The innermost folder that holds the config and the files that it names."""
     files = [Path(config.folder, each.target).resolve().parent for each in _file_references(config).values()]
+    files += [Path(config.folder, config.model.cwd).resolve()] if isinstance(config.model, Program) else []
     return Path(os.path.commonpath([Path(config.folder).resolve(), *files]))
 
 
 def portable(config: Config) -> Config:
     """The config with its files named relative to its folder."""
     folder = Path(config.folder).resolve()
-    moved = {
+    moved: dict[str, Any] = {
         key: replace(reference, target=os.path.relpath((folder / reference.target).resolve(), folder))
         for key, reference in _file_references(config).items()
     }
-    return replace(config, **moved)  # type: ignore[arg-type]
+    if isinstance(config.model, Program):
+        moved["model"] = replace(config.model, cwd=os.path.relpath((folder / config.model.cwd).resolve(), folder))
+    return replace(config, **moved)
 
 
 def without_secrets(config: Config) -> tuple[Config, tuple[str, ...]]:
@@ -68,7 +72,8 @@ def config_digest(config: Config) -> str:
     # Files count by their content, which the recipe has apart. A range counts only by its names.
     document |= {key: reference.name for key, reference in _file_references(config).items()}
     document["sizes"] = [size.name for size in config.sizes]
-    document["context_parallel"] = config.context_parallel is not None
+    document["context_parallel"] = "collectives" if config.has_collectives else config.context_parallel is not None
+    document.get("command", {}).pop("cwd", None)
     return digest(document)
 
 

@@ -89,7 +89,7 @@ class Player:
             config = replace(config, compile=keywords | {"backend": backend})
         # A model that compiles itself can only be overruled.
         forced = backend if compiles and config.compile is None else None
-        setup = Setup(config, cache=str(cache), pins=case.pins, backend=forced)
+        setup = Setup(config, cache=str(cache), pins=case.pins, backend=forced, keeps_stack=True)
         launcher, run = self.launcher(config.env), Run(name)
         with ExitStack() as process:
             for number, step in enumerate(case.calls, start=1):

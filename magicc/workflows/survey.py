@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 
+from magicc.expr import all_of
 from magicc.guards import schedule
 from magicc.guards.pinning import (
     float_inputs,
@@ -22,6 +23,7 @@ from magicc.space.classes import zero_one_classes
 from magicc.workflows.session import Session
 
 _MAX_PAIRS = 15
+_MAX_KERNEL_POINTS = 81
 Request = tuple[Mode, Point]
 
 
@@ -71,6 +73,18 @@ def telling_points(session: Session) -> list[Point]:
     return points
 
 
+def kernel_points(session: Session, traces: Sequence[Trace]) -> list[Point]:
+    """Triton builds a kernel apart for each integer argument that is 1, a multiple of 16, or neither."""
+    if not any(frame.kernels for trace in traces for frame in trace.frames):
+        return []
+    cases = [
+        (f"({each}) % 2 == 1 and ({each}) > 1", f"({each}) % 16 == 0 and ({each}) > 0", f"({each}) == 1")
+        for each in session.signature.varying
+    ]
+    classes = map(all_of, itertools.product(*cases))
+    return list(schedule.points_in(session.search, classes, _MAX_KERNEL_POINTS, session.modest))
+
+
 def equal_size_points(session: Session) -> list[Point]:
     """For each pair of sizes, an ordinary point at which they happen to be equal."""
     search, points = session.search, []
@@ -103,7 +117,7 @@ def opening(session: Session, near: Point | None = None) -> list[Request]:
     config = session.config
     inputs, usual = config.inputs, near or session.typical
     oblivious = any(value and ("oblivious" in name or "unbacked" in name) for name, value in config.settings.items())
-    if config.guards == "dropped":
+    if config.guards == "dropped" or config.compile is None:  # a model that compiles itself may drop them too
         points = [usual if config.first is None else config.first]
     elif oblivious or isinstance(inputs, Reference) or _has_unbacked(inputs):
         points = [usual]

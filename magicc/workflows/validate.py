@@ -14,16 +14,18 @@ from magicc.guards.carried import carried_notes
 from magicc.guards.cover import Cover
 from magicc.guards.holes import assert_findings, backend_notes, missing_findings, unchecked_finding
 from magicc.guards.orders import Probe, arrange, choose_probes, native_probes
-from magicc.guards.outcomes import at, fault_finding, one_per_cause, spell_misses
+from magicc.guards.outcomes import at, fault_finding, one_per_cause
 from magicc.guards.packages import native_cover
+from magicc.guards.ranks import uneven_finding, uneven_in_cover
+from magicc.guards.verdicts import Sent, check_of, judge, notes_on
 from magicc.launch.worker import Worker
 from magicc.records.config import Config
 from magicc.records.declared import declared_in
 from magicc.records.job import Call, Setup
 from magicc.records.manifest import Manifest
-from magicc.records.outcome import Counts, Outcome
-from magicc.records.report import Check, Finding, ValidateReport
-from magicc.records.words import plural, spell_point
+from magicc.records.outcome import Counts
+from magicc.records.report import Finding, ValidateReport
+from magicc.records.words import spell_point
 from magicc.store.files import NATIVE, find_damage, has_native
 from magicc.store.fit import misfits
 from magicc.store.leases import Lease
@@ -33,6 +35,7 @@ from magicc.store.staging import read_traces
 from magicc.workflows.bundles import stored_config
 from magicc.workflows.keep_cases import keep_cases
 from magicc.workflows.native import summarize
+from magicc.workflows.real_ranks import RealRanks, require_ranks
 from magicc.workflows.recipe import changes
 from magicc.workflows.session import Options, Session, open_session
 
@@ -43,13 +46,7 @@ MAX_HALVINGS = 8
 class Sampling:
     random_points: int = 16
     seed: int = 0
-
-
-@dataclass(frozen=True)
-class _Sent:
-    order: str
-    probe: Probe
-    outcome: Outcome
+    real_ranks: str | None = None  # also send requests under torchrun, with "gloo", "nccl" or "auto"
 
 
 def validate(
@@ -73,6 +70,8 @@ def validate(
             config = load_config(config_file, overrides)
         else:
             config = stored_config(moved, manifest, overrides, shown_as=bundle)
+        if sampling.real_ranks:
+            require_ranks(config)
         with open_session(_as_served(config, manifest), options) as session:
             report = _validate(session, moved, manifest, sampling)
     return replace(report, bundle=str(bundle), seconds=round(time.monotonic() - started, 2))
@@ -97,7 +96,8 @@ def _validate(session: Session, bundle: Path, manifest: Manifest, sampling: Samp
     config, traces = session.config, read_traces(bundle, manifest)
     cover = Cover(session.search, session.signature, [trace for trace in traces if trace.mode in config.modes])
     holes = _holes(cover, config)
-    orders = arrange(cover, config, choose_probes(cover, config, sampling.random_points, sampling.seed), sampling.seed)
+    probes = choose_probes(cover, config, sampling.random_points, sampling.seed)
+    orders = arrange(cover, config, probes, sampling.seed)
     native = None
     if has_native(manifest) and "inference" in config.modes:
         packages = read_index(bundle / NATIVE).packages
@@ -116,15 +116,18 @@ def _validate(session: Session, bundle: Path, manifest: Manifest, sampling: Samp
         for change in changes(session, manifest.recipe, manifest.recipe.pins)
         if change != "the environment"
     ]
+    real = RealRanks(session, bundle, cover, sampling.real_ranks) if sampling.real_ranks else None
     session.progress.stage("Sending requests", sum(map(len, orders.values())))
     threads = ThreadPoolExecutor(1 if session.jobs == 1 else len(orders))
     try:
-        runs = [threads.submit(_send, session, bundle, name, probes) for name, probes in orders.items()]
+        runs = [threads.submit(_send, session, bundle, name, each) for name, each in orders.items()]
         sent = [each for run in runs for each in run.result()]
     finally:
         threads.shutdown(wait=False, cancel_futures=True)
     sent += _retry_smaller(session, bundle, sent)
-    judged = [(each, _judge(each)) for each in sent]
+    if real:
+        sent += real.send(probes)
+    judged = [(each, judge(each)) for each in sent]
     faults = [_placed(cover, finding, each.probe) for each, finding in judged if finding]
     faults += _never_fitted(session, sent)
     missed = any(finding.effect == "recompile" or finding.code == "eager-fallback" for finding in faults)
@@ -133,15 +136,15 @@ def _validate(session: Session, bundle: Path, manifest: Manifest, sampling: Samp
     report = ValidateReport(
         command="validate",
         bundle="",
-        findings=(*holes, *stale, *one_per_cause(faults)),
+        findings=(*holes, *stale, *one_per_cause([*faults, *(real.findings if real else [])])),
         coverage=cover.coverage(bool(holes) or missed, unpinned, samples=len(sent)),
-        notes=(*backend_notes(traces), *carried, *_notes(sent)),
+        notes=(*backend_notes(traces), *carried, *notes_on(sent), *(real.notes if real else [])),
         log=str(session.launcher.log),
         declared=declared_in(config),
         cells=cover.cells(every=True),
         counts=sum((each.outcome.counts for each in sent), Counts()),
-        checks=tuple(_check(each, finding) for each, finding in judged),
-        orders=tuple(orders),
+        checks=tuple(map(check_of, sent)),
+        orders=tuple(dict.fromkeys([*orders, *(real.orders if real else [])])),
         native=native,
     )
     sources = {file: sha256 for each in sent for file, sha256 in each.outcome.sources.items()}
@@ -158,21 +161,20 @@ def _placed(cover: Cover, finding: Finding, probe: Probe) -> Finding:
 def _holes(cover: Cover, config: Config) -> list[Finding]:
     if unchecked := unchecked_finding(cover, config):
         return [unchecked]
-    return [
-        *(finding for mode in config.modes for finding in missing_findings(cover, mode)),
-        *assert_findings(cover),
-    ]
+    missing = [finding for mode in config.modes for finding in missing_findings(cover, mode)]
+    uneven = next(uneven_in_cover(cover, config.modes), None) if missing else None
+    return [*missing, *([uneven_finding(cover.search.range, uneven)] if uneven else []), *assert_findings(cover)]
 
 
-def _send(session: Session, bundle: Path, order: str, probes: Sequence[Probe]) -> list[_Sent]:
+def _send(session: Session, bundle: Path, order: str, probes: Sequence[Probe]) -> list[Sent]:
     """Send the probes to a new process, and to another if a fault may have broken it."""
-    sent: list[_Sent] = []
+    sent: list[Sent] = []
     while len(sent) < len(probes):
         with _fresh_worker(session, bundle, probes[len(sent)].is_native) as worker:
             for probe in probes[len(sent) :]:
                 outcome = worker.call(Call(session.range.shares(probe.point), probe.mode, "both", probe.first))
-                sent.append(_Sent(order, probe, outcome))
-                session.progress.step(f"{spell_point(probe.point)}: {_check(sent[-1], _judge(sent[-1])).status}")
+                sent.append(Sent(order, probe, outcome))
+                session.progress.step(f"{spell_point(probe.point)}: {check_of(sent[-1]).status}")
                 if not worker.alive or (outcome.fault and "CUDA" in outcome.fault.message):
                     break
     return sent
@@ -185,15 +187,10 @@ def _fresh_worker(session: Session, bundle: Path, native: bool) -> Worker:
     return worker
 
 
-def _too_large(sent: _Sent) -> bool:
-    fault = sent.outcome.fault
-    return fault is not None and fault.is_lack_of_memory
-
-
-def _retry_smaller(session: Session, bundle: Path, sent: Sequence[_Sent]) -> list[_Sent]:
+def _retry_smaller(session: Session, bundle: Path, sent: Sequence[Sent]) -> list[Sent]:
     """With the machine to itself, halve each request that ran out of memory until it fits."""
-    retried: list[_Sent] = []
-    probes = list({(each.probe.region, each.probe.mode): each.probe for each in sent if _too_large(each)}.values())
+    retried: list[Sent] = []
+    probes = list({(each.probe.region, each.probe.mode): each.probe for each in sent if each.is_too_large}.values())
     for _ in range(MAX_HALVINGS):
         if not probes:
             break
@@ -201,7 +198,7 @@ def _retry_smaller(session: Session, bundle: Path, sent: Sequence[_Sent]) -> lis
         results = [each for probe in probes for each in _send(session, bundle, "alone", [probe])]
         retried += results
         probes = []
-        for probe in (each.probe for each in results if _too_large(each)):
+        for probe in (each.probe for each in results if each.is_too_large):
             half = probe.point | {name: probe.point[name] // 2 for name in session.range.names}
             point = session.search.nearest(half, probe.region)
             if point is not None and point != probe.point:
@@ -209,55 +206,11 @@ def _retry_smaller(session: Session, bundle: Path, sent: Sequence[_Sent]) -> lis
     return retried
 
 
-def _never_fitted(session: Session, sent: Sequence[_Sent]) -> list[Finding]:
+def _never_fitted(session: Session, sent: Sequence[Sent]) -> list[Finding]:
     """A graph of which no request fits in memory was not checked at all."""
-    checked = {(each.probe.mode, each.probe.region) for each in sent if not _too_large(each)}
+    checked = {(each.probe.mode, each.probe.region) for each in sent if not each.is_too_large}
     return [
         at(fault_finding(each.outcome.fault), session.range, each.probe.point, each.probe.mode)
         for each in sent
         if each.outcome.fault and (each.probe.mode, each.probe.region) not in checked
     ]
-
-
-def _judge(sent: _Sent) -> Finding | None:
-    outcome = sent.outcome
-    if outcome.fault:
-        because = "this is the native graph's result" if sent.probe.is_native else None
-        return None if _too_large(sent) else replace(fault_finding(outcome.fault), because=because)
-    if outcome.counts.missed:
-        return Finding(
-            "cache-miss",
-            "a fresh process compiles for a request that the bundle should serve",
-            effect="recompile",
-            seen=f"{spell_misses(outcome.counts)}, in the order '{sent.order}'",
-            because=outcome.uncached,
-            fix="warm the bundle again, with the settings and environment variables of this machine",
-        )
-    if idle := [frame for frame in sent.probe.frames if frame not in outcome.ran]:
-        return Finding(
-            "eager-fallback",
-            f"{idle[0]} ran in eager, not from the bundle",
-            because="Dynamo is disabled, suppressed an error, or reached its recompile limit",
-            fix="read the log, and check TORCHDYNAMO_DISABLE and `suppress_errors`",
-        )
-    return None
-
-
-def _check(sent: _Sent, finding: Finding | None) -> Check:
-    probe = sent.probe
-    if finding is None:
-        return Check(probe.point, probe.mode, probe.why, sent.order, "skipped" if _too_large(sent) else "hit")
-    return Check(probe.point, probe.mode, probe.why, sent.order, "miss" if finding.code == "cache-miss" else "failed")
-
-
-def _notes(sent: Sequence[_Sent]) -> list[str]:
-    notes = []
-    if large := [each for each in sent if _too_large(each) and each.order == "alone"]:
-        notes.append(
-            f"skipped {plural(len(large), 'request')} that did not fit in memory beside eager's result, "
-            f"down to {spell_point(large[-1].probe.point)}"
-        )
-    reasons = [each.outcome.uncompared for each in sent if each.outcome.uncompared]
-    if reasons:
-        notes.append(f"for {plural(len(reasons), 'request')} only shapes and dtypes were compared: {reasons[0]}")
-    return notes

@@ -18,7 +18,8 @@ from magicc.store.home import default_store
 from magicc.store.leases import stamp_use
 from magicc.store.manifest import bundle_digest, read_manifest
 from magicc.store.native import copy_native
-from magicc.store.staging import Staging, staging_for
+from magicc.store.stacks import stack_files
+from magicc.store.staging import Staging, read_traces, staging_for
 from magicc.store.unused import drop_unused
 from magicc.workflows.gpu_indices import on_first_gpu, require_gpus
 from magicc.workflows.keep_cases import keep_cases
@@ -127,6 +128,11 @@ def _begin(
     seeds = [(seed, read_manifest(seed)) for seed in reuse.seeds(session)]
     found = adopt(session, staging, found, seeds, pins) if adopts else found
     start = resume(session, staging, found, seeds, pins, reuse.across_edits)
+    is_whole = start.is_published and found.sound and len(start.traces) == len(read_traces(staging.out, found.sound))
+    if stack_files(staging.cache) and not is_whole:
+        # A stack's slot holds the graph of whichever request came first, and that request may be gone.
+        staging.clear()
+        start = Start(notes=["built again, because a part of another stack's cache cannot be reused"])
     shutil.rmtree(staging.native, ignore_errors=True)
     return found, start
 

@@ -23,7 +23,7 @@ def compile_missing(
     """The plan, the manifest that the bundle would have, and notes."""
     config = session.config
     staging.begin(start.traces, lambda: full_recipe(session, pins, start.sources))
-    setup = replace(session.setup(), cache=str(staging.cache), pins=pins)
+    setup = replace(session.setup(), cache=str(staging.cache), pins=pins, keeps_stack=True)
     share = share_of(session, shard, pins, start.traces) if shard else None
     planner = Planner(session, setup, start.traces, staging.record, within=share.within if share else None)
     plan = planner.run(share.first_wave if share else first_wave)

@@ -1,12 +1,14 @@
 """Run the points that findings name, and report what was seen rather than what was predicted."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 
 from magicc.expr import all_of
 from magicc.guards.boundaries import boundary_points
-from magicc.guards.cover import Served
+from magicc.guards.cover import Cover, Served
 from magicc.guards.outcomes import at, effect_of, fault_finding
+from magicc.guards.ranks import uneven_after_first, uneven_finding
 from magicc.launch.pool import Pool
 from magicc.records.config import Mode, Point
 from magicc.records.job import Call
@@ -19,6 +21,7 @@ from magicc.workflows.survey import branch_points
 # From mildest to worst. A wrong result outranks a crash, because nobody notices it.
 EFFECTS: tuple[Effect | None, ...] = (None, "recompile", "unguarded", "compile-error", "crash", "wrong-result")
 LARGE = 4096  # each size in turn is run up to here, so that the time does not grow with the range
+_UNEVEN_TRIES = 3
 Trial = tuple[Mode, Point, Point]  # the mode, the first request and the one that follows it
 
 
@@ -47,17 +50,34 @@ def with_effect(finding: Finding, outcome: Outcome, is_guarded: bool) -> Finding
     return None if is_guarded else replace(finding, effect="unguarded")
 
 
+def find_uneven_compile(session: Session, pool: Pool, cover: Cover) -> list[Finding]:
+    """Send a request that the guards of only some ranks reject to all of them, and see which compile."""
+    for uneven in itertools.islice(uneven_after_first(cover), _UNEVEN_TRIES):
+        assert uneven.first is not None
+        ranks = range(uneven.request["cp"])
+        trials = [(uneven.mode, uneven.first | {"rank": rank}, uneven.request | {"rank": rank}) for rank in ranks]
+        outcomes = run_trials(session, pool, trials, "Sending a request to every rank")
+        compiling = [rank for rank in ranks if outcomes[rank].counts.traces]
+        if uneven.request["rank"] in compiling and len(compiling) < len(ranks):
+            return [uneven_finding(session.range, uneven, compiling)]
+    return []
+
+
 def check_boundaries(session: Session, pool: Pool, parts: Sequence[Served]) -> tuple[list[Finding], list[Outcome]]:
     """Compare with eager at the edges of what each graph serves: no guard fails there, and it can still be wrong."""
-    search, trials = session.search, []
+    trials = []
     large = [{size.name: min(size.high, LARGE)} for size in session.range.sizes]
     for served in parts:
-        trace = served.trace
+        trace, search = served.trace, served.search
         conditions = [bound.text for bound in (*served.guards, *(a for f in served.frames for a in f.asserts))]
         points = [point for point, _ in boundary_points(search, conditions, session.signature.varying, far=False)]
         points += filter(None, [search.nearest(session.modest, *conditions)])
         points += filter(None, (search.nearest(session.modest | size, *conditions) for size in large))
-        points += [each for each in branch_points(session) if session.range.satisfies(each, all_of(conditions))]
+        points += [
+            each
+            for each in branch_points(session)
+            if session.range.satisfies(each, all_of([*served.seat, *conditions]))
+        ]
         distinct = {tuple(session.range.shares(point).values()): point for point in points if point != trace.point}
         trials += [(trace.mode, trace.point, point) for point in distinct.values()]
     outcomes = run_trials(session, pool, trials, "Comparing boundaries with eager")

@@ -1,0 +1,43 @@
+"""Put a worker in its place among the ranks."""
+
+import os
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from magicc.records.config import Config
+from magicc.records.job import Seat
+
+_PULSE_SECONDS = 0.2
+
+
+def seat_variables(seat: Seat, config: Config) -> dict[str, str]:
+    """What torchrun would set. Each rank sees its GPU under the one index that the graphs are built for."""
+    variables = {
+        "RANK": str(seat.rank),
+        "WORLD_SIZE": str(seat.cp),
+        "LOCAL_RANK": config.device.partition(":")[2] or "0",
+        "LOCAL_WORLD_SIZE": str(seat.cp),
+    }
+    return variables | ({} if seat.gpus is None else {"CUDA_VISIBLE_DEVICES": seat.gpus})
+
+
+def take_seat(seat: Seat, config: Config) -> None:
+    from magicc.torchapi.groups import join_group
+
+    # The parent gives up first, and can then say which rank was late.
+    join_group(seat, seconds=2 * config.timeout + 3600)
+    if seat.rendezvous:
+        threading.Thread(target=_keep_pulse, args=(Path(seat.pulse),), daemon=True).start()
+
+
+def _keep_pulse(file: Path) -> None:
+    from magicc.torchapi.groups import collectives_entered
+
+    draft = file.with_name(f"{file.name}.{os.getpid()}")
+    with suppress(OSError, RuntimeError):
+        while True:
+            draft.write_text(str(collectives_entered()))
+            draft.replace(file)
+            time.sleep(_PULSE_SECONDS)

@@ -1,0 +1,122 @@
+"""Models with collectives in the graph."""
+
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from kit import CONFIGS, codes
+
+from magicc.config import load_config
+from magicc.errors import CannotRunError, InputError
+from magicc.launch.ranks import RankLostError, Ranks
+from magicc.records.job import Call, Seat, Setup
+from magicc.records.outcome import Counts
+from magicc.space.range import Range
+from magicc.store.manifest import read_manifest
+from magicc.workflows.inspect_guards import Questions, inspect_guards
+from magicc.workflows.plan import plan
+from magicc.workflows.validate import Sampling, validate
+from magicc.workflows.warm import warm
+
+GATHER = """
+import torch.distributed as dist
+import torch.distributed._functional_collectives as collectives
+
+def build():
+    scale = dist.get_rank() + 1
+    return lambda x: collectives.all_gather_tensor(x.sum(0, keepdim=True) * scale, 0, dist.group.WORLD)
+"""
+RANGE = """
+sizes: {tokens: 3..32}
+context_parallel: {sizes: [2], over: [tokens], collectives: true}
+inputs: [{shape: [tokens, 4]}]
+compile: {dynamic: true, backend: aot_eager}
+"""
+
+
+@pytest.fixture(scope="module")
+def ulysses(tmp_path_factory, options):
+    config = load_config(CONFIGS / "ulysses.yaml", ["device=cpu", "sizes.tokens=4..64"])
+    return warm(config, tmp_path_factory.mktemp("ranks") / "bundle", options)
+
+
+def test_ranks_share_a_graph_where_the_key_allows(ulysses):
+    assert (ulysses.coverage.evidence, ulysses.coverage.complete, ulysses.coverage.graphs) == ("proved", True, 1)
+    assert sorted(point["rank"] for point in ulysses.points) == [0, 1]
+    assert ulysses.counts.graph_compiles == 1
+
+
+def test_real_ranks_of_unequal_size_compile_nothing_and_match_eager(ulysses, options):
+    report = validate(Path(ulysses.bundle), None, [], Sampling(3, real_ranks="auto"), replace(options, jobs=2))
+    assert not report.findings
+    assert replace(report.counts, traces=0) == Counts()
+    real = [check for check in report.checks if check.order == "2 real ranks, gloo"]
+    assert {(check.status, check.compared) for check in real} == {("hit", True)}
+    assert {check.point["tokens"] % 2 for check in real} == {0, 1}
+    assert not any(check.compared for check in report.checks if check not in real)
+
+
+def test_nccl_without_gpus_is_not_reported_as_clean(ulysses, options):
+    assert read_manifest(Path(ulysses.bundle)).recipe.environment.device == "cpu"
+    with pytest.raises(CannotRunError, match="NCCL needs a GPU for each of 2 ranks"):
+        validate(Path(ulysses.bundle), None, [], Sampling(0, real_ranks="nccl"), options)
+
+
+def test_real_ranks_need_a_config_with_ranks(tmp_path, options):
+    bundle = shutil.copytree(Path(__file__).parent / "samples/bundle_1", tmp_path / "bundle")
+    with pytest.raises(InputError, match="needs a config with ranks"):
+        validate(bundle, None, ["context_parallel=null", "first=null"], Sampling(0, real_ranks="auto"), options)
+
+
+def test_every_rank_of_every_world_size_is_planned_apart(project, options):
+    report = plan(project(GATHER, RANGE, "context_parallel.sizes=[1, 2]", "sizes.tokens=4..32"), options)
+    assert sorted((point["cp"], point["rank"]) for point in report.points) == [(1, 0), (2, 0), (2, 1)]
+    assert (report.coverage.evidence, report.coverage.complete) == ("proved", True)
+
+
+def test_a_request_that_compiles_on_one_rank_only_is_reported(project, options):
+    report = inspect_guards(project(GATHER, RANGE, "first={tokens: 16}"), Questions(), options)
+    assert sorted(codes(report)) == ["uneven-compile", "zero-one"]
+    (uneven,) = (finding for finding in report.findings if finding.code == "uneven-compile")
+    assert uneven.witness == {"tokens": 3, "cp": 2, "rank": 1}
+    assert uneven.seen == "a compile on rank 1, and none on rank 0"
+
+
+def test_an_inputs_function_gets_the_shares_of_every_rank(project, options):
+    model = """
+    def build():
+        return lambda x, whole: x.new_ones(whole).sum() + x
+
+    def make(tokens, ranks):
+        return torch.randn(tokens), sum(each["tokens"] for each in ranks)
+    """
+    config = project(model, RANGE, "inputs=model.py:make", "sizes.tokens=4..32")
+    assert Range(config).shares({"tokens": 7, "cp": 2, "rank": 1})["tokens_on_rank0"] == 4
+    report = plan(config, options)
+    assert (report.coverage.evidence, report.coverage.complete, len(report.points)) == ("proved", True, 2)
+
+
+@pytest.mark.parametrize(
+    ("mishap", "name"),
+    [("os._exit(3)", "rank 1 died"), ("time.sleep(600)", "rank 1 hung")],
+)
+def test_a_lost_rank_is_named(project, tmp_path, mishap, name):
+    model = f"""
+    import os, time
+    import torch.distributed as dist
+
+    def build():
+        def step(x):
+            if dist.get_rank() == 1:
+                {mishap}
+            dist.all_reduce(x)
+            return x
+        return step
+    """
+    config = project(model, RANGE, "timeout=5")
+    with Ranks([Seat(2, rank, "gloo") for rank in range(2)], {}, tmp_path / "log") as ranks:
+        ranks.set_up(Setup(config))
+        with pytest.raises(RankLostError) as lost:
+            ranks.call([Call(Range(config).shares({"tokens": 8, "cp": 2, "rank": r}), run="eager") for r in range(2)])
+    assert (lost.value.rank, lost.value.fault.name) == (1, name)
