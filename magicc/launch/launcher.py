@@ -13,8 +13,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
+<<<<<<< HEAD
 from magicc.errors import CannotRunError
 from magicc.launch.gpus import VISIBLE
+=======
+from magicc.errors import CannotRunError, MagiccError
+>>>>>>> Point errors to the log, spell whole sizes in plans, and document completion
 from magicc.launch.relay import Relay
 from magicc.launch.worker import Worker
 from magicc.store.home import home
@@ -49,8 +53,11 @@ class Launcher:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, failure: object, *_: object) -> None:
+    def __exit__(self, failure: object, error: object, _: object) -> None:
         self.close(patiently=failure is not None)
+        with suppress(OSError):
+            if isinstance(error, MagiccError) and str(self.log) not in str(error) and self.log.stat().st_size:
+                error.context += (f"log: {self.log}",)
 
     def prepare(self) -> None:
         """Begin importing torch, without waiting for it."""

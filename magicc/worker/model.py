@@ -92,6 +92,7 @@ def weight_bytes(model: Any) -> int:
 
 def user_code_error(config: Config, key: str, what: str, error: BaseException) -> InputError:
     """An error at the config's line, with the user's own frames and none of ours."""
+    traceback.print_exception(error)  # into the log
     frames = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
     if isinstance(error, SyntaxError) and error.filename:
         frames.append((error.filename, error.lineno))

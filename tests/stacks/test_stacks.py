@@ -103,7 +103,8 @@ def test_with_collectives_each_world_size_has_a_root_of_its_own(tmp_path):
 
 def test_a_two_level_compile_is_warmed_and_never_called_proved(project, options, tmp_path):
     model = """
-    inner = torch.compiler.disable(torch.compile(lambda x: x.cos() * 2, backend="aot_eager", dynamic=True))
+    compiled = torch.compile(lambda x: x.cos() * 2, backend="aot_eager", dynamic=True)
+    inner = torch.compiler.disable(lambda x: compiled(x))
 
     def build():
         return torch.compile(lambda x: inner(x + 1).sum(0), backend="aot_eager", dynamic=True)
