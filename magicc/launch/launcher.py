@@ -14,11 +14,11 @@ from pathlib import Path
 from typing import Self
 
 <<<<<<< HEAD
-from magicc.errors import CannotRunError
+from magicc.errors import CannotRunError, MagiccError
 from magicc.launch.gpus import VISIBLE
 =======
 from magicc.errors import CannotRunError, MagiccError
->>>>>>> Point errors to the log, spell whole sizes in plans, and document completion
+>>>>>>> theirs
 from magicc.launch.relay import Relay
 from magicc.launch.worker import Worker
 from magicc.store.home import home
