@@ -42,6 +42,13 @@ class Lost:
 @contextmanager
 def connect(address: str, module: str, shipment: bytes) -> Iterator["Cluster"]:
     """Each task runs `module` among the files of `shipment`."""
+    # Ray prints its news, such as a worker's death, where the report belongs.
+    with redirect_stdout(sys.stderr), _joined(address) as ray:
+        yield Cluster(ray, module, shipment)
+
+
+@contextmanager
+def _joined(address: str) -> Iterator[Any]:
     if address in ("", "local"):  # Ray would start a cluster of its own
         raise InputError("usage", "--ray joins a cluster that is running", hint="pass HOST:PORT, or `auto`")
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
@@ -50,8 +57,7 @@ def connect(address: str, module: str, shipment: bytes) -> Iterator["Cluster"]:
     except ImportError:
         raise CannotRunError("no-ray", "Ray is not installed", hint="pip install 'magicc-torch[ray]'") from None
     try:
-        with redirect_stdout(sys.stderr):
-            ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
+        ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
     except Exception as error:  # Ray has no one class for these
         raise CannotRunError(
             "no-cluster",
@@ -59,7 +65,7 @@ def connect(address: str, module: str, shipment: bytes) -> Iterator["Cluster"]:
             hint="run this on one of its nodes, with the address that `ray start` printed",
         ) from None
     try:
-        yield Cluster(ray, module, shipment)
+        yield ray
     except ray.exceptions.RayError as error:
         raise CannotRunError("no-cluster", f"the Ray cluster at {address} failed: {_last_line(error)}") from None
     finally:

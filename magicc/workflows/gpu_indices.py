@@ -53,9 +53,8 @@ def checkable_gpus(session: Session, manifest: Manifest) -> tuple[list[int], lis
         if (here := describe_gpu(session, index)) and not misfits(manifest, here):
             indices.append(index)
         else:
-            notes.append(
-                f"cuda:{index} was not checked: {f'it is {here.gpu} here' if here else 'there is no such GPU'}"
-            )
+            why = f"it is {here.gpu} here" if here else "this machine has no such GPU"
+            notes.append(f"cuda:{index} was not checked: {why}")
     return indices, notes
 
 
