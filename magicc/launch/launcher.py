@@ -13,12 +13,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
-<<<<<<< HEAD
 from magicc.errors import CannotRunError, MagiccError
 from magicc.launch.gpus import VISIBLE
-=======
-from magicc.errors import CannotRunError, MagiccError
->>>>>>> theirs
 from magicc.launch.relay import Relay
 from magicc.launch.worker import Worker
 from magicc.store.home import home
