@@ -48,7 +48,10 @@ def step_summary(conclusion: Conclusion) -> str:
     rows += [row(f"accepted: {each.reason}", each.finding) for each in report.accepted]
     blocks = [f"### {conclusion.title} {_text(conclusion.subject)}", f"**{conclusion.headline}**"]
     blocks += _table(["", "finding", "place", "what"], rows)
-    blocks += _table(["", "check", "what"], [[each.status, each.name, each.text] for each in conclusion.remarks])
+    blocks += _table(
+        ["", "check", "what"],
+        [[each.status.replace("skipped", "caveat"), each.name, each.text] for each in conclusion.remarks],
+    )
     if transcript := visible(conclusion.transcript).strip():
         transcript = transcript[:_MAX_TRANSCRIPT] + "\n(cut; the log has the rest)" * (
             len(transcript) > _MAX_TRANSCRIPT

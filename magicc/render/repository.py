@@ -42,8 +42,8 @@ class Repository:
         return path.relative_to(self._root).as_posix() if is_here else None
 
     def _original(self, copy: Location) -> str | None:
-        """A bundle that has moved runs its own copy of a source. Find the one tracked file with that name and line."""
-        if not (copy.line and copy.text.strip() and "/sources/" in copy.file):
+        """A bundle names its own copy of a source, or where it was warmed. Find the tracked file with that line."""
+        if not (copy.line and copy.text.strip()):
             return None
         try:
             listing = subprocess.run(["git", "ls-files", "-z"], cwd=self._root, capture_output=True).stdout

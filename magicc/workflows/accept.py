@@ -36,9 +36,13 @@ def _matches(entry: Ignore, finding: Finding, folder: Path) -> bool:
     place = finding.location
     if place is None or entry.line not in (None, place.line):
         return False
-    return (
-        place.file.endswith(f"-packages/{entry.file}") or Path(place.file).resolve() == (folder / entry.file).resolve()
-    )
+    file = Path(place.file).resolve()
+    if file == (folder / entry.file).resolve() or place.file.endswith(f"-packages/{entry.file}"):
+        return True
+    # A bundle's guards name their files as they lay where it was warmed.
+    tail = tuple(part for part in Path(entry.file).parts if part != "..")
+    is_elsewhere = not file.is_relative_to(folder) and "-packages/" not in place.file
+    return is_elsewhere and file.parts[-len(tail) :] == tail
 
 
 def _idle_note(entry: Ignore, left: Sequence[Finding]) -> str:

@@ -77,7 +77,7 @@ def apply_baseline(report: R, baseline: Report) -> R:
 def _identity(finding: Finding) -> tuple[object, ...]:
     """What survives another checkout, a line that moved, and another witness."""
     place, fault = finding.location, finding.fault
-    where = place and (Path(place.file).name, "".join(place.text.split()) or place.line)
+    where = place and (Path(place.file).name, "".join(place.text.split()) or place.line or Path(place.file).parent.name)
     if finding.assumes:
         return finding.code, finding.mode, where, finding.assumes
     what = (fault.kind, fault.name, re.sub(r"\d[\d.e+-]*", "N", fault.message)) if fault else finding.message

@@ -103,6 +103,7 @@ def _finding(entry: Entry) -> Finding:
         f"{entry.name} expects `{entry.expected}` on {report.host}",
         location=Location(str(find_document(Path(report.case), "case") or report.case)),
         effect=effect_of(fault) if fault else None,
+        fault=fault,
         seen=report.failure.seen if report.failure else "it passes",
         fix="replay it alone for the details; if the change is right, keep it with --record",
         case=report.case,

@@ -52,6 +52,14 @@ def test_a_place_in_a_library_is_named_as_it_is_shown(publish, report, finding):
     assert publish(report(inside, ignore=(Ignore("zero-one", "known", "net.py", 9),))).code == 1
 
 
+def test_a_place_is_found_in_a_bundle_that_was_warmed_elsewhere(publish, report, finding):
+    warmed = replace(finding, location=Location("/builder/src/net.py", 9))
+    assert publish(report(warmed, ignore=(Ignore("zero-one", "known", "../src/net.py", 9),))).code == 0
+    assert publish(report(warmed, ignore=(Ignore("zero-one", "known", "lib/net.py", 9),))).code == 1
+    below = replace(finding, location=Location(str(Path.cwd() / "layers/net.py"), 9))
+    assert publish(report(below, ignore=(Ignore("zero-one", "known", "net.py", 9),))).code == 1
+
+
 @pytest.mark.parametrize("code", ["damaged", "stale"])
 def test_a_bundle_that_was_not_checked_cannot_be_accepted(publish, save, report, code):
     unchecked = report(Finding(code, "a file differs"), ignore=(Ignore(code, "known"),))

@@ -78,7 +78,7 @@ def test_a_finding_in_a_bundles_copy_goes_to_the_tracked_source(publish, report,
     for command in (["init", "-q"], ["add", "."]):
         (checkout / ".git/HEAD").write_text("ref: refs/heads/main\n")
         subprocess.run(["git", *command], cwd=checkout, check=True)
-    copy = Location("/gone/moved/sources/net.py", 2, "x.view(n)")
+    copy = Location("/builder/net.py", 2, "x.view(n)")
     assert placed(publish(report(replace(finding, location=copy)))) == ("my%20%C3%A9/net.py", 2)
     assert placed(publish(report(replace(finding, location=replace(copy, line=1)))))[0].endswith("magicc.yaml")
 
