@@ -71,7 +71,8 @@ def test_every_help_fits_80_columns_and_has_an_example_that_parses(path, command
     examples = re.findall(rf"^ +{path} ?(.*)", text.partition("Example")[2].replace("\\\n", ""), re.MULTILINE)
     assert examples
     if not isinstance(command, click.Group):
-        assert {"--quiet", "--verbose"} <= {flag for each in command.params for flag in each.opts}
+        flags = {flag for each in command.params for flag in each.opts}
+        assert {"--quiet", "--verbose"} <= flags or path == "magicc run"  # which shows no progress
         for example in examples:
             command.make_parser(click.Context(command)).parse_args(shlex.split(example))
 

@@ -116,7 +116,9 @@ def _validation_remarks(report: ValidateReport) -> list[Remark]:
     remarks = []
     if hits := sum(check.status == "hit" for check in report.checks):
         text = f"{hits} of {len(report.checks)} compiled nothing and matched eager"
-        remarks.append(Remark("requests", "passed" if hits == len(report.checks) else "skipped", text))
+        shapes_only = sum(check.status == "hit" and not check.compared for check in report.checks)
+        text += f" ({shapes_only} in shape and dtype only)" * bool(shapes_only)
+        remarks.append(Remark("requests", "passed" if hits - shapes_only == len(report.checks) else "skipped", text))
     if skipped := [check for check in report.checks if check.status == "skipped"]:
         remarks.append(
             Remark("requests", "skipped", f"{len(skipped)} skipped, such as {spell_point(skipped[0].point)}")

@@ -99,6 +99,13 @@ def test_what_was_skipped_is_said_everywhere(publish):
     assert all("1 skipped" in text for text in everywhere(done)[1:])
 
 
+def test_a_request_whose_values_were_not_compared_is_no_pass(publish):
+    check = Check({"n": 9}, "inference", "random", "shuffled", "hit", compared=False)
+    done = publish(ValidateReport(command="validate", bundle="b", checks=(check,)), show=show_validation)
+    assert totals(done) == [0, 0, 1]
+    assert all("1 in shape and dtype only" in text for text in everywhere(done)[1:])
+
+
 def test_a_warning_that_does_not_fail_the_command_does_not_fail_the_suite(publish, report, finding):
     done = publish(report(replace(finding, severity="warning")), "--fail-on", "error")
     assert (done.code, totals(done), done.sarif["results"][0]["level"]) == (0, [0, 0, 2], "warning")
