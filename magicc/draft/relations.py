@@ -56,6 +56,9 @@ def _infer(table: Table, rows: list[int]) -> Relations:
         expression = str(column[0]) if len(set(column)) == 1 else known.get(column)
         if expression is None:
             wholes = list(_of_lists(table, found.expressions, columns, ranks))
+            # So that terms come in the order of the arguments.
+            known = {each: known[each] for each in columns.values() if each in known} | known
+            free = {each: free[each] for each in columns if each in free}
             expression = _rest_of_list(name, table, found.expressions, columns) or _express(column, known, free, wholes)
         if expression is None:
             shift = min(0, *table.columns[name])
