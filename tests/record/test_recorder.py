@@ -39,7 +39,7 @@ def nothing(*args, **kwargs):
 
 
 def everything_in(folder):
-    return b"".join(file.read_bytes() for file in folder.rglob("*") if file.is_file())
+    return b"".join(file.read_bytes() for file in folder.rglob("*.*") if file.suffix != ".py")
 
 
 def test_memory_does_not_grow_when_every_call_has_new_shapes_and_a_new_form(send, folder):
