@@ -13,7 +13,12 @@ _checks_models = True
 
 
 def require_environment(bundle: Path, manifest: Manifest, conflicts: list[str]) -> None:
-    if differences := misfits(manifest, describe_environment(manifest.recipe.environment.device)) + conflicts:
+    # It is enough that one of the GPUs which the bundle serves is here.
+    first, *others = manifest.devices
+    unfit = misfits(manifest, describe_environment(first))
+    if unfit and any(not misfits(manifest, describe_environment(device)) for device in others):
+        unfit = []
+    if differences := unfit + conflicts:
         raise CannotRunError(
             "foreign-bundle",
             f"{bundle} was built for another environment: {'; '.join(differences)}",

@@ -40,7 +40,7 @@ def _open(bundle: Path, model: Any, native: bool, strict: bool) -> Any:
         try:
             manifest = read_manifest(bundle)
             require_model(bundle, manifest, model)
-            served = _serve(bundle, manifest, model, native and model is not None and has_native(manifest), strict)
+            served = _serve(bundle, manifest, model, native and _has_native_for(manifest, model), strict)
         except MagiccError as error:
             # `warm` or `pull` may have put another bundle there while this one was being read.
             replaced = isinstance(error, DamageError) and lease.outdated
@@ -53,6 +53,14 @@ def _open(bundle: Path, model: Any, native: bool, strict: bool) -> Any:
         _leases[bundle.resolve()] = lease
         stamp_use(bundle)
         return served
+
+
+def _has_native_for(manifest: Manifest, model: Any) -> bool:
+    """Packages are built for the bundle's first GPU index. On its others, the ordinary cache serves."""
+    if model is None or not has_native(manifest):
+        return False
+    weight = next(model.parameters(), None) if isinstance(model, torch.nn.Module) else None
+    return weight is None or str(weight.device) not in manifest.devices[1:]
 
 
 def _serve(bundle: Path, manifest: Manifest, model: Any, native: bool, strict: bool) -> Any:

@@ -25,6 +25,7 @@ _NOT_IN_RECIPE = (
     "max_graphs",
     "timeout",
     "device",
+    "gpu_indices",
     "threads",
     "guards",
     "ignore",

@@ -33,6 +33,7 @@ from magicc.store.manifest import read_manifest
 from magicc.store.native import read_index
 from magicc.store.staging import read_traces
 from magicc.workflows.bundles import stored_config
+from magicc.workflows.gpu_indices import checkable_gpus, index_findings, on_gpu
 from magicc.workflows.keep_cases import keep_cases
 from magicc.workflows.native import summarize
 from magicc.workflows.real_ranks import RealRanks, require_ranks
@@ -88,14 +89,14 @@ def _as_served(config: Config, manifest: Manifest) -> Config:
             location=config.place("sizes"),
             hint="a config to judge it by must declare the same sizes, with any ranges",
         )
-    device = manifest.recipe.environment.device if config.device == "auto" else config.device
+    device = manifest.recipe.environment.device if config.device == "auto" or config.gpu_indices else config.device
     return replace(config, device=device, threads=config.threads or manifest.serving.threads)
 
 
 def _validate(session: Session, bundle: Path, manifest: Manifest, sampling: Sampling) -> ValidateReport:
     config, traces = session.config, read_traces(bundle, manifest)
     cover = Cover(session.search, session.signature, [trace for trace in traces if trace.mode in config.modes])
-    holes = _holes(cover, config)
+    holes = [*_holes(cover, config), *index_findings(config, manifest)]
     probes = choose_probes(cover, config, sampling.random_points, sampling.seed)
     orders = arrange(cover, config, probes, sampling.seed)
     native = None
@@ -117,10 +118,15 @@ def _validate(session: Session, bundle: Path, manifest: Manifest, sampling: Samp
         if change != "the environment"
     ]
     real = RealRanks(session, bundle, cover, sampling.real_ranks) if sampling.real_ranks else None
+    indices, unchecked = checkable_gpus(session, manifest)
+    on_others = {f"{name} on cuda:{index}": (name, index) for index in indices for name in orders if name != NATIVE}
+    hosts = {label: session.variant(on_gpu(config, index)) for label, (_, index) in on_others.items()}
+    workers = 1 if session.jobs == 1 else len(orders)
+    orders |= {label: orders[name] for label, (name, _) in on_others.items()}
     session.progress.stage("Sending requests", sum(map(len, orders.values())))
-    threads = ThreadPoolExecutor(1 if session.jobs == 1 else len(orders))
+    threads = ThreadPoolExecutor(workers)
     try:
-        runs = [threads.submit(_send, session, bundle, name, each) for name, each in orders.items()]
+        runs = [threads.submit(_send, hosts.get(name, session), bundle, name, each) for name, each in orders.items()]
         sent = [each for run in runs for each in run.result()]
     finally:
         threads.shutdown(wait=False, cancel_futures=True)
@@ -138,7 +144,7 @@ def _validate(session: Session, bundle: Path, manifest: Manifest, sampling: Samp
         bundle="",
         findings=(*holes, *stale, *one_per_cause([*faults, *(real.findings if real else [])])),
         coverage=cover.coverage(bool(holes) or missed, unpinned, samples=len(sent)),
-        notes=(*backend_notes(traces), *carried, *notes_on(sent), *(real.notes if real else [])),
+        notes=(*backend_notes(traces), *carried, *notes_on(sent), *unchecked, *(real.notes if real else [])),
         log=str(session.launcher.log),
         declared=declared_in(config),
         cells=cover.cells(every=True),
