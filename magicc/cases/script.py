@@ -63,7 +63,7 @@ def script_of(case: Case, failure: Failure, device: str, seen_in: Mapping[str, s
     for call in case.calls:
         if call.restart or not processes:
             processes.append([])
-        processes[-1].append(f"(lambda: {_arguments(case, call)}, {call.mode == 'train'}, {call.seed})")
+        processes[-1].append(f"(lambda: {_arguments(case, call)}, {call.mode!r}, {call.seed})")
     keywords = config.compile or {}
     # The public way to drop guards is one of torch.compile's options, which cannot be given with a mode.
     has_options = config.compile is not None and "mode" not in keywords

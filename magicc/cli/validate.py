@@ -31,6 +31,12 @@ from magicc.cli.report_options import ReviewedCommand, report_options
     default="auto",
     help="Of the real ranks.  [default: NCCL if each has a GPU]",
 )
+@click.option(
+    "--traffic",
+    type=click.Path(path_type=Path),
+    metavar="RECORDING",
+    help="Also give the share of its requests that the bundle covers.",
+)
 @save_case_option
 @set_option
 @report_options
@@ -43,6 +49,7 @@ def command(
     seed: int,
     real_ranks: bool,
     backend: str,
+    traffic: Path | None,
     overrides: tuple[str, ...],
 ) -> None:
     """Show in fresh processes that nothing compiles and that results match eager.
@@ -51,13 +58,14 @@ def command(
     Example:
       magicc validate dist/bundle
       magicc validate dist/bundle --config wider.yaml
+      magicc validate dist/bundle --traffic recording
     """
     from magicc.render.validate import show_validation
     from magicc.workflows.validate import Sampling, validate
 
     if backend != "auto" and not real_ranks:
         raise click.UsageError("--backend needs --real-ranks")
-    sampling = Sampling(random_points, seed, backend if real_ranks else None)
+    sampling = Sampling(random_points, seed, backend if real_ranks else None, traffic)
     with invocation.options() as options:
         report = validate(bundle, config_file, overrides, sampling, options)
     invocation.finish(report, show_validation)

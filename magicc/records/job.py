@@ -56,6 +56,7 @@ class Built:
     code: Code
     recompile_limit: int
     sources_take_dims: bool  # whether `unbacked_sources` can name one dimension of a tensor
+    takes_first_call: bool = False  # the inputs function cannot run without the program
     kind: Literal["built"] = "built"
 
 

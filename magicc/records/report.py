@@ -9,6 +9,7 @@ from magicc.records.location import Location
 from magicc.records.outcome import Counts, Fault
 from magicc.records.pins import Pins
 from magicc.records.plan import Cell, Coverage
+from magicc.records.traffic import Traffic
 
 Effect = Literal["recompile", "crash", "wrong-result", "compile-error", "unguarded"]
 
@@ -101,3 +102,4 @@ class ValidateReport(Report):
     orders: tuple[str, ...] = ()
     native: NativeSummary | None = None
     seconds: float = 0.0
+    traffic: Traffic | None = None

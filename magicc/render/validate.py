@@ -11,6 +11,7 @@ from magicc.records.words import plural, spell_point
 from magicc.render.console import labelled
 from magicc.render.diagnostics import show_closing, show_finding, show_native
 from magicc.render.table import show_table
+from magicc.render.traffic import show_traffic
 
 # From best to worst. The marks differ in shape too, for logs without colour.
 _MARKS = {
@@ -42,6 +43,8 @@ def show_validation(out: Console, report: ValidateReport) -> None:
     show_closing(out, report)
     if report.native:
         show_native(out, report.native)
+    if report.traffic:
+        show_traffic(out, report.traffic)
 
 
 def _show_grid(out: Console, checks: Sequence[Check]) -> None:

@@ -1,38 +1,12 @@
 """An exception as a fault."""
 
-import re
 import traceback
 
-import torch
-
-from magicc.records.outcome import Fault, FaultKind
-from magicc.torchapi import places
-from magicc.torchapi.dynamo import is_compile_error, root_cause
-
-_OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|bad_alloc|ALLOC_FAILED", re.IGNORECASE)
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or bool(_OUT_OF_MEMORY.search(str(error)))
+from magicc.records.outcome import Fault
+from magicc.torchapi.faults import is_out_of_memory as is_out_of_memory
+from magicc.torchapi.faults import read_fault
 
 
 def fault_of(error: BaseException, *, compiled: bool) -> Fault:
     traceback.print_exception(error)  # into the log
-    cause = root_cause(error)
-    kind: FaultKind
-    if is_out_of_memory(cause):
-        kind = "out-of-memory"
-    elif not compiled:
-        kind = "model-error"
-    else:
-        kind = "compile-error" if is_compile_error(error) else "crash"
-    return Fault(kind, type(cause).__name__, _gist(str(cause)), places.of_error(error))
-
-
-def _gist(message: str) -> str:
-    """The first line, with the next if that is where torch puts the substance."""
-    lines = [line.strip(" -") for line in message.splitlines() if line.strip()] or [""]
-    first = re.sub(r"\s*(For more information, run with|\(unhinted:).*", "", lines[0])
-    if len(lines) > 1 and (first.startswith("Constraints violated") or first.endswith(":")):
-        first = f"{first} {lines[1]}"
-    return first[:300]
+    return read_fault(error, compiled=compiled)

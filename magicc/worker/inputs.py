@@ -35,11 +35,17 @@ class Arguments:
 
 
 class Inputs:
-    def __init__(self, config: Config, device: str) -> None:
+    def __init__(self, config: Config, device: str, first_call: Arguments | None = None) -> None:
+        """`first_call` has the arguments with which a program called its region."""
         self._config = config
+        self._first_call = first_call
         self._device = torch.device(device)
         declared = config.inputs
         self._function = resolve(config, "inputs", declared) if isinstance(declared, Reference) else None
+
+    @property
+    def takes_first_call(self) -> bool:
+        return self._function is not None and "first_call" in inspect.signature(self._function).parameters
 
     def make(self, shares: Mapping[str, Any], seed: int) -> Arguments:
         """The same sizes and seed give equal arguments that share no memory."""
@@ -53,6 +59,8 @@ class Inputs:
             return Arguments((), dict(made))
         if isinstance(made, tuple | list | torch.Tensor):
             return Arguments((made,) if isinstance(made, torch.Tensor) else tuple(made), {})
+        if hasattr(made, "args") and hasattr(made, "kwargs"):
+            return Arguments(tuple(made.args), dict(made.kwargs))
         raise self._error(f"{declared} returned {type(made).__name__}", "return a tuple or a dict of arguments")
 
     def _call(self, shares: Mapping[str, Any]) -> Any:
@@ -62,6 +70,7 @@ class Inputs:
         if "ranks" in named and self._config.has_collectives:
             sizes = [size.name for size in self._config.sizes]
             extras["ranks"] = [{name: each[name] for name in sizes} for each in self._on_each_rank(shares)]
+        extras |= {"first_call": self._first_call} if self._first_call else {}
         keywords = {size.name: shares[size.name] for size in self._config.sizes}
         try:
             return self._function(**keywords, **{name: extras[name] for name in extras if name in named})

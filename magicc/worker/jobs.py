@@ -28,7 +28,7 @@ from magicc.torchapi.pins import EVERY_FRAME
 from magicc.torchapi.settings import apply_setting, read_setting
 from magicc.worker.arguments import sign
 from magicc.worker.exporting import export_package
-from magicc.worker.inputs import Inputs
+from magicc.worker.inputs import Arguments, Inputs
 from magicc.worker.model import SourceWatch, build_model, choose_device, place_model, weight_bytes
 from magicc.worker.seating import seat_variables, take_seat
 from magicc.worker.subject import Subject
@@ -81,7 +81,9 @@ class Jobs:
         self._cache_folder = os.environ.get(_CACHE_VARIABLE)
         self._sources = SourceWatch(from_start=isinstance(config.model, Program))
 
-    def adopt(self, model: Any, compiled: Callable[..., Any] | None = None) -> Built:
+    def adopt(
+        self, model: Any, compiled: Callable[..., Any] | None = None, first_call: Arguments | None = None
+    ) -> Built:
         """Take the model, with the callable that a program has compiled from it."""
         config = self._setup.config
         if self._cache_folder and os.environ.get(_CACHE_VARIABLE) != self._cache_folder:
@@ -92,7 +94,7 @@ class Jobs:
                 hint="use os.environ.setdefault there, or remove the line",
             )
         self._model, self._compiled = model, compiled
-        self._inputs = Inputs(config, self._device)
+        self._inputs = Inputs(config, self._device, first_call)
         return Built(
             device=self._device,
             threads=torch.get_num_threads(),
@@ -101,6 +103,7 @@ class Jobs:
             code=self._sources.code(self._model, config),
             recompile_limit=read_setting("torch._dynamo.config.recompile_limit"),
             sources_take_dims=sources_take_dims(),
+            takes_first_call=self._inputs.takes_first_call,
         )
 
 

@@ -87,6 +87,7 @@ def wait_for_region(argument: str) -> None:
     if not (folder / _SETUP).exists():  # a process that the driven one started
         return
     from magicc.torchapi.regions import Region, watch_regions
+    from magicc.worker.inputs import Arguments
     from magicc.worker.jobs import Jobs
 
     setup, jobs = decode(Setup, json.loads((folder / _SETUP).read_text())), Jobs()
@@ -107,7 +108,8 @@ def wait_for_region(argument: str) -> None:
             return call(*args, **kwargs)
 
         def answer(job: Job) -> object:
-            return jobs.adopt(region.target, call) if isinstance(job, Setup) else jobs.answer(job)
+            first_call = Arguments(args, kwargs)
+            return jobs.adopt(region.target, call, first_call) if isinstance(job, Setup) else jobs.answer(job)
 
         with exiting():
             channel = _call_supervisor(address)

@@ -157,7 +157,7 @@ class Session:
         # Two workers, because running on symbols may leave them in the function's own state.
         with self.launcher.fork() as measurer, self.launcher.fork() as tracer:
             for worker in (measurer, tracer):
-                worker.set_up(replace(self.setup(), inputs_only=True))
+                worker.set_up(replace(self.setup(), inputs_only=not self.built.takes_first_call))
 
             def sign(job: Sign) -> Signed:
                 return (tracer if job.symbolic else measurer).ask(job, Signed)

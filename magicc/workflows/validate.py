@@ -31,6 +31,7 @@ from magicc.store.fit import misfits
 from magicc.store.leases import Lease
 from magicc.store.manifest import read_manifest
 from magicc.store.native import read_index
+from magicc.store.recording import Recording
 from magicc.store.staging import read_traces
 from magicc.workflows.bundles import stored_config
 from magicc.workflows.gpu_indices import checkable_gpus, index_findings, on_gpu
@@ -39,6 +40,7 @@ from magicc.workflows.native import summarize
 from magicc.workflows.real_ranks import RealRanks, require_ranks
 from magicc.workflows.recipe import changes
 from magicc.workflows.session import Options, Session, open_session
+from magicc.workflows.traffic import check_traffic, judge_traffic, traffic_findings
 
 MAX_HALVINGS = 8
 
@@ -48,6 +50,7 @@ class Sampling:
     random_points: int = 16
     seed: int = 0
     real_ranks: str | None = None  # also send requests under torchrun, with "gloo", "nccl" or "auto"
+    traffic: Path | None = None  # a recording to hold against the guards
 
 
 def validate(
@@ -73,8 +76,9 @@ def validate(
             config = stored_config(moved, manifest, overrides, shown_as=bundle)
         if sampling.real_ranks:
             require_ranks(config)
+        recording = check_traffic(sampling.traffic, config) if sampling.traffic else None
         with open_session(_as_served(config, manifest), options) as session:
-            report = _validate(session, moved, manifest, sampling)
+            report = _validate(session, moved, manifest, sampling, recording)
     return replace(report, bundle=str(bundle), seconds=round(time.monotonic() - started, 2))
 
 
@@ -93,7 +97,9 @@ def _as_served(config: Config, manifest: Manifest) -> Config:
     return replace(config, device=device, threads=config.threads or manifest.serving.threads)
 
 
-def _validate(session: Session, bundle: Path, manifest: Manifest, sampling: Sampling) -> ValidateReport:
+def _validate(
+    session: Session, bundle: Path, manifest: Manifest, sampling: Sampling, recording: Recording | None
+) -> ValidateReport:
     config, traces = session.config, read_traces(bundle, manifest)
     cover = Cover(session.search, session.signature, [trace for trace in traces if trace.mode in config.modes])
     holes = [*_holes(cover, config), *index_findings(config, manifest)]
@@ -139,10 +145,12 @@ def _validate(session: Session, bundle: Path, manifest: Manifest, sampling: Samp
     missed = any(finding.effect == "recompile" or finding.code == "eager-fallback" for finding in faults)
     unpinned = [] if manifest.serving.pins else ["with `pins: off`, a disk hit depends on the order of the requests"]
     carried = carried_notes(session.search, session.signature, [(each.probe.point, each.outcome) for each in sent])
+    traffic = judge_traffic(session, cover, recording) if recording else None
+    strays = traffic_findings(traffic) if traffic else []
     report = ValidateReport(
         command="validate",
         bundle="",
-        findings=(*holes, *stale, *one_per_cause([*faults, *(real.findings if real else [])])),
+        findings=(*holes, *stale, *one_per_cause([*faults, *(real.findings if real else [])]), *strays),
         coverage=cover.coverage(bool(holes) or missed, unpinned, samples=len(sent)),
         notes=(*backend_notes(traces), *carried, *notes_on(sent), *unchecked, *(real.notes if real else [])),
         log=str(session.launcher.log),
@@ -150,8 +158,9 @@ def _validate(session: Session, bundle: Path, manifest: Manifest, sampling: Samp
         cells=cover.cells(every=True),
         counts=sum((each.outcome.counts for each in sent), Counts()),
         checks=tuple(map(check_of, sent)),
-        orders=tuple(dict.fromkeys([*orders, *(real.orders if real else [])])),
+        orders=tuple(dict.fromkeys([*orders, *(real.orders if real else [])]), *strays),
         native=native,
+        traffic=traffic,
     )
     sources = {file: sha256 for each in sent for file, sha256 in each.outcome.sources.items()}
     return keep_cases(session, report, manifest.serving.pins, sources)
