@@ -5,7 +5,16 @@ import math
 from magicc.config.dtypes import DTYPES
 from magicc.draft.variants import Variant
 from magicc.expr import names_in
-from magicc.records.config import ConstantInput, Input, IntInput, ListInput, MappingInput, PerRankInput, TensorInput
+from magicc.records.config import (
+    Config,
+    ConstantInput,
+    Input,
+    IntInput,
+    ListInput,
+    MappingInput,
+    PerRankInput,
+    TensorInput,
+)
 from magicc.store.recorded_arguments import Argument
 
 # A mapping with one of these would be read as something else.
@@ -16,16 +25,17 @@ class UndeclarableError(Exception):
     """Says what needs an inputs function."""
 
 
-def declare(variant: Variant, device: str, inference: bool) -> ListInput | MappingInput:
+def declare(variant: Variant, config: Config, inference: bool) -> ListInput | MappingInput:
     """`inference` is whether the region is called under `torch.inference_mode`."""
     args, kwargs = variant.roots
+    device = config.device
     if args.members and kwargs.members:
         raise UndeclarableError("the call has both positional and keyword arguments")
 
     def declared(argument: Argument) -> Input:
         part = argument.part
-        if argument in variant.per_rank and part.kind == "list":
-            return PerRankInput(variant.per_rank[argument])
+        if argument in variant.per_rank and part.kind == "list" and config.context_parallel:
+            return PerRankInput(variant.per_rank[argument], config.context_parallel)
         if part.kind == "tensor":
             return _tensor(variant, argument, device, inference)
         if part.kind == "int":

@@ -38,7 +38,7 @@ def draft_requests(base: Config, calls: Calls, needed: Collection[Sent] = ()) ->
     """If some calls are `needed`, the draft has just their variants, and a point for each."""
     every = group(calls.counts, calls.forms, every_float=bool(needed))
     variants = [each for each in every if any(sent in each.calls for sent in needed)] or every[:MAX_VARIANTS]
-    names, device = Names(calls.region.parameters), base.device.partition(":")[0]
+    names = Names(calls.region.parameters)
     sharing = None if needed or len(every) > 1 else _shared(variants[0], names, calls)
     for variant in [] if sharing else variants:
         solve(variant, names, calls.measured, calls.world_size)
@@ -79,10 +79,10 @@ def draft_requests(base: Config, calls: Calls, needed: Collection[Sent] = ()) ->
     try:
         if len(variants) > 1:
             raise UndeclarableError("the calls differ in more than their sizes")
-        config = replace(config, inputs=declare(variants[0], device, calls.context.inference))
+        config = replace(config, inputs=declare(variants[0], config, calls.context.inference))
     except UndeclarableError as why:
         declared = [size.name for size in config.sizes]
-        files[INPUTS_FILE] = function_source(variants, declared, names, device, calls.context.inference, str(why))
+        files[INPUTS_FILE] = function_source(variants, declared, names, base.device, calls.context.inference, str(why))
         config = replace(config, inputs=Reference(INPUTS_FILE, "inputs"))
     notes = tuple(dict.fromkeys(_notes(variants, [] if needed else every[MAX_VARIANTS:])))
     relations = tuple(dict.fromkeys(text for variant in variants for text in _relations(variant)))
