@@ -31,10 +31,9 @@ def test_this_torch_has_every_hook():
 
 
 def test_a_new_constant_is_discovered():
+    known = set(declared_hooks())
     meter.NEW, meter._OPTIONAL, meter.WORDS = "torch.a:B.c", "torch.a:d", "not: a hook"
-    assert [name for name in declared_hooks() if not name.startswith(("torch._", "torch.fx", "triton"))] == [
-        "torch.a:B.c"
-    ]
+    assert set(declared_hooks()) - known == {"torch.a:B.c"}
 
 
 @pytest.mark.parametrize("name", ["torch._dynamo.guards:Gone.method", "torch._gone:function"])
