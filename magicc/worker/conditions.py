@@ -6,6 +6,7 @@ import math
 import re
 import traceback
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from types import CodeType
 from typing import Any
@@ -31,6 +32,7 @@ _VALUE_GUARDS = {
 }
 _TENSOR_PROPERTY = re.compile(r"(.+)\.(?:(size|stride)\(\)\[(\d+)\]|storage_offset\(\))")
 _OF_A_TENSOR = re.compile(r"(.+)\.(shape|dtype|device|ndim|layout|requires_grad|is_cuda|__class__)")
+_FLOAT_AS_TENSOR = re.compile(r"___as_tensor\((.+)\)\.item\(\)")
 _ROOT = re.compile(r"\b([LG])\['([^']+)'\]")
 _OPERATORS = (ast.BinOp, ast.BoolOp, ast.UnaryOp, ast.Compare, ast.IfExp, ast.Constant)
 
@@ -116,6 +118,10 @@ class _Reader:
         ambient = self._is_ambient(source, value)
         if ambient and (isinstance(value, torch.nn.Parameter) or "__import_torch" in source):
             return
+        if not ambient and isinstance(value, float):
+            self._fix(f"float({source})", source, "form", "float", 1, guard.location)
+            if guard.kind == "TYPE_MATCH":
+                return  # the graph takes it as an input; another guard fixes its value if it does not
         if not ambient or isinstance(value, bool | float | str):
             self._fix(f"form({source})", source, "form", "form", form_of(value), guard.location)
         if not ambient and (path := self._path(source)) and f"{path}.alias" in self.request.quantities:
@@ -137,7 +143,7 @@ class _Reader:
 
     def read_shape_guard(self, guard: ShapeGuard) -> None:
         if guard.code.startswith("not math.isnan("):
-            return  # the float's form holds its value
+            return  # no size makes a float NaN
         text = self.translate(guard.code)
         if text is None:
             self.unread.append(guard.code)
@@ -214,7 +220,9 @@ class _Reader:
         if not is_integer(value):
             if not (isinstance(value, float) and math.isfinite(value)):
                 raise TypeError(source)
-            return ast.Constant(value)  # its source has a guard too, which fixes its form
+            owner = found[1] if (found := _FLOAT_AS_TENSOR.fullmatch(source)) else source
+            self._fix(f"form({owner})", owner, "form", "form", form_of(value), self.first_use.get(owner))
+            return ast.Constant(value)
         if not (found := _TENSOR_PROPERTY.fullmatch(source)):
             return ast.Name(self._quantity(source, source, "value", "value", value))
         owner, method, dim = found.groups()
@@ -239,6 +247,7 @@ class _Reader:
     def _is_ambient(self, source: str, value: Any) -> bool:
         if has_identity(value) and id(value) in self.request.paths:
             return False
+        source = _without_classes(source)
         if any(parameter in source for parameter in self.parameters or ()):
             return False
         return all(scope == "G" or self._is_model(name) for scope, name in _ROOT.findall(source))
@@ -248,6 +257,22 @@ class _Reader:
         if has_identity(value) and id(value) in self.request.paths:
             return False
         return self.parameters is not None or isinstance(value, torch.nn.Module)
+
+
+class _ClassRemover(ast.NodeTransformer):
+    def visit(self, node: ast.AST) -> Any:
+        match node:
+            case ast.Call(func=ast.Name(id="type"), args=[_]) | ast.Attribute(attr="__class__"):
+                return ast.Name("cls")
+        return self.generic_visit(node)
+
+
+def _without_classes(source: str) -> str:
+    """What an argument's class holds, such as a method's defaults, is code and not a part of the request."""
+    if "type(" in source or "__class__" in source:
+        with suppress(SyntaxError):
+            return ast.unparse(_ClassRemover().visit(ast.parse(source, mode="eval")))
+    return source
 
 
 def _parameters(code: CodeType, scope: dict[str, Any], request: Request) -> dict[str, str] | None:
