@@ -74,7 +74,8 @@ class Observer:
         rank = torch.distributed.get_rank() if has_group else _number(os.environ.get("RANK"))
         world_size = torch.distributed.get_world_size() if has_group else None
         call = self._calls[self._region] if self._region else None
-        append_event(self._folder, Event(what, os.getpid(), self._starter, rank, world_size, self._region, call))
+        parents = (os.getppid(), self._starter)
+        append_event(self._folder, Event(what, os.getpid(), parents, rank, world_size, self._region, call))
         self._thread.has_news = True
         if isinstance(what, Finished) and not self._thread.is_in_region and self._compiles.current is None:
             self._settle()
@@ -119,6 +120,8 @@ class Observer:
                 self.harmlessly(self._settle)
 
     def _first_call(self, region: Region) -> None:
+        if self._serving:
+            self._serving.repeat_refusal()
         backend = region.options.get("backend") or "inductor"
         self.tell(FirstCall(region.location, backend if isinstance(backend, str) else "custom"))
 
@@ -135,8 +138,8 @@ class Observer:
         if not (self._serving and self._serving.manifest):
             return lookup
         tag, autograd_tag = (read_tag(Path(lookup.folder), key or "") for key in (lookup.key, lookup.autograd_key))
-        broken = nearest_broken(self._warmed_graphs(compiling), compiling.scope)
-        return replace(lookup, tag=tag, autograd_tag=autograd_tag, broken=broken)
+        broken = self.harmlessly(lambda: nearest_broken(self._warmed_graphs(compiling), compiling.scope))
+        return replace(lookup, copy=str(self._serving.copy), tag=tag, autograd_tag=autograd_tag, broken=broken)
 
     def _checker(self, assumptions: list[Assumption]) -> Check | None:
         compiling, manifest = self._compiles.current, self._serving.manifest if self._serving else None

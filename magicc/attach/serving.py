@@ -19,6 +19,7 @@ from magicc.errors import MagiccError
 from magicc.records.manifest import Manifest
 from magicc.records.run_events import Happening, Instructions, Notice
 from magicc.torchapi.imports import when_imported
+from magicc.torchapi.pins import lift_recompile_limit
 from magicc.torchapi.settings import apply_setting, has_setting, is_compiler_setting
 
 _CONFIG_MODULE = re.compile(r".*?\._?config(_comms)?(?=\.)")
@@ -44,6 +45,8 @@ class Serving:
     def __init__(self, bundle: Path, folder: Path, tell: Callable[[Happening], None]) -> None:
         self.bundle = bundle
         self.manifest: Manifest | None = None  # once it is served
+        self.copy: Path | None = None
+        self.refusal: Notice | None = None
         self.has_begun = False
         self._folder = folder
         self._tell = tell
@@ -56,26 +59,34 @@ class Serving:
                 return
             self._is_opening = True
             try:
-                self._tell(self._open())
+                self._open()
             finally:
                 self.has_begun = True
 
-    def _open(self) -> Notice:
-        from magicc.runtime.ordinary import apply_what_fits, serve_cache
+    def _open(self) -> None:
+        from magicc.runtime.ordinary import serve_cache
         from magicc.runtime.private import private_folder
         from magicc.store.manifest import read_manifest
 
         # `run` says these itself, and a program may have turned warnings into errors.
         warnings.filterwarnings("ignore", "magicc compiles a graph again|.* does not cover its range", RuntimeWarning)
+        manifest = None
         try:
             copy = self._in_run_folder(private_folder)
             manifest = read_manifest(self.bundle)
             serve_cache(self.bundle, manifest, sets_threads=False, applies_settings=False)
         except MagiccError as error:
-            apply_what_fits(self.bundle)
-            return Notice("refused", error.message, error.code)
-        self.manifest = manifest
-        return Notice("served", str(copy))
+            self.refusal = Notice("refused", error.message, error.code)
+            self._tell(self.refusal)
+            if manifest and manifest.serving.pins:  # the model still needs room for as many graphs
+                lift_recompile_limit(manifest.serving.pins.recompile_limit)
+        else:
+            self.manifest, self.copy = manifest, copy
+
+    def repeat_refusal(self) -> None:
+        """In a forked child, which inherits it."""
+        if self.refusal:
+            self._tell(self.refusal)
 
     def _in_run_folder(self, make: Callable[[], Path]) -> Path:
         """`run` removes its folder, so a rank that is killed leaves no copy behind."""

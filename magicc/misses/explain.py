@@ -42,8 +42,6 @@ def refusal_cause(refusal: Notice) -> Cause:
     detail = refusal.text.partition("another environment: ")[2]
     if refusal.error == "damaged":
         return Cause("damaged-bundle", refusal.text)
-    if "index" in (refusal.error or "") or "gpu_indices" in refusal.text:
-        return Cause("gpu-index", detail or refusal.text)
     if detail and not detail.startswith("it needs") and _OF_A_VERSION.search(detail):
         return Cause("version", detail)
     return Cause("device" if _OF_A_DEVICE.search(detail) else "foreign-bundle", detail or refusal.text)
@@ -55,12 +53,11 @@ class Explainer:
         self._graphs = Graphs()
         self._recorded: dict[Path, dict[str, dict[str, str]]] = {}
 
-    def explain(self, lookup: Lookup, copy: Path | None, world_size: int | None) -> Explanation:
-        """`copy` is the folder that holds the process's copy of the bundle."""
+    def explain(self, lookup: Lookup, world_size: int | None) -> Explanation:
         if lookup.runs_inductor and lookup.key is None:
             cause = Cause("uncacheable", f"torch does not cache it: {lookup.bypass}")
             return Explanation((cause if lookup.bypass else Cause("caches-off", "torch did not look in its cache"),))
-        stored = self._stored(lookup, copy)
+        stored = self._stored(lookup)
         if stored is None:
             return Explanation((Cause("other-folder", f"the program moved torch's cache to {lookup.folder}"),))
         for key in filter(None, (lookup.key, lookup.autograd_key)):
@@ -77,10 +74,10 @@ class Explainer:
         causes = causes or [Cause("unknown", f"an entry {stored.place} has the same key, and torch did not take it")]
         return Explanation(tuple(sorted(dict.fromkeys(causes), key=lambda cause: rank_of(cause.reason))), found.nearest)
 
-    def _stored(self, lookup: Lookup, copy: Path | None) -> Stored | None:
+    def _stored(self, lookup: Lookup) -> Stored | None:
         folder, source = Path(lookup.folder), self._source
-        if source.bundle and copy:
-            is_served = folder.is_relative_to(copy / CACHE)
+        if source.bundle and (copy := lookup.copy):
+            is_served = folder.is_relative_to(Path(copy, CACHE))
             return Stored(source.bundle / folder.relative_to(copy), None, source.manifest) if is_served else None
         is_moved = source.cache is not None and not folder.resolve().is_relative_to(source.cache.resolve())
         return None if is_moved else Stored(folder, lookup.started, None)

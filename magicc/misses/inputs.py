@@ -44,8 +44,8 @@ def input_causes(live: Keyed, inputs: Sequence[Input], stored: Keyed, place: str
     yield from (Cause("size", symbols.explain(guard, place)) for guard in stored.guards if symbols.breaks(guard))
     for name, actual, mine, theirs in pairs:
         if not symbols.fit(theirs.strides, actual.strides):
-            there = symbols.spell(theirs.strides)
-            yield Cause("stride", contrast(f"{name}.stride()", _spell(actual.strides), there, place))
+            strides = symbols.spell(theirs.strides)
+            yield Cause("stride", contrast(f"{name}.stride()", _spell(actual.strides), strides, place))
         for trait, reason in _TRAITS.items():
             if mine.traits.get(trait) != theirs.traits.get(trait):
                 yield Cause(

@@ -37,7 +37,7 @@ REASONS = {
     ),
     "custom-code": Advice("warm the bundle again with this op or pass", _AGAIN),
     "grad-mode": Advice(
-        "call it as it was warmed (inference is torch.no_grad), or add to `modes` and warm again",
+        "call it as it was warmed (`inference` is no_grad), or add to `modes` and warm again",
         "call it in the same mode as when the cache was filled",
     ),
     "autocast": Advice(

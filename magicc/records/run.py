@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from magicc.records.location import Location
 from magicc.records.outcome import Counts
+from magicc.records.recording import RecordingSummary
 from magicc.records.report import Report
 
 
@@ -52,8 +53,8 @@ class RunReport(Report):
     hits: int  # graphs that were found on disk
     misses: tuple[Miss, ...]
     regions: tuple[RegionSeen, ...]
-    recording: str | None = None
-    cases: tuple[str, ...] = ()  # those that `--record` saved
+    unguarded: tuple[str, ...] = ()  # the frames whose requests were checked, because their guards are dropped
+    recording: RecordingSummary | None = None
 
     @property
     def is_clean(self) -> bool:

@@ -43,6 +43,7 @@ class Lookup:
 
     started: float  # by the wall clock, before torch looked
     folder: str  # the cache that it looked in
+    copy: str | None = None  # the folder with this process's copy of the bundle
     runs_inductor: bool = True
     key: str | None = None
     lines: tuple[str, ...] = ()  # the key's ingredients
@@ -99,7 +100,7 @@ class Violation:
 
 @dataclass(frozen=True)
 class Notice:
-    code: Literal["settled", "served", "checking", "refused", "recompile-limit", "hook-fault"]
+    code: Literal["settled", "checking", "refused", "recompile-limit", "hook-fault"]
     text: str = ""
     error: str | None = None  # the code of the error behind a refusal
     location: Location | None = None
@@ -113,7 +114,7 @@ Happening = Lookup | Work | Finished | FirstCall | Violation | Notice
 class Event:
     what: Happening
     pid: int
-    starter: int  # the process that started this interpreter: for a compile worker, the one that it works for
+    parents: tuple[int, ...]  # its own, and that of the interpreter it forked from: a compile worker works for one
     rank: int | None = None
     world_size: int | None = None  # None without a process group
     region: str | None = None  # of the call in progress, or else of the last one

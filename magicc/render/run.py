@@ -1,7 +1,10 @@
 """`magicc run`: each miss as it happens, and a summary at the end."""
 
+import os
+import sys
 from collections import Counter
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from rich.console import Console
 from rich.text import Text
@@ -13,6 +16,7 @@ from magicc.records.run import Miss, RunReport
 from magicc.records.words import plural
 from magicc.render.console import labelled, plain
 from magicc.render.diagnostics import short_path, show_finding
+from magicc.render.recording import show_recording
 
 
 class Announcer:
@@ -23,15 +27,11 @@ class Announcer:
         self._shown: set[tuple[object, ...]] = set()
 
     def __call__(self, news: Miss | Finding) -> None:
-        # In one write, so that the command's own lines do not land in between. Its stderr may be closed.
-        with self._out.capture() as text:
+        with _in_one_write(self._out):
             if isinstance(news, Finding):
                 show_finding(self._out, news)
             else:
                 self._show_miss(news)
-        with suppress(OSError):
-            self._out.file.write(text.get())
-            self._out.file.flush()
 
     def _show_miss(self, miss: Miss) -> None:
         out, identity = self._out, (miss.reason, miss.because, miss.frame, miss.backward)
@@ -53,8 +53,27 @@ class Announcer:
 
 
 def show_run(out: Console, report: RunReport) -> None:
+    with _in_one_write(out):
+        if report.recording:
+            show_recording(out, report.recording)
+        _show_summary(out, report)
+
+
+@contextmanager
+def _in_one_write(out: Console) -> Iterator[None]:
+    """So that the command's own lines do not land in between. A closed stderr must not change its status."""
+    with out.capture() as text:
+        yield
+    with suppress(OSError):
+        os.write(sys.stderr.fileno(), text.get().encode(out.encoding, "backslashreplace"))
+
+
+def _show_summary(out: Console, report: RunReport) -> None:
     for note in report.notes:
         labelled(out, "note", note, "yellow", indent=0)
+    if report.unguarded:
+        checked = f"requests to {', '.join(report.unguarded)} were checked against what the graphs assume"
+        labelled(out, "unguarded", checked, indent=0)
     if report.misses:
         reasons = Counter(miss.reason for miss in report.misses).most_common()
         listed = ", ".join(f"{count} {reason}" for reason, count in reasons)

@@ -170,8 +170,11 @@ class CompileWatch(threading.local):
         compiling.graph = replace(lookup, key=key, lines=tuple(lines), bypass=bypass)
 
     def _graph_lookup(self, original: Around, *args: Any, **kwargs: Any) -> Any:
+        if self.current is None:  # a stack that loads its own artifacts, without a trace
+            with self._within(Compiling(began=time.time())):
+                return self._graph_lookup(original, *args, **kwargs)
         result = original(*args, **kwargs)
-        if self.current and not self.current.autograd_missed:
+        if not self.current.autograd_missed:
             self.current.hits += self._safely(lambda: result[0] is not None) or 0
         return result
 

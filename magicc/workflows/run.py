@@ -4,9 +4,10 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -26,9 +27,12 @@ from magicc.store.files import has_native
 from magicc.store.layout import require_outside_bundles
 from magicc.store.leases import Lease, stamp_use
 from magicc.store.manifest import is_bundle, read_manifest
-from magicc.workflows.run_tally import Announce, Tally, refusal_finding
+from magicc.store.scrub import Scrubber
+from magicc.workflows.recording import begin_recording, finish_recording
+from magicc.workflows.run_tally import Announce, Tally, fault_finding, refusal_finding
 
 _ENTRY = "magicc.attach.observer:enter"
+_GRACE_SECONDS = 2
 _WITHOUT_A_CACHE = {"eager", "aot_eager", "aot_eager_decomp_partition"}
 
 
@@ -45,44 +49,65 @@ class Request:
 def run(request: Request, announce: Announce) -> RunReport:
     """`announce` gets each miss and finding as soon as it is known, since a service never ends."""
     bundle, cache = (path.resolve() if path else None for path in (request.bundle, request.cache))
-    with ExitStack() as stack:
-        if bundle:
-            stack.enter_context(Lease(bundle))
+    with Lease(bundle) if bundle else nullcontext():
         manifest, refusal = _open_bundle(bundle) if bundle else (None, None)
-        env = {**os.environ, **(manifest.serving.env if manifest else {}), **(_use_cache(cache) if cache else {})}
-        folder = Path(tempfile.mkdtemp(prefix="magicc-run-")).resolve()
-        events, tally = EventReader(folder), Tally(Source(bundle, manifest, cache), announce)
-        # A process that outlives the command may be running from its copy of the bundle.
-        stack.callback(lambda: _outliving(tally) or shutil.rmtree(folder, ignore_errors=True))
+        env = _environment(manifest, cache)
+        if request.record:
+            begin_recording(request.record, request.argv, Path.cwd())
+        tally = Tally(Source(bundle, manifest, cache), announce)
         if refusal:
             tally.add(refusal_finding(refusal))
+        status = _watch(request.argv, env, tally, partial(_instructions, request, bundle, manifest))
+    return RunReport(
+        command="run",
+        findings=tuple(tally.findings),
+        notes=tuple(_notes(tally, manifest)),
+        argv=tuple(Scrubber().command(request.argv)),
+        status=status,
+        strict=request.strict,
+        bundle=str(request.bundle) if request.bundle else None,
+        cache=str(request.cache) if request.cache else None,
+        counts=tally.counts,
+        hits=tally.hits,
+        misses=tuple(tally.misses),
+        regions=tally.regions(),
+        unguarded=tuple(sorted(tally.checked_frames)),
+        recording=finish_recording(request.record, status) if request.record else None,
+    )
+
+
+def _watch(argv: Sequence[str], env: dict[str, str], tally: Tally, instruct: Callable[[Path], Instructions]) -> int:
+    folder, running = Path(tempfile.mkdtemp(prefix="magicc-run-")).resolve(), []
+    try:
+        events = EventReader(folder)
 
         def follow() -> None:
-            if news := events.new_events():
-                tally.take(news)
-            else:
-                tally.settle_idle()
+            try:
+                if news := events.new_events():
+                    tally.take(news)
+                else:
+                    tally.settle_idle()
+            except Exception as error:  # the command would end with this process
+                tally.add(fault_finding(f"{type(error).__name__}: {error}"))
 
-        instructions = _instructions(request, folder, bundle, manifest)
-        status = run_in_foreground(request.argv, attaching(env, _ENTRY, json.dumps(encode(instructions))), follow)
-        tally.take(events.new_events())
+        status = run_in_foreground(argv, attaching(env, _ENTRY, json.dumps(encode(instruct(folder)))), follow)
+        follow()
+        running = _outliving(tally.pids)
+        follow()
         tally.close()
-        for finding in _gaps(tally, events.unreadable):
+        for finding in _gaps(tally, events.unreadable, running):
             tally.add(finding)
-        return RunReport(
-            command="run",
-            findings=tuple(tally.findings),
-            notes=tuple(_notes(tally, manifest)),
-            argv=request.argv,
-            status=status,
-            strict=request.strict,
-            bundle=str(request.bundle) if request.bundle else None,
-            cache=str(request.cache) if request.cache else None,
-            counts=tally.counts,
-            hits=tally.hits,
-            misses=tuple(tally.misses),
-            regions=tally.regions(),
-        )
+        return status
+    finally:
+        if not running:  # or else it may be running from its copy of the bundle
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _environment(manifest: Manifest | None, cache: Path | None) -> dict[str, str]:
+    if manifest:
+        # Serving sets these two as well, but torch and Triton read them before the first compiled call.
+        return {"TORCH_WARM_POOL": "0", **os.environ, "TRITON_CACHE_AUTOTUNING": "1", **manifest.serving.env}
+    return {**os.environ, **(_use_cache(cache) if cache else {})}
 
 
 def _open_bundle(bundle: Path) -> tuple[Manifest | None, Notice | None]:
@@ -109,7 +134,7 @@ def _use_cache(cache: Path) -> dict[str, str]:
     return {"TORCHINDUCTOR_CACHE_DIR": str(cache)}
 
 
-def _instructions(request: Request, folder: Path, bundle: Path | None, manifest: Manifest | None) -> Instructions:
+def _instructions(request: Request, bundle: Path | None, manifest: Manifest | None, folder: Path) -> Instructions:
     serving = manifest.serving if manifest else None
     return Instructions(
         folder=str(folder),
@@ -121,17 +146,17 @@ def _instructions(request: Request, folder: Path, bundle: Path | None, manifest:
     )
 
 
-def _outliving(tally: Tally) -> list[int]:
-    def is_running(pid: int) -> bool:
-        try:
-            return bool(psutil.Process(pid).status() != psutil.STATUS_ZOMBIE)
-        except psutil.Error:
-            return False
+def _outliving(pids: list[int]) -> list[int]:
+    """Those that do not end soon after the command."""
+    processes = []
+    for pid in pids:
+        with suppress(psutil.Error):
+            if (process := psutil.Process(pid)).status() != psutil.STATUS_ZOMBIE:
+                processes.append(process)
+    return [process.pid for process in psutil.wait_procs(processes, _GRACE_SECONDS)[1]]
 
-    return list(filter(is_running, tally.pids))
 
-
-def _gaps(tally: Tally, unreadable: int) -> Iterator[Finding]:
+def _gaps(tally: Tally, unreadable: int, running: list[int]) -> Iterator[Finding]:
     """What keeps a run without misses from being a clean one."""
     if not (tally.counts.traces or tally.counts.missed or tally.hits):
         because = (
@@ -144,7 +169,7 @@ def _gaps(tally: Tally, unreadable: int) -> Iterator[Finding]:
     if unreadable:
         message = f"{plural(unreadable, 'event')} could not be read, so the counts may be too low"
         yield Finding("hook-fault", message, fix="check that the temporary folder has room")
-    if running := _outliving(tally):
+    if running:
         message = f"process {running[0]} outlives the command, and what it does from now on is not seen"
         yield Finding("still-running", message, fix="keep the service in the foreground")
 

@@ -1,8 +1,6 @@
 """Gather a process's events into misses: one for each graph compiled, and one for work that follows no compile."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from pathlib import Path
 
 from magicc.misses.explain import Explainer, Explanation, refusal_cause
 from magicc.misses.reasons import advice_for
@@ -12,15 +10,7 @@ from magicc.records.run_events import Event, Finished, Lookup, Notice, Work
 from magicc.records.words import plural
 
 
-@dataclass(frozen=True)
-class Served:
-    """What became of the bundle in one process."""
-
-    copy: Path | None = None
-    refusal: Notice | None = None
-
-
-def misses_in(events: Sequence[Event], explainer: Explainer, served: Served, in_bundle: bool) -> Iterator[Miss]:
+def misses_in(events: Sequence[Event], explainer: Explainer, refusal: Notice | None, in_bundle: bool) -> Iterator[Miss]:
     """`events` are those of one call of a region, with its compile workers' among them."""
     groups = list(_groups(events))
     for group, later in zip(groups, [*groups[1:], []], strict=False):
@@ -31,7 +21,7 @@ def misses_in(events: Sequence[Event], explainer: Explainer, served: Served, in_
         counts = sum((each.counts for each in work), Counts(graph_compiles=int(lookup is not None)))
         if not counts.missed:
             continue
-        explanation = _explain(first, work, explainer, served)
+        explanation = _explain(first, work, explainer, refusal)
         cause, frame = explanation.causes[0], lookup if lookup and lookup.frame else end
         yield Miss(
             reason=cause.reason,
@@ -66,12 +56,12 @@ def _groups(events: Sequence[Event]) -> Iterator[list[Event]]:
     yield from filter(None, [group])
 
 
-def _explain(first: Event, work: Sequence[Work], explainer: Explainer, served: Served) -> Explanation:
-    if served.refusal:
-        return Explanation((refusal_cause(served.refusal),))
+def _explain(first: Event, work: Sequence[Work], explainer: Explainer, refusal: Notice | None) -> Explanation:
+    if refusal:
+        return Explanation((refusal_cause(refusal),))
     if isinstance(first.what, Lookup):
         try:
-            return explainer.explain(first.what, served.copy, first.world_size)
+            return explainer.explain(first.what, first.world_size)
         except Exception as error:  # the command is still running, and must not lose its parent
             return Explanation((Cause("unknown", f"comparing the entries failed: {type(error).__name__}: {error}"),))
     built = [each.subject for each in work if each.counts.kernel_builds and not each.is_host_setup]

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 from magicc.misses.explain import Explainer, Source, refusal_cause
 from magicc.misses.reasons import advice_for
@@ -11,7 +10,7 @@ from magicc.records.outcome import Counts
 from magicc.records.report import Finding
 from magicc.records.run import Miss, RegionSeen
 from magicc.records.run_events import Event, Finished, FirstCall, Lookup, Notice, Violation, Work
-from magicc.workflows.run_misses import Served, misses_in
+from magicc.workflows.run_misses import misses_in
 
 Announce = Callable[[Miss | Finding], None]
 
@@ -19,7 +18,7 @@ Announce = Callable[[Miss | Finding], None]
 @dataclass
 class _Process:
     last: Event
-    served: Served
+    refusal: Notice | None = None
     pending: list[Event] = field(default_factory=list)  # since it last settled
     regions: dict[str, FirstCall] = field(default_factory=dict)
     is_compiling: bool = False
@@ -36,7 +35,6 @@ class Tally:
         self._explainer = Explainer(source)
         self._announce = announce
         self._processes: dict[int, _Process] = {}
-        self._forked_from = Served()
         self._said: set[object] = set()
 
     @property
@@ -94,12 +92,11 @@ class Tally:
         return {call.backend for process in self._processes.values() for call in process.regions.values()}
 
     def _process_of(self, event: Event) -> _Process:
-        starter = self._processes.get(event.starter)
+        parent = next((self._processes[pid] for pid in event.parents if pid in self._processes), None)
         is_build = isinstance(event.what, Work) and not event.what.counts.traces
-        if is_build and starter and event.pid not in self._processes:  # one of Inductor's compile workers
-            return starter
-        # A process that never says what it was served has forked from one that did.
-        process = self._processes.setdefault(event.pid, _Process(event, self._forked_from))
+        if is_build and parent and event.pid not in self._processes:  # one of Inductor's compile workers
+            return parent
+        process = self._processes.setdefault(event.pid, _Process(event))
         process.last = event
         return process
 
@@ -107,10 +104,8 @@ class Tally:
         match notice.code:
             case "settled":
                 self._settle(process)
-            case "served":
-                process.served = self._forked_from = Served(copy=Path(notice.text))
             case "refused":
-                process.served = self._forked_from = Served(refusal=notice)
+                process.refusal = notice
                 self.add(refusal_finding(notice))
             case "checking":
                 self.checked_frames.add(notice.text)
@@ -119,12 +114,11 @@ class Tally:
                 fix = "make what varies dynamic; `magicc plan` lists the graphs that a range needs"
                 self.add(Finding(notice.code, message, "warning", location=notice.location, fix=fix))
             case "hook-fault":
-                message = "magicc failed inside the program, so it may not have seen everything"
-                self.add(Finding(notice.code, message, because=notice.text, fix="`magicc doctor` probes every hook"))
+                self.add(fault_finding(notice.text))
 
     def _settle(self, process: _Process) -> None:
         events, process.pending, process.is_compiling = process.pending, [], False
-        for miss in misses_in(events, self._explainer, process.served, self._source.bundle is not None):
+        for miss in misses_in(events, self._explainer, process.refusal, self._source.bundle is not None):
             self.misses.append(miss)
             self._announce(miss)
 
@@ -153,6 +147,11 @@ def refusal_finding(refusal: Notice) -> Finding:
     code = "damaged-bundle" if cause.reason == "damaged-bundle" else "foreign-bundle"
     message = "the bundle is not served, and the program runs without it"
     return Finding(code, message, because=cause.because, fix=advice_for(cause.reason, in_bundle=True))
+
+
+def fault_finding(fault: str) -> Finding:
+    message = "magicc itself failed, so it may not have seen everything"
+    return Finding("hook-fault", message, because=fault, fix="`magicc doctor` probes every hook")
 
 
 def _violation(event: Event, violation: Violation) -> Finding:

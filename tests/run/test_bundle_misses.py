@@ -65,6 +65,10 @@ def test_only_the_request_that_breaks_an_unguarded_graph_is_flagged(seen):
     assert "unguarded 2.0" in seen.stdout  # eager gives 4
 
 
+def test_graphs_that_keep_their_guards_are_left_alone(seen):
+    assert seen.report["unguarded"] == ["Block.forward"]
+
+
 def test_strict_fails_and_every_compile_has_its_miss(seen):
     assert (seen.status, seen.report["status"], seen.report["ok"]) == (1, 0, False)
     assert seen.report["counts"]["graph_compiles"] == len(seen.report["misses"])

@@ -29,6 +29,11 @@ def test_a_missing_kernel(seen):
     assert miss["seconds"] > 0
 
 
+def test_a_build_in_inductors_pool_counts_and_the_programs_own_does_not(seen):
+    assert seen.miss("pool") == ("missing-kernel", "no graph missed, but 1 kernel did: pooled.c")
+    assert seen.report["counts"]["kernel_builds"] == 2
+
+
 def test_another_world_size(seen):
     because = "the number of ranks in all_gather_into_tensor is 4 here and 2 in the cache"
     assert seen.miss("world size") == ("world-size", because)
