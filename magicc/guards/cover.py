@@ -137,9 +137,11 @@ class Cover:
 
     def _graph_id(self, trace: Trace, bound: BoundFrame, guards: list[Bound]) -> int:
         conditions, frame = tuple(dict.fromkeys(guard.text for guard in guards)), bound.frame
+        is_loaded = frame.key is None and not frame.guarded  # from the one slot of another stack's cache
         for graph, other in self._graphs:
             if (
-                (graph.mode, graph.key, other.frame.name) == (trace.mode, frame.key, frame.name)
+                (graph.mode, graph.key, other.frame.name)
+                == (trace.mode, graph.key if is_loaded else frame.key, frame.name)
                 and (other.frame.location.line, other.untied) == (frame.location.line, bound.untied)
                 and self._is_same_graph(graph, trace, conditions)
             ):

@@ -27,7 +27,7 @@ def load(
     raises `MagiccError`, or with `on_mismatch="compile"` warns and compiles from scratch.
     """
     head_start = threading.Thread(target=_start_blas, args=(model,))
-    if native and isinstance(model, torch.nn.Module) and Path(bundle, "native").is_dir():
+    if isinstance(model, torch.nn.Module):
         head_start.start()
     try:
         from magicc.runtime.opening import open_bundle
@@ -39,7 +39,7 @@ def load(
 
 
 def _start_blas(model: torch.nn.Module) -> None:
-    """Loading cuBLAS is much of a native start, and it needs no GIL."""
+    """Loading cuBLAS is much of a first call, and it needs no GIL."""
     matrix = next((each for each in model.parameters() if each.dim() == 2), None)
     if matrix is not None and matrix.is_cuda:
         with suppress(RuntimeError):  # only a saving

@@ -22,6 +22,7 @@ from magicc.torchapi.builds import skip_precompiled_header
 from magicc.torchapi.pins import lift_recompile_limit
 from magicc.torchapi.preload import importing_compiler, spare_first_trace
 from magicc.torchapi.settings import apply_setting, has_setting
+from magicc.torchapi.shortcuts import take_shortcuts
 
 _serving: list[Manifest] = []
 
@@ -36,6 +37,7 @@ def serve_cache(bundle: Path, manifest: Manifest, sets_threads: bool, applies_se
     require_environment(bundle, manifest, _conflicts(manifest))
     # Inductor's pool of compile processes would only compete with a start that compiles nothing.
     os.environ.setdefault("TORCH_WARM_POOL", "0")
+    take_shortcuts()
     cache = private_folder() / CACHE
     with ThreadPoolExecutor(1) as thread, copying(bundle):
         copied = thread.submit(copy_aside, bundle, manifest, cache)

@@ -10,7 +10,12 @@ from magicc.store.tags import tagged_key
 from magicc.torchapi.autotuning import find_results_in_this_cache
 from magicc.torchapi.ingredients import record_ingredients
 from magicc.torchapi.keys import keep_variables_out, tag_keys
-from magicc.torchapi.pins import lift_recompile_limit, name_kernels_portably, pin_dynamic_sources
+from magicc.torchapi.pins import (
+    key_triton_kernels_by_content,
+    lift_recompile_limit,
+    name_kernels_portably,
+    pin_dynamic_sources,
+)
 from magicc.torchapi.settings import apply_setting
 
 _tagging: list[bool] = []
@@ -57,3 +62,4 @@ def apply_pins(pins: Pins) -> None:
     lift_recompile_limit(pins.recompile_limit)
     if pins.portable_kernels:
         name_kernels_portably()
+        key_triton_kernels_by_content()

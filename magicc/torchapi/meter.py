@@ -8,12 +8,12 @@ from typing import Any
 
 from magicc.records.outcome import Counts
 from magicc.torchapi.hooks import Around, after, wrap
+from magicc.torchapi.keys import AUTOGRAD_KEY
 
 TRACE = "torch._dynamo.convert_frame:_compile"
 CODEGEN = "torch._inductor.compile_fx:fx_codegen_and_compile"
 FX_KEY = "torch._inductor.codecache:FxGraphCache.prepare_key"
 FX_SAVE = "torch._inductor.codecache:FxGraphCache._write_to_local_cache"
-AUTOGRAD_KEY = "torch._functorch._aot_autograd.autograd_cache:autograd_cache_key"
 AUTOTUNE = "torch._inductor.runtime.triton_heuristics:CachingAutotuner.bench"
 TRITON_AUTOTUNE = "triton.runtime.autotuner:Autotuner._bench"
 IGNORED_GUARD = "torch.fx.experimental.symbolic_shapes:ShapeEnv._check_frozen"

@@ -9,11 +9,15 @@ from typing import Any
 
 import torch
 
-from magicc.torchapi.hooks import Around, wrap
+from magicc.records.codec import digest
+from magicc.torchapi.hooks import Around, find, wrap
+from magicc.torchapi.keys import AUTOGRAD_KEY
 from magicc.torchapi.settings import apply_setting, read_setting
 
 AUTOMATIC_DYNAMIC = "torch._dynamo.variables.builder:process_automatic_dynamic"
 KERNEL_HASH = "torch._inductor.codecache:get_hash"
+KERNEL_TABLE = "torch._higher_order_ops.triton_kernel_wrap:kernel_side_table"
+KERNEL_SOURCE = "torch._inductor.codegen.wrapper:user_defined_triton_kernel_transitive_closure_source_code"
 EVERY_FRAME = "*"
 
 _dynamic_sources: dict[str, set[str]] = {}
@@ -78,3 +82,36 @@ def name_kernels_portably() -> None:
         return original(content, extra, *args, **kwargs)
 
     wrap(KERNEL_HASH, get_hash)
+
+
+@cache
+def key_triton_kernels_by_content() -> None:
+    """A graph names a user's Triton kernel and its constants by their places in a table of the process.
+
+    So AOTAutograd's key depends on what was traced before, and not on the kernel.
+    """
+
+    def key(original: Around, module: Any, *args: Any, **kwargs: Any) -> Any:
+        graphs = [each for each in getattr(module, "gm", module).modules() if isinstance(each, torch.fx.GraphModule)]
+        launches = {node: node.kwargs for each in graphs for node in each.graph.nodes if "kernel_idx" in node.kwargs}
+        for node, given in launches.items():
+            node.kwargs = {**given, "kernel_idx": _kernel_digest(given), "constant_args_idx": 0}
+        try:
+            for each in graphs if launches else ():
+                each.recompile()
+            return original(module, *args, **kwargs)
+        finally:
+            for node, given in launches.items():
+                node.kwargs = given
+            for each in graphs if launches else ():
+                each.recompile()
+
+    wrap(AUTOGRAD_KEY, key)
+
+
+def _kernel_digest(launch: Mapping[str, Any]) -> str:
+    table = getattr(*find(KERNEL_TABLE))
+    kernel = table.get_kernel(launch["kernel_idx"])
+    choices = sorted(str(choice) for choice in getattr(kernel, "configs", ()))
+    source = getattr(*find(KERNEL_SOURCE))(kernel.fn if choices else kernel)
+    return digest([source, choices, repr(table.get_constant_args(launch["constant_args_idx"]))])
