@@ -3,6 +3,7 @@
 import pytest
 from kit import codes
 
+from magicc.workflows.fix import fix
 from magicc.workflows.inspect_guards import Questions, inspect_guards
 from magicc.workflows.plan import plan
 
@@ -111,3 +112,12 @@ def test_every_static_input_is_named_and_not_only_the_mask(project, options):
     config = "sizes: {n: 2..9}\nfirst: {n: 4}\ninputs: [{shape: [n]}, {shape: [n]}]\ncompile: {backend: eager}"
     (finding,) = inspect_guards(project(source, config), Questions(), options).findings
     assert "ids.size(0)" in finding.because and "mask.size(0)" in finding.because
+
+
+def test_a_quick_fix_stops_at_one_remedy_that_names_the_cache_too(project, options):
+    config = "sizes: {new: 2..50, past: 0..500}\ninputs: model.py:inputs\ncompile: {backend: eager}"
+    source = CACHE.replace("past > 0", "past > 400")
+    report = fix(project(source, config), None, options, quick=True)
+    _, remedy = report.remedies
+    assert remedy.verdict == "verified" and "untried" in report.notes[-1]
+    assert "L['cache'].layers[0]" in remedy.changes["settings.torch.compiler.config.dynamic_sources"]

@@ -92,7 +92,8 @@ def witness_of(search: Search, assumption: Assumption, others: Sequence[Assumpti
 def _cause(code: str, bound: Bound, mode: str) -> tuple[object, ...]:
     origin = bound.origin
     if code == "zero-one" or (origin.reason == "default" and code == "constant"):
-        return mode, code, origin.kind == "assert"  # a rule of torch's, not any one line
+        # A rule of torch's, not any one line. Unrolling lists is another rule, which no setting lifts.
+        return mode, code, origin.kind == "assert", any(quantity.trait == "length" for quantity in bound.quantities)
     # One operation, such as a chunk, often leaves several conditions.
     return mode, "line" if code in ("range", "divisibility") else code, origin.kind == "assert", origin.location
 

@@ -16,9 +16,10 @@ from magicc.guards.outcomes import at
 from magicc.guards.pinning import setting_pins, varying_sources
 from magicc.guards.remedies import Candidate, candidates
 from magicc.records.codec import digest
-from magicc.records.config import Config
+from magicc.records.config import Config, Point
 from magicc.records.inspection import FixReport, Remedy
 from magicc.records.job import Call
+from magicc.records.pins import Pins
 from magicc.records.plan import Coverage
 from magicc.records.report import Finding
 from magicc.records.trace import Trace
@@ -26,7 +27,7 @@ from magicc.records.words import plural, spell_point
 from magicc.workflows.counting import count_graphs
 from magicc.workflows.planner import Plan, Planner
 from magicc.workflows.session import Options, Session, open_session
-from magicc.workflows.survey import choose_pins, equal_size_points, observe, opening, spread_points
+from magicc.workflows.survey import choose_pins, equal_size_points, observe, opening, spread_points, with_every_argument
 from magicc.workflows.witnesses import check_boundaries
 
 TIMED_CALLS = 20
@@ -55,8 +56,13 @@ class _Result:
     def cost(self) -> tuple[bool, float, int]:
         return self.trial.fault is not None, self.trial.graphs, len(self.assumed)
 
+    @property
+    def needs_remedy(self) -> bool:
+        return bool(self.trial.fault or self.assumed or any(served.guards for served in self.trial.plan.cover.served))
 
-def fix(config: Config, write_to: Path | None, options: Options) -> FixReport:
+
+def fix(config: Config, write_to: Path | None, options: Options, quick: bool = False) -> FixReport:
+    """`quick` stops at the first remedy that is verified, and compiles the config as it is only if it must."""
     with open_session(config, options) as session:
         if mixed := mixed_modes_finding(config):
             return FixReport(
@@ -69,9 +75,14 @@ def fix(config: Config, write_to: Path | None, options: Options) -> FixReport:
                 needed=True,
             )
         judge = _Judge(session)
-        before = judge.baseline()
-        needed = bool(before.trial.fault or before.assumed or _has_variants(before.trial.plan))
-        results = [judge.judge(each, before) for each in judge.candidates()] if needed else []
+        before = judge.baseline(quick)
+        needed = before.needs_remedy
+        remedies = judge.candidates() if needed else []
+        results: list[_Result] = []
+        for candidate in sorted(remedies, key=_promise) if quick else remedies:
+            results.append(judge.judge(candidate, before))
+            if quick and _verdict(results[-1], before, config) == "verified":
+                break
         verified = [each for each in results if _verdict(each, before, config) == "verified"]
         best = min(verified, key=lambda each: (each.cost, _risk(each.candidate)), default=None)
         log = str(session.launcher.log)
@@ -82,6 +93,8 @@ def fix(config: Config, write_to: Path | None, options: Options) -> FixReport:
     notes = [f"with the remedy, {finding.message}; only a change of code helps: {finding.fix}" for finding in remaining]
     if not before.trial.is_real:
         notes.append("the graphs of the config as it is were counted without the backend, which may add more")
+    if untried := len(remedies) - len(results):
+        notes.append(f"--quick left {untried} of {len(remedies)} remedies untried; one may be smaller or better")
     return FixReport(
         command="fix",
         findings=() if best else tuple(remaining),
@@ -102,12 +115,18 @@ class _Judge:
         self._session = session
         self._counted: dict[str, _Trial] = {}
         self._verified: dict[str, _Trial] = {}
+        self._pins: dict[str, Pins] = {}
+        self._unpinned: dict[str, list[Trace]] = {}
         self._seen: list[Trace] = []
 
-    def baseline(self) -> _Result:
+    def baseline(self, quick: bool) -> _Result:
         config = self._session.config
         trial = self._count(config)
         unchanged = Candidate("as it is", {})
+        if quick and not trial.fault:
+            counted = _Result(unchanged, trial, self._assumed(config, trial))
+            if counted.needs_remedy:
+                return counted
         if trial.graphs <= MAX_BASELINE_GRAPHS:
             trial = self._verify(config)
             return _Result(unchanged, trial, self._assumed(config, trial))
@@ -122,6 +141,8 @@ class _Judge:
         session = self._session
         if any(frame.graph_break or not frame.is_entry for trace in self._seen for frame in trace.frames):
             self._seen += observe(session, spread_points(session, 2), None)
+        if session.config.first is not None and (others := with_every_argument(session, [session.config.first])[1:]):
+            self._seen += observe(session, others, None)
         varying = itertools.chain.from_iterable(varying_sources(session.signature, self._seen).values())
         first = session.search.nearest(session.range.typical(), *(f"{each} > 1" for each in session.signature.varying))
         return candidates(session.config, varying, session.built.sources_take_dims, first or session.typical)
@@ -143,7 +164,8 @@ class _Judge:
     def _count(self, config: Config) -> _Trial:
         key = _plan_key(config)
         if key not in self._counted:
-            self._counted[key] = _trial(count_graphs(self._session, config, "eager"))
+            self._pins[key] = choose_pins(self._session.variant(replace(config, guards="kept")))
+            self._counted[key] = _trial(count_graphs(self._session, config, "eager", pins=self._pins[key]))
         return self._counted[key]
 
     def _verify(self, config: Config) -> _Trial:
@@ -151,7 +173,7 @@ class _Judge:
         key = _plan_key(config)
         if key not in self._verified:
             session = self._on_real_backend(config)
-            setup = replace(session.setup(), pins=choose_pins(session), diagnose=True)
+            setup = replace(session.setup(), pins=self._pins[key], diagnose=True)
             trial = _trial(Planner(session, setup).run(opening(session), _PROBES))
             if not trial.fault and trial.graphs < math.inf:
                 with session.pool(setup) as pool:
@@ -176,10 +198,12 @@ class _Judge:
         if trial.fault:
             return []
         session = self._session.variant(replace(config, guards="kept"))
-        firsts = [config.first] if config.first is not None else [session.modest, *equal_size_points(session)[:2]]
-        traces = [trace for trace in observe(session, firsts, None) if trace.frames]
-        self._seen += traces
-        unpinned = Cover(session.search, session.signature, traces).served
+        firsts = [config.first] if config.first is not None else _usual_firsts(session)
+        key = digest([config.settings, config.first])
+        if key not in self._unpinned:
+            self._unpinned[key] = [trace for trace in observe(session, firsts, None) if trace.frames]
+            self._seen += self._unpinned[key]
+        unpinned = Cover(session.search, session.signature, self._unpinned[key]).served
         # With a first request and no guards, the graphs of other first requests never exist.
         only_first = config.first is not None and config.guards == "dropped"
         planned = trial.plan.cover.served if not only_first else trial.plan.cover.served[:1] * (trial.graphs > 1)
@@ -190,6 +214,10 @@ class _Judge:
                 if each.cause not in causes:
                     causes[each.cause] = _finding(session, each, group)
         return list(causes.values())
+
+
+def _usual_firsts(session: Session) -> list[Point]:
+    return with_every_argument(session, [session.modest, *equal_size_points(session)[:2]])
 
 
 def _finding(session: Session, assumption: Assumption, group: list[Assumption]) -> Finding:
@@ -218,8 +246,10 @@ def _new_graph_break(plan: Plan, before: _Trial) -> Finding | None:
     return None
 
 
-def _has_variants(plan: Plan) -> bool:
-    return any(served.guards for served in plan.cover.served)
+def _promise(candidate: Candidate) -> tuple[bool, int]:
+    """The remedies that remove the most come first."""
+    is_unbacked, changes = _risk(candidate)
+    return is_unbacked, -changes
 
 
 def _risk(candidate: Candidate) -> tuple[bool, int]:

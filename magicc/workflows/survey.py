@@ -63,9 +63,9 @@ def branch_points(session: Session) -> list[Point]:
     return [point for point in points if point is not None]
 
 
-def telling_points(session: Session) -> list[Point]:
-    """Points that show what varies. Some arguments, such as the tensors of a cache, exist on one branch only."""
-    points = spread_points(session, 2)
+def with_every_argument(session: Session, given: Sequence[Point]) -> list[Point]:
+    """The points, and more for arguments that exist on another branch only, such as the tensors of a cache."""
+    points = list(given)
     for piece in session.signature.pieces:
         seen = (session.signature.piece_at(session.range.shares(point)) for point in points)
         if not any(other and piece.values.keys() <= other.values.keys() for other in seen):
@@ -102,7 +102,7 @@ def choose_pins(session: Session) -> Pins:
     if not learns_dynamism(config):
         return pins
     session.progress.stage("Finding the dynamic dimensions")
-    points = telling_points(session)
+    points = with_every_argument(session, spread_points(session, 2))
     traces = observe(session, points, pins)
     dynamic = varying_sources(session.signature, traces)
     if floats := varying_floats(traces):
