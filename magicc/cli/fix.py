@@ -9,9 +9,10 @@ from magicc.config import config_file_of, load_config
 @click.command("fix")
 @config_argument
 @click.option("--write", is_flag=True, help="Put the best remedy in the config, keeping its comments.")
+@click.option("--quick", is_flag=True, help="Stop at the first remedy that is verified, for a large model.")
 @set_option
 @checking
-def command(invocation: Invocation, config_file: Path, write: bool, overrides: tuple[str, ...]) -> None:
+def command(invocation: Invocation, config_file: Path, write: bool, quick: bool, overrides: tuple[str, ...]) -> None:
     """Try the remedies that need no change of code, and verify each against eager.
 
     Exits 0 when a remedy was verified or none is needed.
@@ -25,5 +26,5 @@ def command(invocation: Invocation, config_file: Path, write: bool, overrides: t
         from magicc.render.fix import show_fix
         from magicc.workflows.fix import fix
 
-        report = fix(config, config_file_of(config_file) if write else None, options)
+        report = fix(config, config_file_of(config_file) if write else None, options, quick)
     invocation.finish(report, show_fix)
