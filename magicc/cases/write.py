@@ -74,9 +74,6 @@ def record(folder: Path, host: str, seen: Verdict | Signature) -> None:
         return _replace(file, json.dumps(document, indent=2) + "\n")
     lines = text.replace("\r\n", "\n").splitlines(keepends=True)
     entry = section("expect", {host: _expected(seen)}).partition("\n")[2]
-    file = folder / CASE_FILE
-    lines = file.read_text(encoding="utf-8").splitlines(keepends=True)
-    entry = section("expect", {host: _expected(seen)}).partition("\n")[2]
     start = next((at for at, line in enumerate(lines) if line.startswith("expect:")), None)
     if start is None:
         start = next(at for at, line in enumerate(lines) if line.startswith("checksums:"))
