@@ -14,12 +14,12 @@ from magicc.records.outcome import Outcome
 
 
 class Pool:
-    def __init__(self, launcher: Launcher, setup: Setup, size: int, seats: Sequence[Launcher] = ()) -> None:
-        """`seats` has a launcher for each worker, where they are not all `launcher`'s."""
+    def __init__(self, launcher: Launcher, setup: Setup, size: int, launchers: Sequence[Launcher] = ()) -> None:
+        """`launchers` has a launcher for each worker, where they are not all `launcher`'s."""
         self.size = size
         self._launcher = launcher
-        self._seats = list(seats)
-        self._seated: dict[int, Worker | None] = {}  # None: it is starting
+        self._launchers = list(launchers)
+        self._slots: dict[int, Worker | None] = {}  # None: it is starting
         self._setup = setup
         self._idle: list[Worker] = []
         self._lock = threading.Lock()
@@ -73,10 +73,10 @@ class Pool:
 
     def _fork(self) -> Worker:
         with self._lock:
-            taken = {at for at, worker in self._seated.items() if worker is None or worker.alive}
-            seat = next(at for at in itertools.count() if at not in taken)
-            self._seated[seat] = None
-        worker = (self._seats[seat] if seat < len(self._seats) else self._launcher).fork()
+            taken = {at for at, worker in self._slots.items() if worker is None or worker.alive}
+            slot = next(at for at in itertools.count() if at not in taken)
+            self._slots[slot] = None
+        worker = (self._launchers[slot] if slot < len(self._launchers) else self._launcher).fork()
         with self._lock:
-            self._seated[seat] = worker
+            self._slots[slot] = worker
         return worker

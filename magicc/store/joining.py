@@ -7,6 +7,7 @@ from magicc.errors import InputError
 from magicc.records.manifest import Manifest
 from magicc.store.entries import EntryError, read_fields
 from magicc.store.files import CACHE, SOURCES, TRACES, read_checked
+from magicc.store.stacks import STACK, stack_files
 from magicc.store.staging import SIGNATURE
 
 
@@ -16,6 +17,7 @@ def join_files(parts: Sequence[tuple[Path, Manifest]], folder: Path) -> tuple[in
     written: dict[str, str] = {}
     duplicates, notes = 0, []
     for at, (bundle, manifest) in enumerate(parts):
+        of_stack = {Path(file).relative_to(bundle).as_posix() for file in stack_files(bundle / CACHE)}
         for name, artifact in manifest.files.items():
             content = read_checked(bundle, manifest, name)
             if artifact.kind == "key-tag" and written.get(name, artifact.sha256) != artifact.sha256:
@@ -23,6 +25,12 @@ def join_files(parts: Sequence[tuple[Path, Manifest]], folder: Path) -> tuple[in
                     "other-fingerprint",
                     f"{bundle} has a graph that an earlier bundle built with other custom ops, passes or dtypes",
                     hint="`magicc cache diff` shows which",
+                )
+            if name in of_stack and owners.setdefault(STACK, at) != at and written.get(name) != artifact.sha256:
+                raise InputError(
+                    "other-fingerprint",
+                    f"{bundle} and an earlier bundle each have another compile stack's cache, which cannot be joined",
+                    hint="warm this model without --shard",
                 )
             if name in (TRACES, SIGNATURE):
                 continue

@@ -104,13 +104,14 @@ def repeat_on_others(
     if not (missing := {index: todo for index, todo in missing.items() if todo}):
         return Repeated((*first, *others), [], Counts())
     session.progress.stage("Compiling for the other GPU indices", sum(map(len, missing.values())))
-    together = min(len(missing), len(session.seats))
+    together = min(len(missing), len(session.launchers))
 
     def repeat(index: int) -> list[Outcome]:
         calls = [Call(trace.shares, trace.mode, first=True) for trace in missing[index]]
-        outcomes = {}
-        with session.pool(replace(setup, config=on_gpu(setup.config, index)), len(session.seats) // together) as pool:
-            for place, outcomes[place] in pool.run(calls):
+        outcomes, placed = {}, replace(setup, config=on_gpu(setup.config, index))
+        with session.pool(placed, len(session.launchers) // together) as pool:
+            for place, outcome in pool.run(calls):
+                outcomes[place] = outcome
                 session.progress.step(f"cuda:{index}: {spell_point(missing[index][place].point)}")
         return [outcomes[place] for place in range(len(calls))]
 

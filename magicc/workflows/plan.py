@@ -32,6 +32,6 @@ def plan_fields(session: Session, result: Plan, started: float) -> dict[str, Any
         "range_size": session.range.count,
         "pins": result.pins,
         "counts": result.counts,
-        "jobs": len(session.seats),
+        "jobs": len(session.launchers),
         "seconds": round(time.monotonic() - started, 2),
     }

@@ -10,7 +10,7 @@ from magicc.launch.cluster import Cluster, Lost, Node, Task
 from magicc.launch.ray_task import Result
 from magicc.launch.shipment import MAX_FILE_BYTES, pack_shipment
 from magicc.records.codec import decode, encode
-from magicc.records.config import Config, Program, Reference
+from magicc.records.config import Config, Reference
 from magicc.records.fleet import NodeAnswer, NodeJob, Order
 from magicc.records.progress import Progress
 from magicc.workflows.recipe import portable, source_root
@@ -28,9 +28,6 @@ class Done:
 def ship(config: Config, order: Order) -> tuple[bytes, NodeJob, list[str]]:
     """The files that nodes need, the job that finds the config among them, and notes."""
     folder, cwd = Path(config.folder).resolve(), Path.cwd()
-    whole = [source_root(config)]
-    if isinstance(config.model, Program):
-        whole.append((folder / config.model.cwd).resolve())
     paths = [Path(each).resolve() for each in os.environ.get("PYTHONPATH", "").split(os.pathsep) if each]
     paths = [path for path in paths if path.is_dir() and not path.name.endswith("-packages")]
     references = {key: each for key in ("model", "inputs") if isinstance(each := getattr(config, key), Reference)}
@@ -38,7 +35,7 @@ def ship(config: Config, order: Order) -> tuple[bytes, NodeJob, list[str]]:
     tops = {each.target.partition(".")[0] for each in references.values() if not each.is_file}
     in_cwd = [cwd] * any((cwd / top).is_dir() or (cwd / f"{top}.py").is_file() for top in tops)
     file = folder / Path(order.config_file).name
-    shipment = pack_shipment(file, whole, [*paths, *in_cwd])
+    shipment = pack_shipment(file, [source_root(config)], [*paths, *in_cwd])
     moved = [
         f"{key}={json.dumps(str(getattr(portable(config), key)))}"
         for key, each in references.items()

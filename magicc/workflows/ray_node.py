@@ -17,6 +17,7 @@ import psutil
 from magicc.config import load_config
 from magicc.errors import MagiccError
 from magicc.launch.capacity import usable_cores
+from magicc.launch.launcher import Launcher
 from magicc.launch.ray_task import ANSWER, BUNDLE, JOB, SEEDS, TREE
 from magicc.records.codec import decode, encode
 from magicc.records.fleet import FleetReport, NodeAnswer, NodeJob, Order
@@ -52,15 +53,16 @@ def answer(folder: Path) -> NodeAnswer:
 
 def _warm(job: NodeJob, order: Order, folder: Path) -> FleetReport:
     config, out = load_config(Path(order.config_file), order.overrides), folder / "bundle"
-    options = Options(job.jobs, cores=job.cpus)
     archives = sorted((folder / SEEDS).iterdir())
 
     def seeds(session: Session) -> Sequence[Path]:
         return [Path(unpack(file, file.with_suffix(".bundle"), None, Limits()).target) for file in archives]
 
-    if job.for_remote:
-        return warm_and_validate(config, order, out, seeds, options)
-    return warm(config, out, options, native=order.native, shard=order.shard, reuse=Reuse(seeds))
+    with Launcher(config.env) as launcher:
+        options = Options(job.jobs, launcher=launcher, cores=job.cpus)
+        if job.for_remote:
+            return warm_and_validate(config, order, out, seeds, options)
+        return warm(config, out, options, native=order.native, shard=order.shard, reuse=Reuse(seeds))
 
 
 def _name_as_on_the_driver(bundle: Path, tree: str) -> None:

@@ -119,7 +119,7 @@ class Session:
         return self.options.jobs or min(fitting, self.options.cores or fitting)
 
     @cached_property
-    def seats(self) -> list[Launcher]:
+    def launchers(self) -> list[Launcher]:
         """A launcher for each worker, over all the GPUs that are like the model's own.
 
         The GPU's index is in torch's key, so each worker sees its card under the model's index.
@@ -175,7 +175,7 @@ class Session:
         return Pool(self.launcher, setup, min(self.jobs, at_most or self.jobs))
 
     def spread_pool(self, setup: Setup) -> Pool:
-        return Pool(self.launcher, setup, len(self.seats), self.seats)
+        return Pool(self.launcher, setup, len(self.launchers), self.launchers)
 
     def _describe(self) -> Environment:
         with self._scout.result() as scout:

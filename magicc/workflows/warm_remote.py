@@ -16,6 +16,7 @@ from magicc.store.archive import Limits
 from magicc.store.fit import unmet
 from magicc.store.remote import read_offers
 from magicc.store.transport import Transport
+from magicc.workflows.accept import apply_ignores
 from magicc.workflows.cache.ship import pull, push, require_writable
 from magicc.workflows.session import Options, Session
 from magicc.workflows.validate import Sampling, validate
@@ -111,9 +112,11 @@ def warm_and_validate(
     if not _is_worth_validating(report):
         return report
     checked = validate(Path(str(report.bundle)), Path(order.config_file), order.overrides, Sampling(), options)
+    checked = apply_ignores(checked)  # so that the verdict is that of `magicc validate`
     return replace(
         report,
         validation=checked,
+        accepted=(*report.accepted, *checked.accepted),
         findings=(*report.findings, *checked.findings),
         coverage=checked.coverage or report.coverage,
         notes=tuple(dict.fromkeys([*report.notes, *checked.notes])),

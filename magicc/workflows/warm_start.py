@@ -23,7 +23,7 @@ from magicc.workflows.session import Session
 # Such code can change a graph's result and leave its key alone.
 _EXTENDS_THE_COMPILER = re.compile(
     rb"torch\.library|import library|custom_op|custom_\w*pass|_inductor|_functorch|_decomp|register_backend"
-    rb"|allow_in_graph|cpp_extension|load_library"
+    rb"|allow_in_graph|cpp_extension|load_library|triton"
 )
 
 Part = tuple[Path, Manifest]
