@@ -1,0 +1,2 @@
+def project(x, weight):
+    return (x @ weight).relu()
