@@ -1,0 +1,77 @@
+"""Real scripts, through the command line."""
+
+import json
+import shutil
+import sys
+
+from kit import magicc, magicc_json
+
+from magicc.cases.read import read_case
+from magicc.workflows.repro import Extras, repro
+
+# Library calls alone, so that Inductor has no kernel to build.
+SERVICE = """
+import os
+import torch
+
+class Experts(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = torch.nn.ModuleList(torch.nn.Linear(8, 8, bias=False) for _ in range(2))
+
+    def forward(self, x, counts):
+        return [layer(part) for layer, part in zip(self.layers, x.split(counts))]
+
+model = torch.compile(Experts().eval())
+requests = [[4, 7], [9, 3], [5, 12], [20, 6], [6, 6]]
+with torch.no_grad():
+    for counts in requests[:: int(os.environ["ORDER"])]:
+        model(torch.randn(sum(counts), 8), counts)
+"""
+
+FAILING = """
+import torch
+from parts.lookup import lookup
+
+step = torch.compile(lookup, backend="eager")
+table = torch.randn(6)
+for ids in ([1, 2], [0, 3, 5], [4, 4, 1, 2], [2, 7, 1, 0, 3]):
+    step(table, torch.tensor(ids))
+"""
+LOOKUP = """
+import torch
+BIAS = torch.ones(1)
+def lookup(table, ids):
+    rows = ids.clone()
+    ids.zero_()
+    return table[rows] + BIAS
+"""
+
+
+def test_a_script_is_recorded_drafted_warmed_and_served_in_another_order(tmp_path):
+    (tmp_path / "serve.py").write_text(SERVICE)
+    command = ["--", sys.executable, "serve.py"]
+    env = {"cwd": tmp_path, "TORCHINDUCTOR_VEC_ISA_OK": 1}
+    done = magicc("run", "--record", "traffic", *command, ORDER=1, TORCHINDUCTOR_CACHE_DIR=tmp_path / "own", **env)
+    assert "Experts.forward: 5 calls in 5 shapes, 2 traced" in done.stderr
+    code, drafted = magicc_json("init", "--from", "traffic", cwd=tmp_path)
+    assert (code, drafted["drafted"]["relations"]) == (0, ["x.shape[0] == counts_0 + counts_1"])
+    assert magicc("warm", "magicc.yaml", "--out", "bundle", "--jobs=1", cwd=tmp_path, ORDER=1).returncode == 0
+    done = magicc("run", "--bundle", "bundle", "--strict", "--report", "run.json", *command, ORDER=-1, **env)
+    counts = json.loads((tmp_path / "run.json").read_text())["counts"]
+    assert (done.returncode, counts) == (0, {"traces": 1, "graph_compiles": 0, "kernel_builds": 0, "autotunes": 0})
+
+
+def test_a_failure_that_needs_its_values_is_replayed_without_the_project(tmp_path, options):
+    project = tmp_path / "project"
+    (project / "parts").mkdir(parents=True)
+    (project / "main.py").write_text(FAILING)
+    (project / "parts/lookup.py").write_text(LOOKUP)
+    flags = ["--record", tmp_path / "recording", "--record-values"]
+    done = magicc("run", *flags, "--", sys.executable, project / "main.py", cwd=project)
+    assert (done.returncode, "magicc repro" in done.stderr) == (1, True)
+    shutil.rmtree(project)
+    case = read_case(shutil.move(tmp_path / "recording/cases/1-crash", tmp_path / "moved"))
+    assert [step.sizes["ids_dim0"] for step in case.calls] == [2, 3, 5]
+    report = repro(case, Extras(), options)
+    assert (report.verdict, report.failure.call, report.failure.signature.name) == ("reproduced", 3, "IndexError")
