@@ -44,6 +44,8 @@ class Dissection:
         if depth < MAX_DEPTH:
             if (kind is tuple or kind is list) and len(value) <= MAX_MEMBERS:
                 return (kind.__name__, None, (), tuple([self._key(item, depth + 1) for item in value]))
+            if kind is torch.Size:
+                return ("tuple", "Size", (), tuple([self._key(item, depth + 1) for item in value]))
             if kind is dict and not value:
                 return ("dict", None, (), ())
             if named := _named_members(value):

@@ -51,6 +51,7 @@ class _Known:
     id: int
     has_integers: bool
     calls: int = 0
+    has_returned: bool = False
 
 
 @dataclass(slots=True)
@@ -60,7 +61,6 @@ class Entry:
     number: int
     form: _Known
     line: str
-    is_first: bool
     is_written: bool = False
     compiled: bool = False
 
@@ -88,7 +88,7 @@ class Log:
         form = self._forms.get(key) or self._add_form(key, region, call)
         form.calls += 1
         number = next(self._numbers)
-        entry = Entry(number, form, f"{[number, form.id, *call.numbers]}\n", form.calls == 1)
+        entry = Entry(number, form, f"{[number, form.id, *call.numbers]}\n")
         if "n" in entry.line:  # inf or nan, which Python's JSON spells otherwise
             entry.line = _as_json([number, form.id, *call.numbers]) + "\n"
         if self._values:
@@ -108,12 +108,11 @@ class Log:
             self._emit(Compiling(entry.number))
 
     def end(self, entry: Entry, output: Any) -> None:
-        if entry.is_first and requires_grad(output):
-            self._emit(Differentiable(entry.form.id))
-        if entry.compiled:
-            self._note_state()
-        if entry.is_written:
-            self._write(f"{entry.number}\n")
+        if not entry.form.has_returned:
+            entry.form.has_returned = True
+            if requires_grad(output):
+                self._emit(Differentiable(entry.form.id))
+        self._close(entry)
 
     def fail(self, entry: Entry, error: BaseException) -> None:
         if isinstance(error, Exception) and next(self._faults) <= MAX_FAULTS:
@@ -123,12 +122,18 @@ class Log:
             self._emit(Failed(entry.number, describe_fault(error, Scrubber())))
         elif isinstance(error, Exception):
             self.gap(f"failures after a process's first {MAX_FAULTS} were recorded as ordinary calls")
-        self.end(entry, None)
+        self._close(entry)
 
     def gap(self, reason: str) -> None:
         if reason not in self._gaps and len(self._gaps) < MAX_FAULTS:
             self._gaps.add(reason)
             self._emit(Gap(self._scrubber.text(reason)))
+
+    def _close(self, entry: Entry) -> None:
+        if entry.compiled:
+            self._note_state()
+        if entry.is_written:
+            self._write(f"{entry.number}\n")
 
     def _add_form(self, key: Key, region: Any, call: Dissection) -> _Known:
         with self._lock:

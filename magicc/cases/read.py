@@ -1,5 +1,6 @@
 """Read a case folder. docs/repro.md describes the format."""
 
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import get_args
 
 from magicc.cases.checksums import CASE_FILE, case_file, listed, require_inside, verify
 from magicc.cases.hosts import HOST
+from magicc.cases.sources import with_python
 from magicc.config import from_node
 from magicc.config.document import MappingNode, Node, Scalar, read_file
 from magicc.config.expressions import read_condition
@@ -55,7 +57,7 @@ def read_case(path: Path, overrides: Sequence[str] = (), *, allow_edits: bool = 
     files = [*(sums or sources), *(call.saved for call in calls if call.saved)]
     seen_in, expect = (fields[key].entries() if key in fields else {} for key in ("seen_in", "expect"))
     return Case(
-        config,
+        with_python(config, sys.executable),
         calls,
         failure=_signature(fields["failure"], config) if "failure" in fields else None,
         about=" ".join(fields["about"].string().split()) if "about" in fields else "",

@@ -2,16 +2,18 @@
 
 import ast
 import os
+import re
 import sys
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from magicc.records.config import Program
+from magicc.records.config import Config, Program
 from magicc.records.recording import WITHHELD
 
 _PROGRAM = "program"  # a folder of its own, so that no file of the user's meets one of the case's
+_PYTHON = re.compile(r"python[\d.]*")
 
 
 @dataclass(frozen=True)
@@ -39,17 +41,26 @@ def carry_program(program: Program, cwd: Path, sources: Mapping[Path, bytes], en
     if not any(file.is_relative_to(inside) for file in contents):
         contents[inside / ".keep"] = b""
     argv = [os.path.relpath(scripts[word], cwd) if word in scripts else word for word in program.argv]
-    if argv[0] in named and Path(argv[0]).name.startswith("python"):
-        argv[0] = "python"
+    if program.argv[0] in scripts:  # a case's files have no permissions
+        argv.insert(0, "python" if argv[0].endswith(".py") else "bash")
     data = [word for word in dict.fromkeys(argv[1:]) if word in named and word not in scripts]
     requires = [
-        f"`{argv[0]}` on PATH, with torch{''.join(f', {name}' for name in libraries(sources))}",
+        *([] if _PYTHON.fullmatch(Path(argv[0]).name) else [f"the command {argv[0]}"]),
+        *(f"the library {name}" for name in libraries(sources)),
         *(f"{word}, which the command names and the case does not hold" for word in data),
         *([f"the secrets that stood in place of {WITHHELD} in the command"] if WITHHELD in " ".join(argv) else []),
         "any other file, variable or service that the program uses before it calls its region",
     ]
     moved = replace(program, argv=tuple(argv), cwd=str(inside))
     return Carried(moved, {str(file): content for file, content in contents.items()}, tuple(requires))
+
+
+def with_python(config: Config, python: str) -> Config:
+    """A case stores its interpreter as `python`, and is replayed with magicc's own, whose torch the report names."""
+    program = config.model
+    if isinstance(program, Program) and _PYTHON.fullmatch(Path(program.argv[0]).name):
+        return replace(config, model=replace(program, argv=(python, *program.argv[1:])))
+    return config
 
 
 def import_path(file: Path, root: Path, entries: Collection[Path], cwd: Path) -> Path | None:

@@ -14,6 +14,7 @@ import yaml
 
 from magicc.cases.checksums import CASE_FILE, case_file, content_digest, document_digest, listed
 from magicc.cases.read import FORMAT
+from magicc.cases.sources import with_python
 from magicc.config import to_document
 from magicc.config.document import from_text, read_file
 from magicc.config.document.source import read_source
@@ -132,7 +133,7 @@ def _document(case: Case) -> dict[str, Any]:
         "about": case.about,
         "needs": "cuda" if case.needs_gpu else None,
         "requires": list(case.requires),
-        "config": to_document(replace(case.config, ignore=())),
+        "config": to_document(with_python(replace(case.config, ignore=()), "python")),
         "pins": encode(case.pins),
         "calls": calls,
         "ranks": [{"rank": each.rank, **_present(encode(each))} for each in case.ranks],

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 
 from magicc.draft.names import FIRST_CALL, VARIANT, Names
 from magicc.draft.variants import Variant
-from magicc.errors import InputError
 from magicc.expr import names_in
 from magicc.store.recorded_arguments import Argument
 
@@ -95,7 +94,7 @@ class _Writer:
             yield from (_MARKERS[mark].format(variable, dim) for dim in dims if mark in _MARKERS)
 
     def _new(self, tensor: Argument, shape: str, length: str | None = None) -> str:
-        elements, dtype = self._variant.elements.get(tensor), _dtype(tensor.part.value)
+        elements, dtype = self._variant.elements.get(tensor), f"torch.{tensor.part.value}"
         device = self._place(tensor.part.device)
         if elements is None:
             made, made_as = f"torch.randn({shape}, device={device})", "torch.float32"
@@ -140,11 +139,13 @@ class _Writer:
             case "constant":
                 return repr(part.value)
             case "dtype":
-                return _dtype(part.value)
+                return f"torch.{part.value}"
             case "device":
                 return f"torch.device({self._place(part.value)})"
             case "list":
                 return _listed(members)
+            case "tuple" if part.value:
+                return f"torch.Size({_listed(members)})"
             case "tuple":
                 return f"({', '.join(members)}{',' * (len(members) == 1)})"
             case "dict":
@@ -169,9 +170,3 @@ class _Writer:
 
 def _listed(items: Sequence[str]) -> str:
     return f"[{', '.join(items)}]"
-
-
-def _dtype(name: object) -> str:
-    if not (isinstance(name, str) and name.isidentifier()):
-        raise InputError("damaged-recording", f"the recording has {name!r} as a dtype", hint="record it again")
-    return f"torch.{name}"

@@ -10,11 +10,9 @@ from magicc.draft.calls import Calls
 from magicc.records.config import Config, ListInput, Program, Reference
 from magicc.records.recording import WITHHELD, Importable, State
 from magicc.records.words import plural
-from magicc.store.recorded_arguments import arguments_of, of_kind
+from magicc.store.recorded_arguments import OF_THE_PROGRAM, arguments_of, of_kind
 
 MODEL_FILE = "magicc_model.py"
-# Only the program has such objects, or their classes.
-_OF_THE_PROGRAM = ("object", "dataclass", "namedtuple", "mapping")
 
 
 @dataclass(frozen=True)
@@ -43,7 +41,7 @@ def draft_model(calls: Calls, folder: Path, *, portable: bool = False) -> Subjec
     )
     found, context = calls.region.importable, calls.context
     is_plain = not (context.autocast or context.inference or calls.has_ranks or state.unwritten)
-    if found and is_plain and not of_kind(roots, *_OF_THE_PROGRAM) and _can_name(found, calls):
+    if found and is_plain and not of_kind(roots, *OF_THE_PROGRAM) and _can_name(found, calls):
         options = None if found.compiled else calls.region.options
         config = replace(config, model=Reference(MODEL_FILE, "build"), compile=options, settings=state.settings)
         return Subject(config, {MODEL_FILE: _model_source(found, None if portable else folder)}, ())

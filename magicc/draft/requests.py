@@ -16,7 +16,7 @@ from magicc.errors import InputError
 from magicc.expr import any_of, evaluate, names_in
 from magicc.records.config import Config, ContextParallel, Point, Reference, Size
 from magicc.records.words import plural
-from magicc.store.recorded_arguments import of_kind
+from magicc.store.recorded_arguments import OF_THE_PROGRAM, Argument, arguments_of, of_kind
 
 INPUTS_FILE = "magicc_inputs.py"
 MAX_VARIANTS = 8
@@ -37,7 +37,9 @@ class Draft:
 def draft_requests(base: Config, calls: Calls, needed: Collection[Sent] = ()) -> Draft:
     """If some calls are `needed`, the draft has just their variants, and a point for each."""
     every = group(calls.counts, calls.forms, every_float=bool(needed))
-    variants = [each for each in every if any(sent in each.calls for sent in needed)] or every[:MAX_VARIANTS]
+    at_hand = _objects(arguments_of(calls.forms[calls.first[0].form]))
+    possible = [each for each in every if _objects(each.roots) <= at_hand] or every
+    variants = [each for each in every if any(sent in each.calls for sent in needed)] or possible[:MAX_VARIANTS]
     names = Names(calls.region.parameters)
     sharing = None if needed or len(every) > 1 else _shared(variants[0], names, calls)
     for variant in [] if sharing else variants:
@@ -84,9 +86,15 @@ def draft_requests(base: Config, calls: Calls, needed: Collection[Sent] = ()) ->
         declared = [size.name for size in config.sizes]
         files[INPUTS_FILE] = function_source(variants, declared, names, base.device, calls.context.inference, str(why))
         config = replace(config, inputs=Reference(INPUTS_FILE, "inputs"))
-    notes = tuple(dict.fromkeys(_notes(variants, [] if needed else every[MAX_VARIANTS:])))
+    notes = tuple(
+        dict.fromkeys(_notes(variants, possible[MAX_VARIANTS:], [each for each in every if each not in possible]))
+    )
     relations = tuple(dict.fromkeys(text for variant in variants for text in _relations(variant)))
     return Draft(config, files, sum(variant.calls.total() for variant in variants), notes, relations, points)
+
+
+def _objects(roots: Sequence[Argument]) -> set[tuple[str, str]]:
+    return {(each.path, each.part.value) for each in of_kind(roots, *OF_THE_PROGRAM)}
 
 
 def _shared(variant: Variant, names: Names, calls: Calls) -> Sharing | None:
@@ -141,7 +149,11 @@ def _relations(variant: Variant) -> Iterator[str]:
                 yield f"{spelt} == {expression}"
 
 
-def _notes(variants: Sequence[Variant], dropped: Sequence[Variant]) -> Iterator[str]:
+def _notes(variants: Sequence[Variant], dropped: Sequence[Variant], impossible: Sequence[Variant]) -> Iterator[str]:
+    if impossible:
+        count = plural(sum(each.calls.total() for each in impossible), "call")
+        classes = ", ".join(sorted({name for each in impossible for _, name in _objects(each.roots)}))
+        yield f"left out {count} with an object that the first call lacks and magicc cannot make ({classes})"
     if dropped:
         count = plural(sum(each.calls.total() for each in dropped), "call")
         yield f"left out {count} in {plural(len(dropped), 'rarer variant')}: other dtypes, flags or list lengths"

@@ -19,7 +19,7 @@ _MAX_FLOATS = 4  # a float with no more values than this gets a variant for each
 _INTEGERS = ("int", "uint", "bool")
 
 
-@dataclass
+@dataclass(eq=False)
 class Variant:
     roots: tuple[Argument, Argument]
     calls: Counter[Sent] = field(default_factory=Counter)

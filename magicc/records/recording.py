@@ -149,7 +149,7 @@ class Compiling:
 
 @dataclass(frozen=True)
 class Differentiable:
-    """An output of this form's first call required grad."""
+    """An output of this form's first result required grad."""
 
     form: int
     kind: Literal["differentiable"] = "differentiable"

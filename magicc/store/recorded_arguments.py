@@ -7,6 +7,9 @@ from typing import Any
 from magicc.records.recording import Form, Part
 
 CONTAINERS = ("list", "tuple", "dict", "dataclass", "namedtuple", "mapping")
+# Only the program has such objects, or their classes.
+OF_THE_PROGRAM = ("object", "dataclass", "namedtuple", "mapping")
+_MAX_DIMS = 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +61,24 @@ def of_kind(roots: Sequence[Argument], *kinds: str) -> list[Argument]:
     return [argument for root in roots for argument in root if argument.part.kind in kinds]
 
 
+def is_sound(form: Form) -> bool:
+    """Whether a recorder could have written it."""
+    tensors = 0
+
+    def check(part: Part) -> bool:
+        nonlocal tensors
+        tensors += part.kind == "tensor"
+        if part.kind in ("tensor", "dtype"):
+            return isinstance(part.value, str) and part.value.isidentifier() and 0 <= part.dims <= _MAX_DIMS
+        if part.kind == "alias":
+            return type(part.value) is int and 0 <= part.value < tensors
+        keys = len(part.items) if part.kind in CONTAINERS[2:] else 0
+        is_plain = isinstance(part.value, bool | str | None) and all(type(key) in (int, str) for key in part.keys)
+        return is_plain and len(part.keys) == keys and all(map(check, part.items))
+
+    return (form.args.kind, form.kwargs.kind) == ("tuple", "dict") and check(form.args) and check(form.kwargs)
+
+
 def fits(form: Form, numbers: Sequence[Any]) -> bool:
     return [type(number) for number in numbers] == [*_types(form.args), *_types(form.kwargs)]
 
@@ -104,6 +125,6 @@ def _count(part: Part) -> int:
 
 
 def _types(part: Part) -> Iterator[type]:
-    yield from [float if part.kind == "float" else int] * min(_count(part), 1024)
+    yield from [float if part.kind == "float" else int] * _count(part)
     for item in part.items:
         yield from _types(item)

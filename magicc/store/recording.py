@@ -14,7 +14,7 @@ from magicc.records.location import Location
 from magicc.records.outcome import Fault
 from magicc.records.recording import FORMAT, HEAD_FILE, LOGS, VALUES, Bounds, Form, Head, Process, Region, Request
 from magicc.records.words import plural
-from magicc.store.recorded_arguments import fits
+from magicc.store.recorded_arguments import fits, is_sound
 
 MAX_REQUESTS = 200_000  # distinct ones in a log, and calls whose order is kept
 MAX_LINE = 4 << 20
@@ -176,7 +176,7 @@ class _Reader:
         match event:
             case Region(name):
                 log.regions[name] = event
-            case Form() if event.region in log.regions:
+            case Form() if event.region in log.regions and is_sound(event):
                 place = self._places.setdefault(repr(replace(event, id=0)), len(self._places))
                 self.recording.forms[place : place + 1] = [replace(event, id=place)]
                 self._forms[event.id] = place

@@ -54,7 +54,7 @@ def _save_cases(recording: Recording) -> tuple[list[SavedCase], list[str]]:
     for number, failure in enumerate(failures[:MAX_CASES], start=1):
         try:
             cases.append(save_case(recording, failure, recording.folder / CASES / f"{number}-{failure.signature.kind}"))
-        except (MagiccError, OSError) as error:
+        except Exception as error:
             notes.append(f"no case could be saved for `{failure}`: {error}")
     if failures[MAX_CASES:]:
         notes.append(f"no case was saved for {plural(len(failures) - MAX_CASES, 'further failure')}")

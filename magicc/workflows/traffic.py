@@ -18,7 +18,7 @@ from magicc.records.report import Finding
 from magicc.records.trace import Piece
 from magicc.records.traffic import Stray, Tally, Traffic
 from magicc.records.words import plural
-from magicc.store.recorded_arguments import arguments_of, spell_call
+from magicc.store.recorded_arguments import arguments_of, of_kind, spell_call
 from magicc.store.recording import Recording, read_calls
 from magicc.workflows.session import Session
 
@@ -178,6 +178,9 @@ def _notes(config: Config, cover: Cover, recording: Recording, region: str) -> I
     if others := {name: count for name, count in recording.calls.items() if name != region}:
         named: Sequence[str] = [*list(others)[:3], *["..."] * (len(others) > 3)]
         yield f"{plural(sum(others.values()), 'call')} of other regions ({', '.join(named)}) are not counted"
+    roots = [root for form in recording.forms if form.region == region for root in arguments_of(form)]
+    if classes := sorted({each.part.value for each in of_kind(roots, "object")}):
+        yield f"what an argument of class {' or '.join(classes[:4])} holds is not recorded, and so was not compared"
     if doubts := cover.doubts():
         yield f"the share is an estimate, because {doubts[0]}"
     threads = {log.state.threads for log in recording.logs if log.state} - {config.threads}

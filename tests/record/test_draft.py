@@ -77,6 +77,7 @@ ARGUMENTS = {
     "both kinds": lambda n: call(torch.randn(n, 4), mask=torch.ones(n, dtype=torch.bool)),
     "nested": lambda n: call({"a": [torch.randn(n), n + 1], "b": (torch.randn(2 * n), -n)}),
     "a keyword called shape": lambda n: call(shape=[n, 3], dtype=torch.float16, device=torch.device("cpu")),
+    "a torch.Size": lambda n: call(x := torch.randn(n, 2), x.shape),
     "transposed": lambda n: call(torch.randn(4, n).T),
     "channels last": lambda n: call(torch.randn(2, 3, n, 4).to(memory_format=torch.channels_last)),
     "columns of a wider tensor": lambda n: call(torch.randn(3, 64)[:, :n]),
@@ -167,6 +168,12 @@ def test_what_is_left_out_is_said(drafted, tmp_path):
     assert init_from(tmp_path / "other", tmp_path / "recording", "decode").drafted.calls == 1
     with pytest.raises(InputError, match="did you mean `decode`"):
         init_from(tmp_path / "third", tmp_path / "recording", "decod")
+
+
+def test_calls_with_an_object_that_the_first_lacks_are_left_out(drafted):
+    config, report = drafted([call(torch.randn(n), object() if n > 7 else None) for n in LENGTHS])
+    assert (config.sizes, report.drafted.calls) == ((Size("arg0_dim0", 5, 7),), 2)
+    assert "left out 2 calls with an object" in report.notes[0]
 
 
 def test_text_from_the_program_stays_text(drafted):

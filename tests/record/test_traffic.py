@@ -70,14 +70,14 @@ def judge(folder, traces, options, tmp_path):
 @pytest.mark.parametrize("overrides", [(), ("inputs=model.py:inputs",)])
 def test_each_request_is_covered_or_has_its_reason(judge, tmp_path, overrides, capsys):
     served = [packed(5, 9)] * 8 + [packed(64, 2)] * 2
-    uncovered = [packed(1, 9)] * 3 + [packed(70, 2)] * 2 + [packed(60, 60)]
+    uncovered = [packed(1, 9)] * 4 + [packed(70, 2)] * 3 + [packed(60, 60)] * 2
     unmatched = [call(torch.empty(7, 4), [2, 2])] * 3 + [call(torch.empty(4, 8).T, [4, 4])] * 2
     record(tmp_path / "recording", [*served, *uncovered, *unmatched, packed(5, 9, dtype=torch.half)])
     record(tmp_path / "recording", [packed(5, 9)], grad=True)
     record(tmp_path / "recording", [call(3)] * 50, name="other")
     traffic = judge(*overrides)
-    assert (traffic.region, traffic.share) == ("step", 10 / 23)
-    assert (traffic.covered, traffic.uncovered, traffic.unmatched) == (Tally(10, 2), Tally(7, 4), Tally(6, 3))
+    assert (traffic.region, traffic.share) == ("step", 10 / 26)
+    assert (traffic.covered, traffic.uncovered, traffic.unmatched) == (Tally(10, 2), Tally(10, 4), Tally(6, 3))
     reasons = [
         "the nearest graph assumes a",
         "a=70 is outside 1..64",
@@ -91,7 +91,7 @@ def test_each_request_is_covered_or_has_its_reason(judge, tmp_path, overrides, c
     assert [finding.code for finding in traffic_findings(traffic)] == ["uncovered-traffic"]
     show_traffic(console(), traffic)
     shown = capsys.readouterr().out
-    assert "43.4% covered: 10 of 23 requests to step" in shown
+    assert "38.4% covered: 10 of 26 requests to step" in shown
     assert "50 calls of other regions (other) are not counted" in shown
 
 
