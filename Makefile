@@ -2,6 +2,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 TORCH ?= 2.13.0
+MATRIX_TORCH ?= 2.11.0 2.13.0 2.16.0
+MATRIX_PYTHON ?= python3.11 python3.12
 
 BIN := $(VENV)/bin
 STAMP := $(VENV)/.installed-torch-$(TORCH)
@@ -10,14 +12,15 @@ DEMO := build/demo
 # Without bytecode, every process compiles torch's sources again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help install test test-gpu lint demo
+.PHONY: help install test test-gpu test-contracts test-matrix lint demo
 
 help:
-	@echo "make demo      find a fault in a sample model, fix it, warm a bundle and validate it"
-	@echo "make test      run the tests"
-	@echo "make test-gpu  run the tests that need a CUDA device"
-	@echo "make lint      ruff, mypy and import-linter"
-	@echo "make install   only the set-up that the others begin with"
+	@echo "make demo         find a fault in a sample model, fix it, warm a bundle and validate it"
+	@echo "make test         run the tests"
+	@echo "make test-gpu     run the tests that need a CUDA device"
+	@echo "make test-matrix  torch's contract tests and the demo, for each of $(MATRIX_TORCH) on $(MATRIX_PYTHON)"
+	@echo "make lint         ruff, mypy and import-linter"
+	@echo "make install      only the set-up that the others begin with"
 	@echo "Variables: TORCH=$(TORCH) PYTHON=$(PYTHON) VENV=$(VENV)"
 
 install: $(STAMP)
@@ -35,6 +38,17 @@ test: $(STAMP)
 
 test-gpu: $(STAMP)
 	$(BIN)/python -m pytest -m gpu
+
+test-contracts: $(STAMP)
+	$(BIN)/magicc doctor
+	$(BIN)/python -m pytest tests/torchapi
+
+# An environment for each pair, of several GB where torch has no CPU build.
+test-matrix:
+	@for torch in $(MATRIX_TORCH); do for python in $(MATRIX_PYTHON); do \
+		printf '\n==== torch %s, %s\n' $$torch $$python; \
+		$(MAKE) test-contracts demo TORCH=$$torch PYTHON=$$python VENV=build/matrix/$$torch-$$(basename $$python) || exit; \
+	done; done
 
 lint: $(STAMP)
 	$(BIN)/ruff check

@@ -12,7 +12,6 @@ from magicc.records.environment import Environment
 from magicc.records.words import plural, spell_point
 from magicc.render.console import labelled, plain
 from magicc.render.diagnostics import short_path, show_closing, show_finding
-from magicc.render.wording import spell_wholes
 
 MAX_DIFFERENCES = 12
 _GUARD_WIDTH = 60
@@ -80,7 +79,7 @@ def show_details(out: Console, report: ListReport) -> None:
             region.name,
             graph.mode,
             (graph.key or "-")[:12],
-            spell_wholes(", ".join(graph.conditions), graph.point) or "the whole range",
+            ", ".join(graph.conditions) or "the whole range",
         )
         for region in report.regions
         for graph in region.graphs

@@ -9,7 +9,7 @@ from magicc.records.case_report import Entry, ReproReport, SuiteReport
 from magicc.records.inspection import InspectReport
 from magicc.records.report import Finding, Report, ValidateReport
 from magicc.records.words import plural, spell_point
-from magicc.render.wording import size_names, spell_coverage, spell_wholes
+from magicc.render.wording import spell_coverage
 
 Status = Literal["passed", "skipped", "failed", "error"]  # error: it could not be judged
 
@@ -77,14 +77,14 @@ class Conclusion:
             is_refused = self.require_proof and coverage.evidence == "sampled"
             has_failed = is_refused or (coverage.complete is False and self.code != Exit.CLEAN)
             status: Status = "failed" if has_failed else "passed" if coverage.complete else "skipped"
-            remarks.append(Remark("coverage", status, spell_coverage(coverage, sizes=size_names(report))))
+            remarks.append(Remark("coverage", status, spell_coverage(coverage)))
         remarks += _own_remarks(report)
         is_explained = any(map(self.fails, report.findings)) or any(
             each.status in ("failed", "error") for each in remarks
         )
         if self.code != Exit.CLEAN and not is_explained:
             remarks.append(Remark("result", "failed" if self.is_judged else "error", "nothing was proved or judged"))
-        return remarks + [Remark("note", "skipped", spell_wholes(note, size_names(report))) for note in report.notes]
+        return remarks + [Remark("note", "skipped", note) for note in report.notes]
 
 
 def _own_remarks(report: Report) -> list[Remark]:
@@ -126,7 +126,7 @@ def _validation_remarks(report: ValidateReport) -> list[Remark]:
     if native := report.native:
         if native.coverage:
             status: Status = "passed" if native.coverage.complete else "skipped"
-            remarks.append(Remark("native", status, spell_coverage(native.coverage, "package", size_names(report))))
+            remarks.append(Remark("native", status, spell_coverage(native.coverage, "package")))
         remarks += [Remark("not native", "skipped", f"the ordinary cache serves {part}") for part in native.left]
     return remarks
 

@@ -1,6 +1,5 @@
 """Findings and errors, in the one shape that both take."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 from rich.console import Console
@@ -11,7 +10,7 @@ from magicc.records.location import Location
 from magicc.records.plan import Coverage
 from magicc.records.report import Finding, NativeSummary, Report
 from magicc.render.console import labelled, plain
-from magicc.render.wording import finding_details, one_line, size_names, spell_coverage, spell_message, spell_wholes
+from magicc.render.wording import finding_details, one_line, spell_coverage
 
 _LOGGED = ("cache-miss", "eager-fallback", "uncacheable")  # torch's warnings often say why
 _COLOURS = {True: "green", False: "red", None: "yellow"}
@@ -33,7 +32,7 @@ def show_error(out: Console, error: MagiccError) -> None:
 
 
 def show_finding(out: Console, finding: Finding) -> None:
-    _headline(out, finding.severity, finding.code, spell_message(finding), finding.location)
+    _headline(out, finding.severity, finding.code, finding.message, finding.location)
     for label, text in finding_details(finding):
         labelled(out, label, text)
     out.print()
@@ -43,13 +42,11 @@ def show_accepted(out: Console, report: Report) -> None:
     for each in report.accepted:
         finding, place = each.finding, each.finding.location
         where = f" at {one_line(Location(short_path(place.file), place.line))}" if place else ""
-        labelled(out, "accepted", f"{finding.code}{where}: {spell_message(finding)}\nreason: {each.reason}", indent=0)
+        labelled(out, "accepted", f"{finding.code}{where}: {finding.message}\nreason: {each.reason}", indent=0)
 
 
-def show_coverage(
-    out: Console, coverage: Coverage, label: str = "coverage", noun: str = "graph", sizes: Sequence[str] = ()
-) -> None:
-    labelled(out, label, spell_coverage(coverage, noun, sizes), _COLOURS[coverage.complete], indent=0)
+def show_coverage(out: Console, coverage: Coverage, label: str = "coverage", noun: str = "graph") -> None:
+    labelled(out, label, spell_coverage(coverage, noun), _COLOURS[coverage.complete], indent=0)
 
 
 def show_native(out: Console, native: NativeSummary) -> None:
@@ -62,9 +59,9 @@ def show_native(out: Console, native: NativeSummary) -> None:
 def show_closing(out: Console, report: Report) -> None:
     show_accepted(out, report)
     for note in report.notes:
-        labelled(out, "note", spell_wholes(note, size_names(report)), "yellow", indent=0)
+        labelled(out, "note", note, "yellow", indent=0)
     if report.coverage:
-        show_coverage(out, report.coverage, sizes=size_names(report))
+        show_coverage(out, report.coverage)
     if report.log and any(finding.fault or finding.code in _LOGGED for finding in report.findings):
         labelled(out, "log", report.log, indent=0)
 

@@ -10,7 +10,7 @@ from magicc.records.location import Location
 from magicc.records.report import Finding
 from magicc.render.conclusion import Conclusion
 from magicc.render.repository import Repository
-from magicc.render.wording import one_line, spell_finding, spell_message, visible
+from magicc.render.wording import one_line, spell_finding, visible
 
 _LEVELS = {"skipped": "warning", "failed": "error", "error": "error"}
 # A summary over 1 MiB is dropped whole.
@@ -42,7 +42,7 @@ def step_summary(conclusion: Conclusion) -> str:
 
     def row(status: str, finding: Finding) -> list[str]:
         place = str(repository.shown(finding.location)) if finding.location else ""
-        return [status, finding.code, place, spell_message(finding)]
+        return [status, finding.code, place, finding.message]
 
     rows = [row(finding.severity, finding) for finding in report.findings]
     rows += [row(f"accepted: {each.reason}", each.finding) for each in report.accepted]

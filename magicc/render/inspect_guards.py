@@ -9,7 +9,6 @@ from magicc.records.words import plural, spell_point
 from magicc.render.console import labelled, plain
 from magicc.render.diagnostics import show_closing, show_finding
 from magicc.render.table import show_table
-from magicc.render.wording import spell_wholes
 
 _MAX_ORDERS = 8
 
@@ -37,10 +36,7 @@ def show_inspection(out: Console, report: InspectReport) -> None:
 def _show_orders(out: Console, orders: Sequence[Order]) -> None:
     harmful = [order for order in orders if order.effect in ("crash", "wrong-result", "compile-error")]
     if harmful:
-        rows = [
-            [spell_point(order.first), order.effect, spell_wholes(", ".join(order.assumes), order.first)]
-            for order in harmful[:_MAX_ORDERS]
-        ]
+        rows = [[spell_point(order.first), order.effect, ", ".join(order.assumes)] for order in harmful[:_MAX_ORDERS]]
         show_table(out, ["if this comes first", "a later one", "as the graph assumes"], rows)
     narrow = sum(bool(order.assumes) for order in orders)
     text = f"{narrow} of {len(orders)} classes of first request leave a graph that the range violates"

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 from magicc.records.report import Finding
 from magicc.render.conclusion import Conclusion, Status
 from magicc.render.repository import Repository
-from magicc.render.wording import spell_finding, spell_message, spell_wholes, visible
+from magicc.render.wording import spell_finding, visible
 
 _TAGS = {"passed": "system-out", "skipped": "skipped", "failed": "failure", "error": "error"}
 
@@ -27,10 +27,10 @@ def junit_xml(conclusion: Conclusion) -> str:
 
     def add_finding(finding: Finding, status: Status, prefix: str = "") -> None:
         place, anchor = finding.location and repository.shown(finding.location), repository.anchor(finding.location)
-        assumes = spell_wholes(finding.assumes or "", finding.witness or ())
+        assumes = finding.assumes or ""
         name = finding.code + (f" at {place}" if place else "") + (f": {assumes}" if assumes else "")
         text = spell_finding(finding) + (f"\n{place}  {place.text.strip()}" if place else "")
-        add(name, status, prefix + spell_message(finding), text, file=visible(anchor.file), line=str(anchor.line or 1))
+        add(name, status, prefix + finding.message, text, file=visible(anchor.file), line=str(anchor.line or 1))
 
     for finding in report.findings:
         fails = conclusion.fails(finding)

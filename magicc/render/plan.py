@@ -13,7 +13,6 @@ from magicc.render.console import labelled
 from magicc.render.diagnostics import show_closing, show_finding, show_native
 from magicc.render.fleet import show_delivery, show_shard
 from magicc.render.table import show_table
-from magicc.render.wording import spell_wholes
 
 
 def show_plan(out: Console, report: PlanReport) -> None:
@@ -26,7 +25,7 @@ def show_plan(out: Console, report: PlanReport) -> None:
                 at,
                 *[cell.mode] * len(modes),
                 *cell.point.values(),
-                spell_wholes(", ".join(cell.conditions), cell.point) or everything,
+                ", ".join(cell.conditions) or everything,
             ]
             for at, cell in enumerate(report.cells, start=1)
         ]

@@ -1,6 +1,7 @@
 """Point a compile stack that keeps its own cache at ours. MagiCompiler is the one that magicc knows by name."""
 
 import inspect
+import itertools
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -75,12 +76,15 @@ def _adapt_when_imported() -> None:
 
 
 def _adapt() -> None:
+    numbers = itertools.count(1)
+
     def orchestrate(original: Around, state: Any, args: Any, kwargs: Any) -> Any:
         if _eager:
             return state.original_entry(*args, **kwargs)
         if state.compiled_entry is None and state.aot_compiled_fn is None:
             # It read the variable when the model was decorated, which may have been before `load`.
             state.compile_config.cache_root_dir = os.environ[ROOT_VARIABLE] = str(_roots[-1]())
+            state.model_idx = next(numbers)  # it names the folder, and its own count includes the eager calls
         return original(state, args, kwargs)
 
     def hash_without_root(original: Around, value: Any) -> Any:

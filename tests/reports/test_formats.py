@@ -144,13 +144,10 @@ def test_users_text_stays_text(publish, report, finding):
     assert last == f"::{first.removeprefix('::stop-commands::')}::"
 
 
-def test_json_stays_one_object_and_keeps_expressions_as_python(publish, report, finding):
-    whole = replace(finding, message="the graph assumes __n >= 2 in __init__", assumes="__n >= 2", seen="\n::x::")
-    done = publish(report(whole, cells=[({"n": 8}, "__n >= 2")]), "--json")
-    assert json.loads(done.stdout)["findings"][0]["assumes"] == "__n >= 2"
-    assert "assumes whole(n) >= 2 in __init__" in done.stderr
-    assert "<code>whole(n) &gt;= 2</code>" in done.html
-    assert "__n" not in done.html + Path("out/r.xml").read_text()
+def test_json_stays_one_object_beside_the_annotations(publish, report, finding):
+    done = publish(report(replace(finding, assumes="n >= 2", seen="\n::x::")), "--json")
+    assert json.loads(done.stdout)["findings"][0]["assumes"] == "n >= 2"
+    assert done.stderr.startswith("::error ") and "\n::x::" not in done.stderr
 
 
 def test_github_is_told_only_under_actions(publish, report, finding, monkeypatch):

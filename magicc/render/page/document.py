@@ -10,7 +10,7 @@ from magicc.render.conclusion import Conclusion
 from magicc.render.page.markup import Markup, tag
 from magicc.render.page.picture import range_sections
 from magicc.render.repository import Repository
-from magicc.render.wording import finding_details, spell_message
+from magicc.render.wording import finding_details
 
 _HEAD = Markup(
     '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
@@ -90,7 +90,7 @@ def _card(number: int, finding: Finding, reason: str | None, repository: Reposit
             tag("span", "number", number),
             tag("span", "code", f"{kind}[{finding.code}]"),
             " ",
-            tag("span", "", spell_message(finding)),
+            tag("span", "", finding.message),
         ),
         tag("pre", "source", tag("span", "place", place), "  ", place.text.strip()) if place else None,
         tag(

@@ -11,7 +11,6 @@ from magicc.records.report import Report, ValidateReport
 from magicc.records.words import spell_point
 from magicc.render.page.drawing import Mark, colour, draw, graph_label, hatching
 from magicc.render.page.markup import Markup, tag
-from magicc.render.wording import spell_wholes
 from magicc.space.slices import EXCLUDED, HOLE, Slicer
 
 
@@ -93,7 +92,7 @@ def _legend(declared: Declared, cells: Sequence[Cell], shown: set[int], sent: Co
     headers = ["graph", "serves a rank's share with" if declared.context_parallel else "serves", "compiled at"]
     rows = []
     for at, cell in enumerate(cells):
-        conditions = spell_wholes(", ".join(cell.conditions), cell.point) or "no known condition"
+        conditions = ", ".join(cell.conditions) or "no known condition"
         statuses = ", ".join(f"{count} {status}" for (index, status), count in sorted(sent.items()) if index == at)
         row = [
             [tag("i", "", style=f"background:{colour(at)}"), graph_label(cell)],
