@@ -71,3 +71,5 @@ class Case:
     files: tuple[str, ...] = ()  # sources and saved arguments, relative to the folder
     requires: tuple[str, ...] = ()  # what a replay needs that the folder does not hold
     ranks: tuple[RankInput, ...] = ()
+    # Never stored. False once a replay has passed in eager, so that shrinking cannot drift to invalid arguments.
+    eager_may_fail: bool = True

@@ -245,6 +245,9 @@ class _Reader:
         return None
 
     def _is_ambient(self, source: str, value: Any) -> bool:
+        roots = [self.compiled.scope.get(name) for scope, name in _ROOT.findall(source) if scope == "L"]
+        if roots and all(any(root is model for model in self.request.arguments.models) for root in roots):
+            return True
         if has_identity(value) and id(value) in self.request.paths:
             return False
         source = _without_classes(source)

@@ -4,7 +4,7 @@ import inspect
 import random
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -32,6 +32,7 @@ from magicc.worker.model import resolve, user_code_error
 class Arguments:
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
+    models: tuple[torch.nn.Module, ...] = ()  # those that are the program's own, such as a compiled method's `self`
 
 
 class Inputs:
@@ -55,6 +56,13 @@ class Inputs:
             numpy.random.seed(seed)
         declared = self._config.inputs
         made = self._call(shares) if isinstance(declared, Reference) else self._declared(declared, shares)
+        given = [*self._first_call.args, *self._first_call.kwargs.values()] if self._first_call else []
+        return replace(
+            self._as_arguments(made), models=tuple(each for each in given if isinstance(each, torch.nn.Module))
+        )
+
+    def _as_arguments(self, made: Any) -> Arguments:
+        declared = self._config.inputs
         if isinstance(made, Mapping):
             return Arguments((), dict(made))
         if isinstance(made, tuple | list | torch.Tensor):

@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 
 from magicc.cases.hosts import is_device
-from magicc.cases.signature import breaks, signature_of
+from magicc.cases.signature import breaks, matches, signature_of
 from magicc.guards.outcomes import spell_misses
 from magicc.launch.capacity import free_gpu_bytes, worker_count
 from magicc.launch.launcher import Launcher
@@ -98,6 +98,7 @@ class Player:
                     worker = process.enter_context(launcher.spawn({}) if spawn else launcher.fork())
                     worker.set_up(setup)
                 outcome = worker.call(replace(_call(case, step), run="both" if compiles else "eager"))
+                outcome = _past_eager(case, step, worker, outcome) if compiles else outcome
                 run = replace(
                     run,
                     counts=run.counts + outcome.counts,
@@ -147,6 +148,15 @@ def _call(case: Case, step: Step) -> Call:
         shares = Range(case.config).shares(step.sizes) if step.sizes else {}
         return Call(shares, step.mode, seed=step.seed, saved=str(Path(case.config.folder, step.saved)))
     return Call(Range(case.config).shares(step.sizes), step.mode, seed=step.seed)
+
+
+def _past_eager(case: Case, step: Step, worker: Worker, outcome: Outcome) -> Outcome:
+    """A recorded failure is that of the compiled call, which a comparison never reaches if eager fails first."""
+    expected = case.failure if case.eager_may_fail else None
+    if not (expected and outcome.fault and outcome.fault.kind == "model-error" != expected.kind):
+        return outcome
+    alone = worker.call(replace(_call(case, step), run="compiled"))
+    return alone if alone.fault and matches(expected, signature_of(alone.fault)) else outcome
 
 
 def _faulted(run: Run, number: int, outcome: Outcome) -> Run:

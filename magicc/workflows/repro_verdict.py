@@ -62,6 +62,7 @@ def failing(case: Case, report: ReproReport) -> Case:
         case,
         config=replace(case.config, device=device) if case.config.device == "auto" else case.config,
         calls=calls,
+        eager_may_fail=report.runs[0].failure is not None,
         failure=report.failure.signature,
         seen_in=seen_in(report.environment),
         expect={report.host: "reproduced"},
@@ -128,6 +129,8 @@ def _judged(case: Case, report: ReproReport) -> ReproReport:
     notes = []
     if not failures and not cold.compiled:
         notes.append("no compiled graph ran")
+    if same and eager.failure and same[0].signature.kind != "model-error":
+        notes.append("it fails in eager too, so look at the model or its arguments before the compiler")
     if cold.uncompared:
         notes.append(f"only shapes and dtypes were compared with eager: {cold.uncompared}")
     notes += [] if same else [f"the case needs {each}" for each in case.requires]
