@@ -16,15 +16,14 @@ from magicc.launch.capacity import free_gpu_bytes
 from magicc.records.codec import encode
 from magicc.records.doctor import Diagnosis
 from magicc.records.words import plural
+from magicc.worker.canary import INSTALL_TORCH, OTHER_TORCH, TESTED_TORCH, is_tested, try_hooks
 from magicc.worker.checkup_compiler import check_compiler
 
 _OLDEST_TORCH = (2, 11)
-_INSTALL_TORCH = "pip install torch==2.13.0"
-_OTHER_TORCH = f"use a torch release that magicc is tested with: {_INSTALL_TORCH}"
 
 
 def diagnoses() -> Iterator[Diagnosis]:
-    found = _attempt("torch", _torch, _INSTALL_TORCH)
+    found = _attempt("torch", _torch, INSTALL_TORCH)
     yield found
     if found.status == "missing":
         yield from check_compiler([], on_gpu=False)
@@ -34,12 +33,12 @@ def diagnoses() -> Iterator[Diagnosis]:
     on_gpu = gpu.status == "ok"
     if on_gpu:
         yield _attempt("Triton", _triton, "install gcc and Python's headers, and the Triton that torch pins")
-    hooks = _attempt("hooks", _hooks, _OTHER_TORCH)
+    hooks = _attempt("hooks", _hooks, OTHER_TORCH)
     yield hooks
     if hooks.status == "ok":
         from magicc.torchapi.probe import cpp_standard_flags
 
-        yield _attempt("guards", _guards, _OTHER_TORCH)
+        yield _attempt("guards", try_hooks, OTHER_TORCH)
         yield from check_compiler(cpp_standard_flags(), on_gpu)
     else:
         yield from check_compiler([], on_gpu)
@@ -60,8 +59,9 @@ def _torch() -> Diagnosis:
     version = str(torch.__version__)
     if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST_TORCH:
         oldest = ".".join(map(str, _OLDEST_TORCH))
-        return Diagnosis("torch", "missing", f"{version} is older than {oldest}", _INSTALL_TORCH)
-    return Diagnosis("torch", "ok", f"{version} in {Path(torch.__file__).parent}")
+        return Diagnosis("torch", "missing", f"{version} is older than {oldest}", INSTALL_TORCH)
+    untested = "" if is_tested(version) else f"; magicc is tested on {', '.join(TESTED_TORCH)}"
+    return Diagnosis("torch", "ok", f"{version} in {Path(torch.__file__).parent}{untested}")
 
 
 def _gpu() -> Diagnosis:
@@ -104,38 +104,8 @@ def _hooks() -> Diagnosis:
         except MagiccError:
             absent.append(hook)
     if absent:
-        return Diagnosis("hooks", "missing", f"this torch has no {', '.join(absent)}", _OTHER_TORCH)
+        return Diagnosis("hooks", "missing", f"this torch has no {', '.join(absent)}", OTHER_TORCH)
     return Diagnosis("hooks", "ok", f"all {plural(len(hooks), 'private function')} that magicc wraps are there")
-
-
-def _guards() -> Diagnosis:
-    """A hook can keep its name and lose its meaning, so compile something whose answer is known."""
-    import torch
-
-    from magicc.torchapi.frames import watch_frames, watch_graph_runs
-    from magicc.torchapi.meter import Meter
-
-    def branching(x: torch.Tensor) -> torch.Tensor:
-        return x + 1 if x.shape[0] > 7 else x - 1
-
-    meter = Meter()
-    read: list[str] = []
-    ran: list[str] = []
-    watch_frames(lambda frame: read.extend(guard.code for guard in frame.shape_guards()), drop_guards=False)
-    watch_graph_runs(ran.append)
-    compiled = torch.compile(branching, backend="eager", dynamic=True)
-    for length in (9, 12):
-        compiled(torch.ones(length))
-    traces = meter.counts().traces
-    if not traces and not ran:
-        detail = "torch.compile did not compile anything"
-        return Diagnosis("guards", "missing", detail, "unset TORCH_COMPILE_DISABLE and TORCHDYNAMO_DISABLE")
-    if not any(re.search(r"\b[78]\b", code) for code in read):
-        return Diagnosis("guards", "missing", f"a test compile's `size > 7` is not among {read}", _OTHER_TORCH)
-    if (traces, len(ran)) != (1, 2):
-        detail = f"1 trace and 2 runs were counted as {traces} and {len(ran)}"
-        return Diagnosis("guards", "missing", detail, _OTHER_TORCH)
-    return Diagnosis("guards", "ok", "a test compile's guards were read, and its trace and runs counted")
 
 
 if __name__ == "__main__":

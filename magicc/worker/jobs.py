@@ -27,6 +27,7 @@ from magicc.torchapi.dynamo import sources_take_dims
 from magicc.torchapi.pins import EVERY_FRAME
 from magicc.torchapi.settings import apply_setting, read_setting
 from magicc.worker.arguments import sign
+from magicc.worker.canary import require_working_hooks
 from magicc.worker.exporting import export_package
 from magicc.worker.inputs import Arguments, Inputs
 from magicc.worker.model import SourceWatch, build_model, choose_device, place_model, weight_bytes
@@ -66,6 +67,7 @@ class Jobs:
         self._setup = setup
         if setup.seat:
             os.environ.update(seat_variables(setup.seat, config))
+        require_working_hooks(str(torch.__version__))
         self._device = choose_device(config)
         _limit_memory(self._device)
         # The meter sees only this process, and the workers are the parallelism already.
