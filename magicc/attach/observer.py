@@ -21,12 +21,9 @@ from magicc.records.run_events import Event, Finished, FirstCall, Happening, Ins
 from magicc.store.entries import read_tag
 from magicc.store.events import append_event
 from magicc.torchapi import places
-from magicc.torchapi.compiles import CompileWatch, Compiling, wrap_when_imported
+from magicc.torchapi.compiles import CompileWatch, Compiling
 from magicc.torchapi.regions import Call, Region, watch_regions
 from magicc.torchapi.unguarded import Assumption, Check, watch_unguarded
-
-# The program's own Triton kernels may run before any compiled call.
-_TRITON_CACHE = "triton.runtime.cache:get_cache_manager"
 
 
 def enter(argument: str) -> None:
@@ -48,7 +45,8 @@ class Observer:
     def __init__(self, instructions: Instructions) -> None:
         self._instructions = instructions
         self._folder = Path(instructions.folder)
-        self._serving = Serving(Path(instructions.bundle), self._folder, self.tell) if instructions.bundle else None
+        bundle, roots = instructions.bundle, instructions.stack_roots
+        self._serving = Serving(Path(bundle), self._folder, roots, self.tell) if bundle else None
         self._compiles = CompileWatch(self)
         self._starter = os.getppid()
         self._thread = _Calling()
@@ -62,8 +60,8 @@ class Observer:
         watch_unguarded(self._checker, self.harmlessly)
         watch_regions(self._around)
         os.register_at_fork(after_in_child=self._calls.clear)
-        if self._serving and not os.environ.get("TRITON_CACHE_DIR", "").startswith(str(self._folder)):
-            wrap_when_imported(_TRITON_CACHE, self._before_triton, self.harmlessly)
+        if self._serving:
+            self._serving.prepare(self.harmlessly)
         if self._instructions.record:
             from magicc.attach.recorder import Recorder
 
@@ -130,10 +128,6 @@ class Observer:
         self.tell(Notice("settled"))
         self._thread.has_news = False
 
-    def _before_triton(self, original: Call, *args: Any, **kwargs: Any) -> Any:
-        self.harmlessly(self.before_trace)
-        return original(*args, **kwargs)
-
     def _with_bundle(self, lookup: Lookup, compiling: Compiling) -> Lookup:
         if not (self._serving and self._serving.manifest):
             return lookup
@@ -142,19 +136,20 @@ class Observer:
         return replace(lookup, copy=str(self._serving.copy), tag=tag, autograd_tag=autograd_tag, broken=broken)
 
     def _checker(self, assumptions: list[Assumption]) -> Check | None:
-        compiling, manifest = self._compiles.current, self._serving.manifest if self._serving else None
-        if compiling is None or compiling.code is None:
+        compiling, serving = self._compiles.current, self._serving
+        if compiling is None or (code := compiling.code) is None:
             return None
+        name, place = code.co_qualname, places.place(code.co_filename, code.co_firstlineno)
         groups = [[Graph(assumptions, compiling.scope)]] if assumptions else []
-        # Such a stack may have loaded its graph from the bundle, whatever was traced just now.
-        if manifest and manifest.config.get("guards") == "dropped" and not compiling.has_compiled:
-            groups += filter(None, [self._warmed_graphs(compiling)])
+        if serving and serving.manifest:
+            if (file := serving.new_stack_file()) and not compiling.has_compiled:
+                self.tell(Lookup(compiling.traced, "", stack_file=file, frame=name, location=place))
+            # Such a stack may have loaded its graph from the bundle, whatever was traced just now.
+            is_unguarded = serving.manifest.config.get("guards") == "dropped" or (assumptions and serving.stack_roots)
+            if is_unguarded and not (compiling.has_compiled or file):
+                groups += filter(None, [self._warmed_graphs(compiling)])
         if not groups:
             return None
-        name, place = (
-            compiling.code.co_qualname,
-            places.place(compiling.code.co_filename, compiling.code.co_firstlineno),
-        )
         self.tell(Notice("checking", name))
         return reporting_once(groups, lambda broken: self.tell(Violation(name, place, broken)))
 

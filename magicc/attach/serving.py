@@ -5,6 +5,7 @@ a launcher or a data loader then copies nothing, and CUDA is not started before 
 """
 
 import functools
+import os
 import re
 import tempfile
 import threading
@@ -18,10 +19,17 @@ import torch
 from magicc.errors import MagiccError
 from magicc.records.manifest import Manifest
 from magicc.records.run_events import Happening, Instructions, Notice
+from magicc.runtime.private import private_folder
+from magicc.store.files import CACHE
+from magicc.store.stacks import ANY_WORLD, STACK, stack_files
+from magicc.torchapi.compiles import wrap_when_imported
+from magicc.torchapi.hooks import find
 from magicc.torchapi.imports import when_imported
 from magicc.torchapi.pins import lift_recompile_limit
 from magicc.torchapi.settings import apply_setting, has_setting, is_compiler_setting
 
+_TRITON_CACHE = "triton.runtime.cache:get_cache_manager"
+_MAGI_CALL = "magi_compiler._api:_run_orchestration"
 _CONFIG_MODULE = re.compile(r".*?\._?config(_comms)?(?=\.)")
 
 
@@ -42,16 +50,49 @@ def _apply_if_known(name: str, value: Any) -> None:
 
 
 class Serving:
-    def __init__(self, bundle: Path, folder: Path, tell: Callable[[Happening], None]) -> None:
+    def __init__(
+        self, bundle: Path, folder: Path, stack_roots: tuple[str, ...], tell: Callable[[Happening], None]
+    ) -> None:
         self.bundle = bundle
         self.manifest: Manifest | None = None  # once it is served
         self.copy: Path | None = None
         self.refusal: Notice | None = None
         self.has_begun = False
+        self.stack_roots = stack_roots
+        self._stack_files: set[str] = set()
         self._folder = folder
         self._tell = tell
         self._lock = threading.RLock()
         self._is_opening = False
+
+    def prepare(self, safely: Callable[..., Any]) -> None:
+        """Other compilers may look for their caches before the program's first compiled call."""
+        if not os.environ.get("TRITON_CACHE_DIR", "").startswith(str(self._folder)):  # not a compile worker
+            self._begin_before(_TRITON_CACHE, safely)
+        if self.stack_roots:
+            from magicc.runtime.stacks import ROOT_VARIABLE
+
+            root = ANY_WORLD if ANY_WORLD in self.stack_roots else f"cp{os.environ.get('WORLD_SIZE', 1)}"
+            os.environ[ROOT_VARIABLE] = str(self._private_folder() / CACHE / STACK / root)
+            self._begin_before(_MAGI_CALL, safely)
+
+    def new_stack_file(self) -> str | None:
+        """One of those that the stack has added to its cache since the last question."""
+        if not (self.stack_roots and self.copy):
+            return None
+        known, self._stack_files = self._stack_files, stack_files(self.copy / CACHE)
+        added = sorted(self._stack_files - known)
+        return str(Path(added[0]).relative_to(self.copy / CACHE / STACK)) if added else None
+
+    def _begin_before(self, name: str, safely: Callable[..., Any]) -> None:
+        def around(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+            if self.has_begun:
+                return original(*args, **kwargs)
+            safely(self.begin)
+            # Serving may have wrapped it once more.
+            return (getattr(*find(name)) if self.has_begun else original)(*args, **kwargs)
+
+        wrap_when_imported(name, around, safely)
 
     def begin(self) -> None:
         with self._lock:  # other threads' first calls wait for it
@@ -65,14 +106,13 @@ class Serving:
 
     def _open(self) -> None:
         from magicc.runtime.ordinary import serve_cache
-        from magicc.runtime.private import private_folder
         from magicc.store.manifest import read_manifest
 
         # `run` says these itself, and a program may have turned warnings into errors.
         warnings.filterwarnings("ignore", "magicc compiles a graph again|.* does not cover its range", RuntimeWarning)
         manifest = None
         try:
-            copy = self._in_run_folder(private_folder)
+            copy = self._private_folder()
             manifest = read_manifest(self.bundle)
             serve_cache(self.bundle, manifest, sets_threads=False, applies_settings=False)
         except MagiccError as error:
@@ -82,16 +122,17 @@ class Serving:
                 lift_recompile_limit(manifest.serving.pins.recompile_limit)
         else:
             self.manifest, self.copy = manifest, copy
+            self.new_stack_file()
 
     def repeat_refusal(self) -> None:
         """In a forked child, which inherits it."""
         if self.refusal:
             self._tell(self.refusal)
 
-    def _in_run_folder(self, make: Callable[[], Path]) -> Path:
+    def _private_folder(self) -> Path:
         """`run` removes its folder, so a rank that is killed leaves no copy behind."""
         usual, tempfile.tempdir = tempfile.tempdir, str(self._folder) if self._folder.is_dir() else tempfile.tempdir
         try:
-            return make()
+            return private_folder()
         finally:
             tempfile.tempdir = usual

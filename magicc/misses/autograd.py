@@ -9,13 +9,17 @@ from magicc.records.run import Cause
 from magicc.records.run_events import Lookup
 from magicc.store.entries import read_tag
 
-_MODES = {"grad mode": "grad-mode", "inference mode": "grad-mode", "autocast": "autocast"}
+_MODES = {"grad mode": "grad-mode", "autocast": "autocast"}
 
 
 def autograd_causes(lookup: Lookup, stored: Stored, recorded: dict[str, dict[str, str]]) -> Iterator[Cause]:
     """Against the nearest key whose ingredients were recorded while warming."""
     live = lookup.ingredients | lookup.autograd_tag
-    known = [facts | read_tag(stored.folder, key) for key, facts in recorded.items() if stored.files(key)]
+    known = [
+        {name: text for name, text in facts.items() if name in live} | read_tag(stored.folder, key)
+        for key, facts in recorded.items()
+        if stored.files(key)
+    ]
     if not live or not known:
         return
 

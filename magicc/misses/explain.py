@@ -13,6 +13,7 @@ from magicc.misses.stored import MAX_ENTRIES, Graphs, Stored
 from magicc.records.manifest import Manifest
 from magicc.records.run import Cause
 from magicc.records.run_events import Lookup, Notice
+from magicc.records.sources import is_torchs_frame
 from magicc.store.files import CACHE
 from magicc.store.ingredients import read_ingredients
 
@@ -54,6 +55,8 @@ class Explainer:
         self._recorded: dict[Path, dict[str, dict[str, str]]] = {}
 
     def explain(self, lookup: Lookup, world_size: int | None) -> Explanation:
+        if lookup.stack_file:
+            return Explanation((Cause("stack-cache", f"the bundle lacks the stack's own {lookup.stack_file}"),))
         if lookup.runs_inductor and lookup.key is None:
             cause = Cause("uncacheable", f"torch does not cache it: {lookup.bypass}")
             return Explanation((cause if lookup.bypass else Cause("caches-off", "torch did not look in its cache"),))
@@ -77,8 +80,9 @@ class Explainer:
     def _stored(self, lookup: Lookup) -> Stored | None:
         folder, source = Path(lookup.folder), self._source
         if source.bundle and (copy := lookup.copy):
-            is_served = folder.is_relative_to(Path(copy, CACHE))
-            return Stored(source.bundle / folder.relative_to(copy), None, source.manifest) if is_served else None
+            if not folder.is_relative_to(Path(copy, CACHE)):
+                return None
+            return Stored(source.bundle / folder.relative_to(copy), None, source.manifest, source.bundle)
         is_moved = source.cache is not None and not folder.resolve().is_relative_to(source.cache.resolve())
         return None if is_moved else Stored(folder, lookup.started, None)
 
@@ -111,8 +115,10 @@ class Explainer:
         frames = [region.name for region in manifest.regions] if manifest else []
         is_known = lookup.frame in frames or lookup.frame is None or lookup.failed_guard is not None
         if not is_known and (nearest.likeness < (1 if frames else RELATED)):
-            listed = f"; it has {', '.join(dict.fromkeys(frames[:3]))}" if frames else ""
-            return Cause("new-graph", f"nothing {place} is like {lookup.frame}{listed}")
+            named = [name for name in dict.fromkeys(frames) if not is_torchs_frame(name)]
+            listed = f"; it has {', '.join(named[:3])}" if named else ""
+            subject = "this graph" if is_torchs_frame(lookup.frame) else lookup.frame
+            return Cause("new-graph", f"nothing {place} is like {subject}{listed}")
         if shape.reason in ("graph", "dtype"):
             code = nearest.graph.text("gm") or ""
             if autocast := autocast_cause(lookup, self._recorded[stored.folder], code, place):
@@ -121,7 +127,8 @@ class Explainer:
             return shape
         if live.collectives and manifest and world_size and (other := _other_world(world_size, live, manifest)):
             return other
-        if broken := lookup.broken:
+        ranks = [[len(tensor.sizes) for tensor in graph.tensors] for graph in (live, nearest.graph)]
+        if (broken := lookup.broken) and not (shape.reason == "size" and ranks[0] != ranks[1]):
             needs = f"{broken.values}, and the nearest graph {place} needs {broken.assumes}"
             is_stride = "stride" in broken.assumes or "storage_offset" in broken.assumes
             if not (is_stride and shape.reason == "stride"):  # the strides side by side say more

@@ -64,13 +64,14 @@ REASONS = {
     "guard": Advice("keep that value the same, or warm a bundle for each", "keep that value the same"),
     "graph": Advice(
         "build and call the model as the config does, or warm again",
-        f"the model's source or arguments have changed; {_AGAIN}",
+        f"the model is new, or its source or arguments changed; {_AGAIN}",
     ),
     "new-graph": Advice("warm a bundle that has this code too", _AGAIN),
     "autograd-key": Advice(
         "compare grad mode, argument names and torch._functorch.config with the config's",
         "compare grad mode and argument names; a training graph is saved only after a backward",
     ),
+    "stack-cache": Advice("keep the model and the stack's settings as they were when warming, or warm again"),
     "missing-kernel": Advice(
         "use the compiler (CXX) that warmed it, and let the config's requests reach this kernel",
         "copy the whole cache folder, and keep torch and the compiler at the same paths",

@@ -17,6 +17,7 @@ class Stored:
     folder: Path
     before: float | None  # in a folder that the command writes to, later files do not count
     manifest: Manifest | None
+    bundle: Path | None = None
 
     @property
     def place(self) -> str:
@@ -27,7 +28,9 @@ class Stored:
         return self._present(file for file in folder.glob("*") if not file.name.startswith("."))
 
     def graph_files(self) -> list[Path]:
-        return self._present(graph_entries(self.folder))
+        # Another stack has a folder for each of its own keys, and a new key's is empty.
+        elsewhere = self.bundle.glob("**/fxgraph/*/*/[!.]*") if self.bundle else ()
+        return self._present(graph_entries(self.folder)) or self._present(elsewhere)
 
     def damage(self, key: str) -> str | None:
         for file in self.files(key):

@@ -13,6 +13,7 @@ class Instructions:
     bundle: str | None = None
     threads: int | None = None
     settings: dict[str, Any] = field(default_factory=dict)
+    stack_roots: tuple[str, ...] = ()  # the folders that the bundle has for another compile stack
     record: str | None = None
     record_values: bool = False
 
@@ -49,6 +50,7 @@ class Lookup:
     lines: tuple[str, ...] = ()  # the key's ingredients
     tag: dict[str, str] = field(default_factory=dict)
     bypass: str | None = None
+    stack_file: str | None = None  # one that another compile stack has added to its own cache
     inputs: tuple[Input, ...] = ()
     backward: bool = False
     autograd_key: str | None = None

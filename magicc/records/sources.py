@@ -10,6 +10,11 @@ _SPELLINGS = (
 )
 
 
+def is_torchs_frame(name: str | None) -> bool:
+    """torch calls a module of its own, such as a Sequential, from a frame whose name means nothing to users."""
+    return name is not None and name.startswith("wrap_inline")
+
+
 def spell_source(text: str) -> str:
     """`L['x'].size()[0] <= 64` as `x.shape[0] <= 64`."""
     for pattern, replacement in _SPELLINGS:

@@ -37,6 +37,7 @@ class Compiling:
 
     code: CodeType | None = None
     scope: dict[str, Any] = field(default_factory=dict)  # L and G, as guards read them
+    traced: float = field(default_factory=time.time)  # since when
     began: float | None = None  # when the first cache was asked
     hits: int = 0
     has_compiled: bool = False

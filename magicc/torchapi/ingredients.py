@@ -46,7 +46,6 @@ def describe_ingredients(module: Any, inputs: Sequence[Any]) -> dict[str, str]:
     return {
         "gm": getattr(module, "gm", module).code.strip(),
         "grad mode": "on" if torch.is_grad_enabled() else "off",
-        "inference mode": "on" if torch.is_inference_mode_enabled() else "off",
         "autocast": ", ".join(f"{torch.get_autocast_dtype(device)} on {device}" for device in casting) or "off",
         "requires_grad": ", ".join(learning) or "nothing",
         **{

@@ -11,6 +11,7 @@ import torch
 
 from magicc.records.location import Location
 from magicc.torchapi.compiles import wrap_when_imported
+from magicc.torchapi.dynamo import has_bytecode_hooks
 from magicc.torchapi.frames import FINISH_GUARDS, SHAPE_GUARDS, CompiledFrame, SourceGuard
 from magicc.torchapi.hooks import Around
 from magicc.torchapi.regions import untraced
@@ -31,7 +32,7 @@ class Assumption:
 
 
 def watch_unguarded(checker: Callable[[list[Assumption]], Check | None], safely: Callable[..., Any]) -> None:
-    """After each compile, `checker` gets what the graph assumes if any guard was dropped, or else nothing.
+    """After each compile, `checker` gets what the graph assumes if a guard may be skipped, or else nothing.
 
     What it returns is called before each run of the graph. That also works for a stack that runs Dynamo's bytecode
     itself, and so never evaluates a guard.
@@ -52,7 +53,7 @@ def watch_unguarded(checker: Callable[[list[Assumption]], Check | None], safely:
         if not names:
             return
         assumptions = []
-        if len(kept) < len(output.guards):
+        if len(kept) < len(output.guards) or has_bytecode_hooks():
             frame = CompiledFrame(output.traced_code[0], output, builder, kept, [(code, "") for code in shape_guards])
             assumptions = list(_assumptions(frame))
         if check := checker(assumptions):

@@ -23,11 +23,12 @@ from magicc.records.run import RunReport
 from magicc.records.run_events import Instructions, Notice
 from magicc.records.words import plural
 from magicc.store.events import EventReader
-from magicc.store.files import has_native
+from magicc.store.files import CACHE, has_native
 from magicc.store.layout import require_outside_bundles
 from magicc.store.leases import Lease, stamp_use
 from magicc.store.manifest import is_bundle, read_manifest
 from magicc.store.scrub import Scrubber
+from magicc.store.stacks import STACK
 from magicc.workflows.recording import begin_recording, finish_recording
 from magicc.workflows.run_tally import Announce, Tally, fault_finding, refusal_finding
 
@@ -141,9 +142,15 @@ def _instructions(request: Request, bundle: Path | None, manifest: Manifest | No
         bundle=str(bundle) if bundle else None,
         threads=serving.threads if serving else None,
         settings=serving.settings | (serving.pins.settings if serving.pins else {}) if serving else {},
+        stack_roots=_stack_roots(manifest),
         record=str(request.record.resolve()) if request.record else None,
         record_values=request.record_values,
     )
+
+
+def _stack_roots(manifest: Manifest | None) -> tuple[str, ...]:
+    names = [name.split("/") for name in manifest.files if name.startswith(f"{CACHE}/{STACK}/")] if manifest else []
+    return tuple(sorted({parts[2] for parts in names if parts[3:]}))
 
 
 def _outliving(pids: list[int]) -> list[int]:
@@ -177,13 +184,15 @@ def _gaps(tally: Tally, unreadable: int, running: list[int]) -> Iterator[Finding
 def _notes(tally: Tally, manifest: Manifest | None) -> Iterator[str]:
     if uncached := sorted(tally.backends() & _WITHOUT_A_CACHE):
         yield f"the backend {uncached[0]} has no disk cache, so its graphs are traced and never counted as compiles"
+    if "custom" in tally.backends() and not (tally.hits or tally.counts.missed or _stack_roots(manifest)):
+        yield "a custom backend was used, and only the work of Inductor and Triton is counted"
     if manifest is None:
         return
     if manifest.coverage.complete is False:
         yield "the bundle does not cover its range"
     if has_native(manifest):
         yield "the bundle's native packages were not used: only magicc.load(bundle, model) serves them"
-    if manifest.config.get("guards") == "dropped" and not tally.checked_frames:
+    if (manifest.config.get("guards") == "dropped" or _stack_roots(manifest)) and not tally.checked_frames:
         yield "the bundle's guards are dropped, but no request could be checked against what its graphs assume"
     if missing := [
         name for name in manifest.serving.withheld if name.startswith("env.") and name[4:] not in os.environ

@@ -6,10 +6,12 @@ from dataclasses import dataclass, field, replace
 
 from magicc.misses.explain import Explainer, Source, refusal_cause
 from magicc.misses.reasons import advice_for
+from magicc.records.location import Location
 from magicc.records.outcome import Counts
 from magicc.records.report import Finding
 from magicc.records.run import Miss, RegionSeen
 from magicc.records.run_events import Event, Finished, FirstCall, Lookup, Notice, Violation, Work
+from magicc.records.sources import is_torchs_frame
 from magicc.workflows.run_misses import misses_in
 
 Announce = Callable[[Miss | Finding], None]
@@ -59,7 +61,10 @@ class Tally:
                 case FirstCall():
                     process.regions[event.region or ""] = event.what
                 case Violation():
-                    self.add(_violation(event, event.what), (event.what.frame, event.what.broken.assumes, event.rank))
+                    self.add(
+                        _violation(process, event, event.what),
+                        (event.what.frame, event.what.broken.assumes, event.rank),
+                    )
                 case Notice():
                     self._notice(process, event.what)
 
@@ -108,19 +113,21 @@ class Tally:
                 process.refusal = notice
                 self.add(refusal_finding(notice))
             case "checking":
-                self.checked_frames.add(notice.text)
+                self.checked_frames.add(_as_written(process, notice.text, None)[0] or notice.text)
             case "recompile-limit":
-                message = f"{notice.text} has reached Dynamo's recompile limit, and new kinds of request run in eager"
+                frame, location = _as_written(process, notice.text, notice.location)
+                message = f"{frame} has reached Dynamo's recompile limit, and new kinds of request run in eager"
                 fix = "make what varies dynamic; `magicc plan` lists the graphs that a range needs"
-                self.add(Finding(notice.code, message, "warning", location=notice.location, fix=fix))
+                self.add(Finding(notice.code, message, "warning", location=location, fix=fix))
             case "hook-fault":
                 self.add(fault_finding(notice.text))
 
     def _settle(self, process: _Process) -> None:
         events, process.pending, process.is_compiling = process.pending, [], False
         for miss in misses_in(events, self._explainer, process.refusal, self._source.bundle is not None):
-            self.misses.append(miss)
-            self._announce(miss)
+            frame, location = _as_written(process, miss.frame, miss.location)
+            self.misses.append(replace(miss, frame=frame, location=location))
+            self._announce(self.misses[-1])
 
     def _uneven_ranks(self) -> Iterator[Finding]:
         ranks = [process for process in self._processes.values() if (process.last.world_size or 1) > 1]
@@ -154,14 +161,23 @@ def fault_finding(fault: str) -> Finding:
     return Finding("hook-fault", message, because=fault, fix="`magicc doctor` probes every hook")
 
 
-def _violation(event: Event, violation: Violation) -> Finding:
+def _as_written(process: _Process, frame: str | None, location: Location | None) -> tuple[str | None, Location | None]:
+    """The region and its line, in place of a frame and a line of torch's."""
+    region = process.regions.get(process.last.region or "")
+    if not (region and is_torchs_frame(frame)):
+        return frame, location
+    return process.last.region, location if location and "/torch/" not in location.file else region.location
+
+
+def _violation(process: _Process, event: Event, violation: Violation) -> Finding:
+    frame, location = _as_written(process, violation.frame, violation.broken.location or violation.location)
     call = f"call {event.call} of {event.region}" if event.call else "a call"
     return Finding(
         "violated-assumption",
-        f"the graph of {violation.frame} assumes {violation.broken.assumes}",
+        f"the graph of {frame} assumes {violation.broken.assumes}",
         because=f"{violation.broken.values} in {call}" + ("" if event.rank is None else f" on rank {event.rank}"),
         seen="its guards are dropped, so it ran anyway; the result may be wrong",
-        location=violation.broken.location or violation.location,
+        location=location,
         fix="keep the guards, or let `magicc inspect-guards` and `magicc fix` find a graph that fits",
     )
 

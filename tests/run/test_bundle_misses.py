@@ -32,6 +32,7 @@ def test_an_edit_that_changes_no_graph_is_no_miss(seen):
         ("stride", "stride", "x.stride() is (1, 5) here and (4, 1) in the bundle"),
         ("size", "size", "x.shape[0] is 100, and the nearest graph in the bundle needs x.shape[0] <= 64"),
         ("one", "size", "x.shape[0] is 1, and the nearest graph in the bundle needs 2 <= x.shape[0]"),
+        ("rank", "size", "x.shape is (2, 5, 4) here and (x.shape[0], 4) in the bundle"),
         ("source", "source", "model.py changed after warming: the graph has `aten.permute"),
         ("other code", "new-graph", "nothing in the bundle is like cube"),
         ("guard", "guard", "self.twice == False"),
@@ -49,6 +50,12 @@ def test_the_reason(seen, step, reason, because):
 
 def test_training_on_a_bundle_for_inference_misses_for_its_grad_mode(seen):
     assert {miss["reason"] for miss in seen.misses("training")} == {"grad-mode"}
+
+
+def test_a_module_of_torchs_own_is_named_by_its_region(seen):
+    (miss,) = seen.misses("layer")
+    assert (miss["reason"], miss["frame"]) == ("new-graph", "Linear.forward")
+    assert miss["location"]["text"].endswith("# layer")
 
 
 def test_each_miss_takes_five_lines_or_fewer(seen):

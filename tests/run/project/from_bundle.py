@@ -52,6 +52,8 @@ afresh(torch.compile(models.pop()), torch.ones(100, 4))  # size
 afresh(torch.compile(models.pop()), torch.ones(1, 4))  # one
 afresh(torch.compile(edited("y = x @ self.weight", "y = x @ self.weight.t()")))  # source
 afresh(torch.compile(cube), torch.ones(2, 3, 3))  # other code
+afresh(torch.compile(torch.nn.Linear(4, 4)))  # layer
+afresh(torch.compile(models.pop()), torch.ones(2, 5, 4))  # rank
 
 with torch._inductor.config.patch(post_grad_custom_post_pass=lambda graph: None):
     afresh(torch.compile(models.pop()))  # uncacheable
