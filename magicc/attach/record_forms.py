@@ -17,54 +17,58 @@ MAX_MEMBERS = 1024  # a larger container is recorded by its class alone
 # Longer or freer text may be a user's prompt.
 _WORD = re.compile(r"[\w.:+-]{0,32}")
 _DENSE = (torch.Tensor, torch.nn.Parameter)
+_SEQUENCES = {list: "list", tuple: "tuple", torch.Size: "tuple"}
 
 # A form as nested tuples, which are much cheaper than records to build and to hash.
 Key = tuple[Any, ...]
 
 
-class Dissection:
-    __slots__ = ("key", "numbers", "tensors")
+def keys_of(values: Iterable[Any], numbers: list[Any], tensors: dict[int, torch.Tensor], depth: int = 0) -> Key:
+    """The form of each value, adding its numbers and tensors to those met so far.
 
-    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self.numbers: list[Any] = []
-        self.tensors: dict[int, torch.Tensor] = {}
-        self.key = (self._key(args, 0), self._key(kwargs, 0))
-
-    def _key(self, value: Any, depth: int) -> Key:
+    A model leaves the processor's caches cold, and then each Python call here costs microseconds. So tensors, ints and
+    lists of them are all taken in this one loop.
+    """
+    keys: list[Key] = []
+    for value in values:
         kind = type(value)
-        if kind in _DENSE:
-            return self._tensor(value)
-        if kind is int or kind is float:
-            self.numbers.append(value)
-            return (kind.__name__,)
-        if value is None or kind is bool or (kind is str and _WORD.fullmatch(value)):
-            return ("constant", value)
-        if kind is torch.dtype or kind is torch.device:
-            return (kind.__name__, str(value).removeprefix("torch.").partition(":")[0])
-        if depth < MAX_DEPTH:
-            if (kind is tuple or kind is list) and len(value) <= MAX_MEMBERS:
-                return (kind.__name__, None, (), tuple([self._key(item, depth + 1) for item in value]))
-            if kind is torch.Size:
-                return ("tuple", "Size", (), tuple([self._key(item, depth + 1) for item in value]))
-            if kind is dict and not value:
-                return ("dict", None, (), ())
-            if named := _named_members(value):
-                name, keys, items = named
-                return (name, kind.__qualname__, keys, tuple([self._key(item, depth + 1) for item in items]))
-        return ("object", kind.__qualname__)
+        if kind is int:
+            numbers.append(value)
+            keys.append(("int",))
+        elif kind in _DENSE and value.layout is torch.strided and not value.is_nested and id(value) not in tensors:
+            tensors[id(value)] = value
+            shape = value.shape
+            numbers += (*shape, *value.stride(), value.storage_offset())
+            device = "cpu" if value.is_cpu else "cuda" if value.is_cuda else value.device.type
+            flags = (value.requires_grad, value.is_inference(), kind is not _DENSE[0])
+            keys.append(("tensor", value.dtype, len(shape), device, flags, _marks(value) if value.__dict__ else ()))
+        elif kind in _SEQUENCES and depth < MAX_DEPTH and len(value) <= MAX_MEMBERS:
+            name = "Size" if kind is torch.Size else None
+            keys.append((_SEQUENCES[kind], name, (), keys_of(value, numbers, tensors, depth + 1)))
+        else:
+            keys.append(_other_key(value, numbers, tensors, depth))
+    return tuple(keys)
 
-    def _tensor(self, tensor: torch.Tensor) -> Key:
-        if tensor.layout is not torch.strided or tensor.is_nested:
-            return ("object", type(tensor).__qualname__)
-        if id(tensor) in self.tensors:
-            return ("alias", list(self.tensors).index(id(tensor)))
-        self.tensors[id(tensor)] = tensor
-        shape = tensor.shape
-        self.numbers += (*shape, *tensor.stride(), tensor.storage_offset())
-        marks = tuple((mark, tuple(dims)) for mark, dims in marks_of(tensor).items()) if tensor.__dict__ else ()
-        device = "cpu" if tensor.is_cpu else "cuda" if tensor.is_cuda else tensor.device.type
-        flags = (tensor.requires_grad, tensor.is_inference(), type(tensor) is not torch.Tensor)
-        return ("tensor", tensor.dtype, len(shape), device, flags, marks)
+
+def _other_key(value: Any, numbers: list[Any], tensors: dict[int, torch.Tensor], depth: int) -> Key:
+    kind = type(value)
+    if value is None or kind is bool or (kind is str and _WORD.fullmatch(value)):
+        return ("constant", value)
+    if kind is float:
+        numbers.append(value)
+        return ("float",)
+    if id(value) in tensors:
+        return ("alias", list(tensors).index(id(value)))
+    if kind is torch.dtype or kind is torch.device:
+        return (kind.__name__, str(value).removeprefix("torch.").partition(":")[0])
+    if depth < MAX_DEPTH and (named := _named_members(value)):
+        name, keys, items = named
+        return (name, kind.__qualname__, keys, keys_of(items, numbers, tensors, depth + 1))
+    return ("object", kind.__qualname__)
+
+
+def _marks(tensor: torch.Tensor) -> Key:
+    return tuple((mark, tuple(dims)) for mark, dims in marks_of(tensor).items())
 
 
 def _named_members(value: Any) -> tuple[str, tuple[Any, ...], Iterable[Any]] | None:

@@ -5,18 +5,21 @@ import json
 import os
 import threading
 import uuid
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from magicc.attach.record_facts import describe_fault, describe_process, describe_region, describe_state
 from magicc.attach.record_forms import (
-    Dissection,
     Key,
     bounds_of,
     context_key,
     context_of,
     is_countable,
+    keys_of,
     part_of,
     requires_grad,
 )
@@ -83,22 +86,26 @@ class Log:
         self._emit(describe_process(cwd, values, self._scrubber))
 
     def begin(self, region: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Entry:
-        call = Dissection(args, kwargs)
-        key = (region.name, context_key(region.target), call.key)
-        form = self._forms.get(key) or self._add_form(key, region, call)
+        numbers: list[Any] = []
+        tensors: dict[int, torch.Tensor] = {}
+        positional = keys_of(args, numbers, tensors)
+        keywords = (tuple(kwargs), keys_of(kwargs.values(), numbers, tensors)) if kwargs else ((), ())
+        key = (region.name, context_key(region.target), positional, keywords)
+        form = self._forms.get(key) or self._add_form(key, region, tensors.values())
         form.calls += 1
         number = next(self._numbers)
-        entry = Entry(number, form, f"{[number, form.id, *call.numbers]}\n")
+        entry = Entry(number, form, f"{[number, form.id, *numbers]}\n")
         if "n" in entry.line:  # inf or nan, which Python's JSON spells otherwise
-            entry.line = _as_json([number, form.id, *call.numbers]) + "\n"
+            entry.line = _as_json([number, form.id, *numbers]) + "\n"
         if self._values:
             self._save(self._values, number, args, kwargs)
         if self._bytes > MAX_BYTES:
             self.gap(f"a log reached {MAX_BYTES >> 20} MiB, and then kept only the calls that compiled or failed")
             return entry
-        self._write_call(entry)
+        entry.is_written = True
+        self._write(entry.line)
         if form.has_integers and (form.calls <= FIRST_MEASURED or form.calls.bit_count() == 1):
-            self._emit(Measured(number, tuple(map(bounds_of, call.tensors.values()))))
+            self._emit(Measured(number, tuple(map(bounds_of, tensors.values()))))
         return entry
 
     def compiling(self, entry: Entry) -> None:
@@ -135,7 +142,7 @@ class Log:
         if entry.is_written:
             self._write(f"{entry.number}\n")
 
-    def _add_form(self, key: Key, region: Any, call: Dissection) -> _Known:
+    def _add_form(self, key: Key, region: Any, tensors: Iterable[torch.Tensor]) -> _Known:
         with self._lock:
             if region.name not in self._regions:
                 self._scrubber = Scrubber()
@@ -144,9 +151,9 @@ class Log:
                 self._note_state()
             if len(self._forms) >= MAX_FORMS:
                 del self._forms[next(iter(self._forms))]
-            form = _Known(next(self._form_ids), any(map(is_countable, call.tensors.values())))
-            args = part_of(call.key[0], self._scrubber, positions=self._regions[region.name].parameters)
-            kwargs = part_of(call.key[1], self._scrubber)
+            form = _Known(next(self._form_ids), any(map(is_countable, tensors)))
+            args = part_of(("tuple", None, (), key[2]), self._scrubber, positions=self._regions[region.name].parameters)
+            kwargs = part_of(("dict", None, *key[3]), self._scrubber)
             if self._bytes <= 2 * MAX_BYTES:
                 self._emit(Form(form.id, region.name, context_of(key[1]), args, kwargs))
             self._forms[key] = form
@@ -159,7 +166,9 @@ class Log:
             self.gap(f"the values of some calls were not saved: {error}")
 
     def _keep(self, entry: Entry) -> None:
-        self._write_call(entry)
+        if not entry.is_written:
+            entry.is_written = True
+            self._write(entry.line)
         if self._values:
             self._values.keep(entry.number)
 
@@ -168,11 +177,6 @@ class Log:
             if (state := describe_state(self._digests, self._scrubber)) != self._state:
                 self._state = state
                 self._emit(state)
-
-    def _write_call(self, entry: Entry) -> None:
-        if not entry.is_written:
-            entry.is_written = True
-            self._write(entry.line)
 
     def _emit(self, event: Event) -> None:
         self._write(_as_json(encode(event)) + "\n")

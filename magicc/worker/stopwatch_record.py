@@ -20,6 +20,7 @@ from magicc.records.codec import decode, encode
 from magicc.worker.inputs import Arguments, Inputs
 from magicc.worker.model import choose_device
 
+_TURN = 20  # calls in a row
 _MATRIX = torch.ones(192, 192)
 
 
@@ -35,23 +36,25 @@ def _region(*args: Any, **kwargs: Any) -> Any:
     return _work()
 
 
-def _time(function: Callable[..., float], arguments: Arguments) -> tuple[float, float]:
-    """The whole call, and the part of it that is not the region's own."""
+def _time_outside(function: Callable[..., float], arguments: Arguments) -> float:
     started = time.perf_counter()
     inside = function(*arguments.args, **arguments.kwargs)
-    whole = time.perf_counter() - started
-    return whole, whole - inside
+    return time.perf_counter() - started - inside
 
 
 def _measure(trial: Trial) -> Overhead:
     torch.set_num_threads(1)
     arguments = Inputs(trial.config, choose_device(trial.config)).make(trial.calls[0].shares, 0)
     plain, recorded = (each(_region, backend="eager") for each in (inspect.unwrap(torch.compile), torch.compile))
+    outside: dict[Callable[..., float], list[float]] = {plain: [], recorded: []}
     with torch.no_grad():
-        turns = [(_time(plain, arguments), _time(recorded, arguments)) for _ in range(RECORDED_CALLS)]
-    seconds = statistics.median(without[0] for without, _ in turns)
-    added = statistics.median(with_it[1] - without[1] for without, with_it in turns)
-    return Overhead(seconds, added, added / seconds, RECORDED_CALLS)
+        for _ in range(RECORDED_CALLS // _TURN):
+            for function, seconds in outside.items():
+                seconds += [_time_outside(function, arguments) for _ in range(_TURN)]
+    without, with_it = map(statistics.median, outside.values())
+    # Not the time that the calls took, which a busy machine stretches, to the hook's advantage.
+    call, added = REFERENCE_SECONDS + without, with_it - without
+    return Overhead(call, added, added / call, RECORDED_CALLS)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ import pytest
 import torch
 from recorded import call, record, region
 
-from magicc.attach.record_forms import Dissection
+from magicc.attach.record_forms import keys_of
 from magicc.config import load_config
 from magicc.errors import InputError
 from magicc.records.config import ContextParallel, Program, Reference, Size
@@ -33,8 +33,8 @@ def drafted(tmp_path):
 
 
 def outline(args, kwargs):
-    taken = Dissection(tuple(args), kwargs)
-    return taken.key, tuple(taken.numbers)
+    numbers = []
+    return keys_of([tuple(args), kwargs], numbers, {}), tuple(numbers)
 
 
 def every_request(config, first=None):

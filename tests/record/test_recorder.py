@@ -99,7 +99,7 @@ def test_calls_that_overlap_in_threads_are_all_there(send, folder):
 
 def test_a_fault_in_the_recorder_is_said_and_the_program_goes_on(send, folder, monkeypatch, capsys):
     assert send(abs, -1) == 1
-    monkeypatch.setattr(record_log, "Dissection", lambda *_: 1 / 0)
+    monkeypatch.setattr(record_log, "keys_of", lambda *_: 1 / 0)
     assert [send(abs, -2), send(abs, -3)] == [2, 3]
     assert capsys.readouterr().err.count("recording stopped") == 1
     assert "ZeroDivisionError" in finish_recording(folder, 0).notes[0]
