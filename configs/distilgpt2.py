@@ -10,8 +10,8 @@ NAME = "distilbert/distilgpt2"
 CONFIG = AutoConfig.from_pretrained(NAME)
 
 
-def decoder() -> nn.Module:
-    return AutoModelForCausalLM.from_pretrained(NAME, config=CONFIG).eval()
+def decoder(**changes: Any) -> nn.Module:
+    return AutoModelForCausalLM.from_pretrained(NAME, **changes).eval()
 
 
 def inputs(batch: int, new: int, past: int, after_prefill: int, device: torch.device) -> dict[str, Any]:

@@ -74,8 +74,8 @@ def fix(config: Config, write_to: Path | None, options: Options, quick: bool = F
                 best=None,
                 needed=True,
             )
-        judge = _Judge(session)
-        before = judge.baseline(quick)
+        judge = _Judge(session, quick)
+        before = judge.baseline()
         needed = before.needs_remedy
         remedies = judge.candidates() if needed else []
         results: list[_Result] = []
@@ -111,19 +111,20 @@ def fix(config: Config, write_to: Path | None, options: Options, quick: bool = F
 
 
 class _Judge:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, quick: bool) -> None:
         self._session = session
+        self._quick = quick
         self._counted: dict[str, _Trial] = {}
         self._verified: dict[str, _Trial] = {}
         self._pins: dict[str, Pins] = {}
         self._unpinned: dict[str, list[Trace]] = {}
         self._seen: list[Trace] = []
 
-    def baseline(self, quick: bool) -> _Result:
+    def baseline(self) -> _Result:
         config = self._session.config
         trial = self._count(config)
         unchanged = Candidate("as it is", {})
-        if quick and not trial.fault:
+        if self._quick and not trial.fault:
             counted = _Result(unchanged, trial, self._assumed(config, trial))
             if counted.needs_remedy:
                 return counted
@@ -151,7 +152,9 @@ class _Judge:
         """The real backend is slow, so it gets only the remedies that look better without it."""
         config = candidate.applied(self._session.config)
         self._session.progress.stage(f"Trying {candidate.name}")
-        trial = self._count(config)
+        # A count that has passed the config's own is lost already.
+        most = before.trial.graphs if self._quick and not before.trial.fault else math.inf
+        trial = self._count(replace(config, max_graphs=max(1, int(min(most, config.max_graphs)))))
         trial = replace(trial, fault=trial.fault or _new_graph_break(trial.plan, before.trial))
         result = _Result(candidate, trial, self._assumed(config, trial))
         if trial.fault or result.cost >= before.cost or (config.guards == "dropped" and result.assumed):
