@@ -158,7 +158,7 @@ def _validate(
         cells=cover.cells(every=True),
         counts=sum((each.outcome.counts for each in sent), Counts()),
         checks=tuple(map(check_of, sent)),
-        orders=tuple(dict.fromkeys([*orders, *(real.orders if real else [])]), *strays),
+        orders=tuple(dict.fromkeys([*orders, *(real.orders if real else [])])),
         native=native,
         traffic=traffic,
     )
