@@ -7,6 +7,11 @@ import sys
 from kit import magicc, magicc_json
 
 from magicc.cases.read import read_case
+from magicc.config import load_config
+from magicc.records.job import Call
+from magicc.store.recording import read_recording
+from magicc.workflows.bench_children import Children
+from magicc.workflows.bench_record import time_recording
 from magicc.workflows.repro import Extras, repro
 
 # Library calls alone, so that Inductor has no kernel to build.
@@ -75,3 +80,11 @@ def test_a_failure_that_needs_its_values_is_replayed_without_the_project(tmp_pat
     assert [step.sizes["ids_dim0"] for step in case.calls] == [2, 3, 5]
     report = repro(case, Extras(), options)
     assert (report.verdict, report.failure.call, report.failure.signature.name) == ("reproduced", 3, "IndexError")
+
+
+def test_bench_times_calls_that_were_really_recorded(project, tmp_path):
+    project("def build(): pass", "inputs: [{shape: [4, 4]}]")
+    children = Children({}, tmp_path, tmp_path / "log")
+    overhead = time_recording(children, load_config(tmp_path, ["device=cpu"]), Call({}))
+    assert (overhead.problem, overhead.calls) == (None, read_recording(tmp_path / "recording").calls.total())
+    assert overhead.share == overhead.added_seconds / overhead.seconds
