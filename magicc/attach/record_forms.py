@@ -17,7 +17,7 @@ MAX_MEMBERS = 1024  # a larger container is recorded by its class alone
 # Longer or freer text may be a user's prompt.
 _WORD = re.compile(r"[\w.:+-]{0,32}")
 _DENSE = (torch.Tensor, torch.nn.Parameter)
-_SEQUENCES = {list: "list", tuple: "tuple", torch.Size: "tuple"}
+_SEQUENCES: dict[type, str] = {list: "list", tuple: "tuple", torch.Size: "tuple"}
 
 # A form as nested tuples, which are much cheaper than records to build and to hash.
 Key = tuple[Any, ...]

@@ -75,7 +75,7 @@ class Log:
         self._file = (folder / LOGS / f"{name}.jsonl").open("ab", buffering=0)
         self._bytes = 0
         self._scrubber = Scrubber()
-        self._values = Values(folder / VALUES / name) if values else None
+        self._values = Values(folder / VALUES / name, self._scrubber) if values else None
         self._lock = threading.RLock()
         self._numbers, self._form_ids, self._faults = itertools.count(1), itertools.count(1), itertools.count(1)
         self._forms: dict[Key, _Known] = {}

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from magicc.store.scrub import Scrubber
 from magicc.torchapi.saved import pack
 
 RECENT = 8  # so that this rank's input is still there when a slower rank fails on the same request
@@ -15,17 +16,21 @@ MAX_KEPT = 128
 class Values:
     """Written before the call, since a crash, or the signal that ends the other ranks, leaves no later chance."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, scrubber: Scrubber) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self._folder = folder
+        self._scrubber = scrubber
         self._recent: deque[int] = deque()
         self._kept: set[int] = set()
 
     def save(self, number: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        """Raises TypeError for arguments that could not be loaded again."""
+        """Raises TypeError for arguments that could not be loaded again, or must not be stored."""
         partial = self._folder / f"{number}.partial"
         with torch.no_grad():
-            torch.save(pack(args, kwargs), partial)
+            packed = pack(args, kwargs)
+        if not self._scrubber.is_clean(str(packed["arguments"])):
+            raise TypeError("an argument holds a secret")
+        torch.save(packed, partial)
         partial.replace(partial.with_suffix(".pt"))
         self._recent.append(number)
         if len(self._recent) > RECENT and (oldest := self._recent.popleft()) not in self._kept:

@@ -88,7 +88,12 @@ def gather(recording: Recording, region: str, failing: Log | None = None) -> Cal
         sound,
         elsewhere,
         counts.total() - sound.total(),
-        [((request, log.process.rank), bounds) for log in logs for request, bounds in log.bounds],
+        [
+            ((call.request, log.process.rank), bounds)
+            for log in logs
+            for call, bounds in log.bounds
+            if failing or not call.fault
+        ],
         [log.order[region] for log in by_rank] if is_whole else None,
     )
 

@@ -5,6 +5,7 @@ import math
 from magicc.config.dtypes import DTYPES
 from magicc.draft.variants import Variant
 from magicc.expr import names_in
+from magicc.expr.syntax import MAX_LENGTH
 from magicc.records.config import (
     Config,
     ConstantInput,
@@ -29,6 +30,8 @@ def declare(variant: Variant, config: Config, inference: bool) -> ListInput | Ma
     """`inference` is whether the region is called under `torch.inference_mode`."""
     args, kwargs = variant.roots
     device = config.device
+    if any(len(length) > MAX_LENGTH for length in variant.lengths):
+        raise UndeclarableError("a size is too long an expression for a config")
     if args.members and kwargs.members:
         raise UndeclarableError("the call has both positional and keyword arguments")
 

@@ -14,6 +14,7 @@ _MAX_BUCKETS = 8
 _CALLS_PER_BUCKET = 8
 _UNLIKELY = 64  # a pattern is believed if chance would give it no more than once in this many recordings
 _MAX_ORDERED = 8
+_ROOM = 64  # characters, for what is put around a condition
 
 
 def size_of(name: str, seen: Mapping[int, int], *, exact: bool = False) -> Size:
@@ -65,7 +66,7 @@ def limits(expressions: Iterable[str], sizes: Mapping[str, Size], points: Sequen
     """Keep a sum or product within what was seen of it, where its parts' ranges would take it further."""
     for expression in dict.fromkeys(expressions):
         names = sorted(names_in(expression))
-        if len(names) > 1 and sizes.keys() >= set(names):
+        if len(names) > 1 and sizes.keys() >= set(names) and len(expression) < MAX_LENGTH - _ROOM:
             seen = [evaluate(expression, point) for point in points]
             reached = [evaluate(expression, corner) for corner in _corners(expression, names, sizes)]
             yield from [f"{expression} >= {min(seen)}"] if min(reached) < min(seen) else []
@@ -90,7 +91,7 @@ def only(points: Sequence[Point], sizes: Mapping[str, Size]) -> Iterator[str]:
         for point in points:
             partners[point[first]].append(all_of(f"{name} == {point[name]}" for name in rest))
         conditions = (any_of([f"{first} != {value}", *others]) for value, others in sorted(partners.items()))
-        yield from (condition for condition in conditions if len(condition) < MAX_LENGTH // 2)
+        yield from (condition for condition in conditions if len(condition) < MAX_LENGTH - _ROOM)
 
 
 def _corners(expression: str, names: Sequence[str], sizes: Mapping[str, Size]) -> list[Point]:

@@ -43,7 +43,7 @@ class Log:
     calls: Counter[str] = field(default_factory=Counter)  # by region
     requests: Counter[Request] = field(default_factory=Counter)
     order: dict[str, list[Request]] = field(default_factory=lambda: defaultdict(list))
-    bounds: list[tuple[Request, tuple[Bounds | None, ...]]] = field(default_factory=list)
+    bounds: list[tuple[Call, tuple[Bounds | None, ...]]] = field(default_factory=list)
     notable: list[Call] = field(default_factory=list)  # compiled, failed, never ended, or asked for
 
     def values_of(self, call: Call) -> Path | None:
@@ -183,7 +183,7 @@ class _Reader:
             case records.State():
                 log.state = event
             case records.Measured(call, bounds):
-                log.bounds += [(self._running[call].request, bounds)] if len(log.bounds) < MAX_REQUESTS else []
+                log.bounds += [(self._running[call], bounds)] if len(log.bounds) < MAX_REQUESTS else []
             case records.Compiling(call):
                 self._running[call].compiled = True
             case records.Failed(call, fault):

@@ -24,12 +24,14 @@ _TURN = 20  # calls in a row
 _MATRIX = torch.ones(192, 192)
 
 
-@torch.compiler.disable
-def _work() -> float:
+def _multiply() -> float:
     started = time.perf_counter()
     while (spent := time.perf_counter() - started) < REFERENCE_SECONDS:
         _MATRIX @ _MATRIX
     return spent
+
+
+_work = torch.compiler.disable(_multiply)
 
 
 def _region(*args: Any, **kwargs: Any) -> Any:

@@ -12,7 +12,7 @@ from magicc.draft.ranges import spell_values
 from magicc.errors import InputError, did_you_mean
 from magicc.expr import holds, names_in
 from magicc.guards.cover import Cover
-from magicc.records.config import Config, ListInput, MappingInput, Mode, Point, Program, Reference
+from magicc.records.config import Config, Input, ListInput, MappingInput, Mode, Point, Program, Reference
 from magicc.records.recording import Context, Request
 from magicc.records.report import Finding
 from magicc.records.trace import Piece
@@ -113,7 +113,8 @@ class _Judge:
     def _undeclared(self, request: Request) -> Iterator[str]:
         inputs = self._config.inputs
         if not isinstance(inputs, Reference):
-            declared = (inputs, MappingInput({})) if isinstance(inputs, ListInput) else (ListInput(()), inputs)
+            declared: list[Input] = [ListInput(()), MappingInput({})]
+            declared[isinstance(inputs, MappingInput)] = inputs
             device = self._config.device.partition(":")[0]
             for each, root in zip(declared, self._roots(request.form), strict=True):
                 yield from declared_differences(each, root, request.numbers, device)

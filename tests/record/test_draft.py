@@ -170,6 +170,20 @@ def test_what_is_left_out_is_said(drafted, tmp_path):
         init_from(tmp_path / "third", tmp_path / "recording", "decod")
 
 
+def test_the_ids_of_a_call_that_failed_are_not_drafted(drafted, tmp_path):
+    log = record(tmp_path / "recording", [call(torch.tensor([9, 3]))])
+    log.fail(log.begin(region(), (torch.tensor([1000, 3]),), {}), IndexError())
+    assert drafted()[0].inputs.items[0].values == ("3", "9")
+
+
+@pytest.mark.gpu
+def test_lengths_stay_on_the_cpu_beside_ids_on_a_gpu(drafted):
+    calls = [call(torch.arange(n, device="cuda"), torch.tensor([n, 2])) for n in LENGTHS]
+    config, _ = drafted(calls)
+    ids, lengths = Inputs(config, "cuda:0").make({"arg0_dim0": 6}, 0).args
+    assert (config.device, ids.is_cuda, lengths.is_cpu, int(ids.max()) < 6) == ("cuda", True, True, True)
+
+
 def test_calls_with_an_object_that_the_first_lacks_are_left_out(drafted):
     config, report = drafted([call(torch.randn(n), object() if n > 7 else None) for n in LENGTHS])
     assert (config.sizes, report.drafted.calls) == ((Size("arg0_dim0", 5, 7),), 2)

@@ -143,6 +143,12 @@ def test_no_secret_prompt_or_element_is_recorded(folder, monkeypatch):
     assert all(text in stored for text in ('"mean"', '"--tokens","8"', "--size 3"))
 
 
+def test_values_are_not_saved_with_a_secret_or_an_object(folder, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "hunter2-secret")
+    record(folder, [call(torch.ones(2), "Bearer hunter2-secret"), call(object())], values=True)
+    assert (list(folder.rglob("*.pt")), len(read_recording(folder).gaps)) == ([], 2)
+
+
 def test_a_case_has_the_calls_that_compiled_and_every_ranks_values_from_before_the_call(folder):
     for rank in range(2):
         log = record(folder, [], rank=rank, world=2, values=True)

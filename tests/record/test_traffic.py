@@ -1,10 +1,10 @@
 import json
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import torch
+from kit import codes
 from recorded import call, record
 
 from magicc.config import load_config
@@ -23,6 +23,7 @@ from magicc.workflows.session import open_session
 from magicc.workflows.survey import opening
 from magicc.workflows.traffic import judge_traffic, traffic_findings
 from magicc.workflows.validate import Sampling, validate
+from magicc.workflows.warm import warm
 
 MODEL = """
 import torch
@@ -112,6 +113,14 @@ def test_a_recording_is_measured_as_a_worker_measures(tmp_path):
     assert quantities_of(arguments_of(recording.forms[0]), request.numbers) == measured
 
 
+def test_validate_warns_of_what_is_not_covered(folder, tmp_path, options, monkeypatch):
+    monkeypatch.setattr("magicc.workflows.validate._send", lambda *_: [])  # its own requests need new interpreters
+    warm(load_config(folder, ["sizes.a=2..64"]), tmp_path / "bundle", options)
+    record(tmp_path / "recording", [packed(5, 9)] * 3 + [packed(1, 9)])
+    report = validate(tmp_path / "bundle", None, (), Sampling(traffic=tmp_path / "recording"), options)
+    assert (report.traffic.share, codes(report)) == (0.75, ["uncovered-traffic"])
+
+
 def test_a_bad_recording_is_refused_before_a_worker_starts(tmp_path, options, monkeypatch):
     monkeypatch.setattr("magicc.workflows.validate.open_session", None)
     bundle = shutil.copytree(Path(__file__).parents[1] / "samples/bundle_1", tmp_path / "bundle")
@@ -122,5 +131,5 @@ def test_a_bad_recording_is_refused_before_a_worker_starts(tmp_path, options, mo
     (tmp_path / "cut/recording.json").write_text('{"recording": 1, "comm')
     for name, code in {"absent": "no", "empty": "empty", "newer": "newer", "cut": "damaged"}.items():
         with pytest.raises(InputError) as refusal:
-            validate(bundle, None, (), replace(Sampling(), traffic=tmp_path / name), options)
+            validate(bundle, None, (), Sampling(traffic=tmp_path / name), options)
         assert refusal.value.code == f"{code}-recording"
