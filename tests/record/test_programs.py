@@ -12,7 +12,7 @@ from magicc.records.job import Call
 from magicc.store.recording import read_recording
 from magicc.workflows.bench_children import Children
 from magicc.workflows.bench_record import time_recording
-from magicc.workflows.repro import Extras, repro
+from magicc.workflows.repro_player import open_player
 
 # Library calls alone, so that Inductor has no kernel to build.
 SERVICE = """
@@ -78,8 +78,9 @@ def test_a_failure_that_needs_its_values_is_replayed_without_the_project(tmp_pat
     shutil.rmtree(project)
     case = read_case(shutil.move(tmp_path / "recording/cases/1-crash", tmp_path / "moved"))
     assert [step.sizes["ids_dim0"] for step in case.calls] == [2, 3, 5]
-    report = repro(case, Extras(), options)
-    assert (report.verdict, report.failure.call, report.failure.signature.name) == ("reproduced", 3, "IndexError")
+    with open_player(options) as player:  # one of a replay's three runs, each of which starts the program
+        failure = player.play(case, "cold", player.new_cache()).failure
+    assert (failure.call, failure.signature, failure.signature.name) == (3, case.failure, "IndexError")
 
 
 def test_bench_times_calls_that_were_really_recorded(project, tmp_path):

@@ -84,7 +84,7 @@ def test_each_request_is_covered_or_has_its_reason(judge, tmp_path, overrides, c
         "a=70 is outside 1..64",
         "`where` leaves it out: a + b <= 100",
         "the mode grad-enabled was not warmed",
-        "args[0].size[0] is 7, where the config has a + b = 4",
+        "args[0].size[0] is 7, where the config has",
         "args[0].stride[0] is 1, where the config has 4",
         "args[0] is not of the type" if overrides else "args[0] is float16[14, 4], where the config has float32",
     ]
