@@ -2,10 +2,12 @@
 
 import logging
 import os
-import sys
+import re
+import socket
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from magicc.errors import CannotRunError, InputError
@@ -13,6 +15,7 @@ from magicc.launch import ray_task
 
 RETRIES = 3
 _POLL_SECONDS = 2.0
+_CONNECT_SECONDS = 10.0
 
 
 @dataclass(frozen=True)
@@ -40,10 +43,10 @@ class Lost:
 
 
 @contextmanager
-def connect(address: str, module: str, shipment: bytes) -> Iterator["Cluster"]:
+def connect(address: str, module: str, shipment: bytes, log: Path) -> Iterator["Cluster"]:
     """Each task runs `module` among the files of `shipment`."""
     # Ray prints its news, such as a worker's death, where the report belongs.
-    with redirect_stdout(sys.stderr), _joined(address) as ray:
+    with log.open("a", buffering=1) as news, redirect_stdout(news), _joined(address) as ray:
         yield Cluster(ray, module, shipment)
 
 
@@ -57,6 +60,9 @@ def _joined(address: str) -> Iterator[Any]:
     except ImportError:
         raise CannotRunError("no-ray", "Ray is not installed", hint="pip install 'magicc-torch[ray]'") from None
     try:
+        if place := re.fullmatch(r"(?:ray://)?\[?([^\[\]/]+)\]?:([0-9]{1,5})", address):
+            # Ray itself would try for minutes, and cannot be interrupted meanwhile.
+            socket.create_connection((place[1], int(place[2])), _CONNECT_SECONDS).close()
         ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
     except Exception as error:  # Ray has no one class for these
         raise CannotRunError(

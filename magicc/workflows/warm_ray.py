@@ -50,7 +50,10 @@ def warm_ray(
     searchable(config)  # a mistake in the range needs no cluster to show
     shipment, job, notes = ship(config, order)
     progress.stage("Joining the cluster")
-    with tempfile.TemporaryDirectory(prefix="magicc-") as scratch, connect(address, NODE_MODULE, shipment) as cluster:
+    with (
+        tempfile.TemporaryDirectory(prefix="magicc-") as scratch,
+        connect(address, NODE_MODULE, shipment, log) as cluster,
+    ):
         kinds, more_notes = _survey(cluster, config, progress, log)
         builds = []
         for kind in kinds:

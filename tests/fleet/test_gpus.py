@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 from kit import codes
+from store import synthetic
 
 from magicc.errors import CannotRunError
 from magicc.launch.gpus import visible_gpus
@@ -12,6 +13,7 @@ from magicc.launch.launcher import Launcher
 from magicc.records.job import Described
 from magicc.records.manifest import Shard
 from magicc.records.outcome import Fault, Outcome
+from magicc.runtime import fit
 from magicc.store.manifest import read_manifest
 from magicc.workflows.cache.merge import merge
 from magicc.workflows.validate import Sampling, validate
@@ -148,6 +150,16 @@ def test_a_machine_without_the_listed_cards_cannot_warm(cheap, machine, tmp_path
     with pytest.raises(CannotRunError, match=cause):
         warm(cheap(*TWO_GRAPHS, "gpu_indices=[0, 1]"), tmp_path / "bundle", options)
     assert not options.launcher.calls
+
+
+def test_load_accepts_a_machine_on_which_any_served_index_fits(tmp_path, monkeypatch):
+    built = replace(synthetic.HERE, device="cuda:0", gpu="H100")
+    manifest = read_manifest(synthetic.warm(tmp_path / "bundle", environment=built))
+    cards = {"cuda:0": "T4", "cuda:1": "H100"}
+    monkeypatch.setattr(fit, "describe_environment", lambda device: replace(built, device=device, gpu=cards[device]))
+    with pytest.raises(CannotRunError, match="the GPU is T4"):
+        fit.require_environment(tmp_path, manifest, [])
+    fit.require_environment(tmp_path, replace(manifest, serving=replace(manifest.serving, gpu_indices=(0, 1))), [])
 
 
 @pytest.mark.gpu

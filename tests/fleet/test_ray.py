@@ -4,10 +4,12 @@ import os
 import secrets
 import select
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
 import zipfile
+from contextlib import nullcontext
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -15,14 +17,24 @@ from pathlib import Path
 import psutil
 import pytest
 from fleet.ray_nodes import QUIET
-from kit import MAGICC, environment
+from kit import MAGICC, environment, magicc
+from store import synthetic
 from store.synthetic import ELSEWHERE, HERE
 
 from magicc.errors import CannotRunError, InputError
 from magicc.launch import shipment
-from magicc.launch.cluster import Node
+from magicc.launch.cluster import Lost, Node
+from magicc.records.codec import decode, encode
+from magicc.records.fleet import FleetReport, NodeAnswer, NodeJob, Order
+from magicc.records.outcome import Counts
+from magicc.records.plan import Coverage
 from magicc.store.manifest import read_manifest
+from magicc.workflows import warm_ray
+from magicc.workflows.cache.ship import pack
 from magicc.workflows.ray_kinds import Surveyed, able_nodes, device_for, kinds_of
+from magicc.workflows.session import Options
+
+needs_ray = pytest.mark.skipif(not find_spec("ray"), reason="needs the ray extra")
 
 # Each process that builds the model says where its code came from. The first to reach the fourth graph waits.
 WITNESS = """
@@ -46,8 +58,6 @@ def pause():
 @pytest.fixture
 def cluster():
     """The variables and the address of two nodes, which see neither this checkout's path nor the project."""
-    if not find_spec("ray"):
-        pytest.skip("needs Ray: pip install 'magicc-torch[ray]'")
     variables = QUIET | {"RAY_AUTH_TOKEN": secrets.token_hex(16)}
     with tempfile.TemporaryDirectory(prefix="ray", dir="/tmp") as short:  # a socket's path has 107 bytes
         command = [sys.executable, "-P", Path(__file__).with_name("ray_nodes.py"), short]
@@ -56,6 +66,7 @@ def cluster():
             yield variables, nodes.stdout.readline().strip(), Path(short)
 
 
+@needs_ray
 def test_two_nodes_build_a_valid_bundle_though_a_worker_is_killed(cluster, folder, tmp_path):
     (variables, address, node_folder), model = cluster, folder / "model.py"
     source = model.read_text().replace("> 100:", "> 100 and pause():")
@@ -104,24 +115,70 @@ def test_each_model_of_gpu_is_a_kind_with_a_task_for_each_card(cheap):
         able_nodes(config, nodes, 9)
 
 
+class MadeUpCluster:
+    """Two H100 nodes, of which one loses its shard for good, a T4 whose bundle has a hole, and a node without torch."""
+
+    def __init__(self, scratch):
+        self.scratch = scratch
+
+    def nodes(self):
+        return [Node(gpu, f"10.0.0.{at}", 8, 1) for at, gpu in enumerate(["H100", "H100", "T4", "bare"])]
+
+    def run(self, tasks):
+        for at, task in enumerate(tasks):
+            job, gpu = decode(NodeJob, json.loads(task.job)), task.nodes[0].id
+            here = replace(HERE, device="cuda:0", gpu=gpu)
+            if job.order is None:
+                answer = None if gpu == "bare" else json.dumps(encode(NodeAnswer(environment=here)))
+                yield at, (answer, None, "No module named 'z3'")
+            elif job.order.shard and job.order.shard.index == 2:
+                yield at, Lost("its node died")
+            else:
+                packed = pack(synthetic.warm(self.scratch / "made", environment=here), self.scratch / "packed")
+                sizes = {"range_size": 1, "jobs": 1, "seconds": 1, "reused": 0, "bundle_bytes": 1}
+                report = FleetReport(
+                    command="warm",
+                    coverage=Coverage("proved", gpu != "T4", 2),
+                    counts=Counts(graph_compiles=1),
+                    points=(),
+                    pins=None,
+                    bundle="made",
+                    unchanged=False,
+                    digest=packed.digest,
+                    **sizes,
+                )
+                yield at, (json.dumps(encode(NodeAnswer(report))), (self.scratch / "packed").read_bytes(), "")
+
+
+def test_each_kind_gets_a_bundle_and_the_worst_speaks_for_all(cheap, folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(warm_ray, "connect", lambda *_: nullcontext(MadeUpCluster(tmp_path)))
+    order = Order(str(folder / "magicc.yaml"))
+    report = warm_ray.warm_ray(cheap("device=auto"), order, tmp_path / "out", "made-up", None, Options())
+    assert [read_manifest(tmp_path / f"out-{name}").recipe.environment.gpu for name in ("h100", "t4")] == ["H100", "T4"]
+    assert [(kind.name, kind.tasks) for kind in report.kinds] == [("h100", 3), ("t4", 1)]
+    assert (report.coverage.complete, report.counts.graph_compiles) == (False, 3)
+    assert "10.0.0.3 was left out: No module named 'z3'" in report.notes[0] and "its node died" in report.notes[1]
+
+
+@needs_ray
+def test_an_address_where_nothing_listens_is_exit_3(folder):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        done = magicc("warm", folder / "magicc.yaml", "--ray", f"127.0.0.1:{closed.getsockname()[1]}", **QUIET)
+    assert done.returncode == 3 and "cannot be joined" in done.stderr
+
+
 def test_a_shipment_has_the_code_and_nothing_hidden_or_huge(folder, tmp_path, monkeypatch):
-    names = [
-        "project/vocab.txt",
-        "project/.env",
-        "project/venv/pyvenv.cfg",
-        "project/venv/a.py",
-        "src/b.py",
-        "src/c.csv",
-    ]
-    for name in names:
+    own = ["vocab.txt", ".env", "venv/pyvenv.cfg", "venv/a.py"]
+    for name in [*(f"project/{name}" for name in own), "src/b.py", "src/c.csv"]:
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
     with (folder / "weights.pt").open("wb") as weights:
         weights.truncate(shipment.MAX_FILE_BYTES + 1)
     packed = shipment.pack_shipment(folder / "magicc.yaml", [folder], [tmp_path / "src"])
     members = zipfile.ZipFile(io.BytesIO(packed.content)).namelist()
-    own = {Path(name).name for name in members if name.startswith("tree/")}
-    assert own == {"magicc.yaml", "model.py", "layers.py", "vocab.txt", "b.py"}
+    sent = {Path(name).name for name in members if name.startswith("tree/")}
+    assert sent == {"magicc.yaml", "model.py", "layers.py", "vocab.txt", "b.py"}
     assert "code/magicc/config/schema.json" in members and packed.left_out == (folder / "weights.pt",)
     monkeypatch.setattr(shipment, "MAX_FILES", 2)
     with pytest.raises(InputError, match="too large to send"):
