@@ -9,7 +9,7 @@ from magicc.records.cache import ListedBundle, ListedGraph, ListedPackage, ListR
 from magicc.records.manifest import Manifest
 from magicc.records.report import Finding
 from magicc.records.words import plural
-from magicc.store.entries import EntryError, key_lines, read_fields
+from magicc.store.entries import EntryError, ingredients_in, key_lines, read_fields
 from magicc.store.files import CACHE, INDEX, NATIVE
 from magicc.store.home import default_store
 from magicc.store.layout import Contents, File, files_in, folder_bytes, require_cache, survey
@@ -90,12 +90,7 @@ def facts_of(manifest: Manifest) -> dict[str, str]:
 
 def ingredients(entry: Path) -> dict[str, tuple[str, str]]:
     """The hash and the text of each thing that an entry's key was made from."""
-    found = {}
-    for line in key_lines(read_fields(entry)):
-        hashed, _, rest = line.partition("] ")
-        name, _, text = rest.partition(": ")
-        found[name] = (hashed, text.strip() if text.replace("\n", "").isprintable() else hashed.lstrip("[")[:12])
-    return found
+    return ingredients_in(key_lines(read_fields(entry)))
 
 
 def _text(value: object) -> str:
