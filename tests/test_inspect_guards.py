@@ -198,7 +198,7 @@ def test_the_assumptions_are_exactly_where_torch_reuses_the_graph(inspect, seed)
     source, first = model(*generated_lines(generator)), {name: generator.randint(0, 7) for name in "ab"}
     report = inspect(source, "sizes={a: 0..7, b: 0..7}", f"first={first}", "compile.backend=eager", "guards=dropped")
 
-    runs, scope = [], {"torch": torch, "__name__": f"generated_{seed}"}
+    runs, scope = [], {"torch": torch, "__name__": "builtins"}
     exec(source, scope)
     torch.compiler.reset()
     compiled = torch.compile(

@@ -16,7 +16,8 @@ from magicc.torchapi.settings import apply_setting, read_setting
 
 AUTOMATIC_DYNAMIC = "torch._dynamo.variables.builder:process_automatic_dynamic"
 KERNEL_HASH = "torch._inductor.codecache:get_hash"
-KERNEL_TABLE = "torch._higher_order_ops.triton_kernel_wrap:kernel_side_table"
+GET_KERNEL = "torch._higher_order_ops.triton_kernel_wrap:kernel_side_table.get_kernel"
+GET_CONSTANTS = "torch._higher_order_ops.triton_kernel_wrap:kernel_side_table.get_constant_args"
 KERNEL_SOURCE = "torch._inductor.codegen.wrapper:user_defined_triton_kernel_transitive_closure_source_code"
 EVERY_FRAME = "*"
 
@@ -110,8 +111,7 @@ def key_triton_kernels_by_content() -> None:
 
 
 def _kernel_digest(launch: Mapping[str, Any]) -> str:
-    table = getattr(*find(KERNEL_TABLE))
-    kernel = table.get_kernel(launch["kernel_idx"])
+    kernel = getattr(*find(GET_KERNEL))(launch["kernel_idx"])
     choices = sorted(str(choice) for choice in getattr(kernel, "configs", ()))
     source = getattr(*find(KERNEL_SOURCE))(kernel.fn if choices else kernel)
-    return digest([source, choices, repr(table.get_constant_args(launch["constant_args_idx"]))])
+    return digest([source, choices, repr(getattr(*find(GET_CONSTANTS))(launch["constant_args_idx"]))])

@@ -52,7 +52,7 @@ def try_hooks() -> Diagnosis:
     meter = Meter()
     read: list[str] = []
     ran: list[str] = []
-    watch_frames(lambda frame: read.extend(guard.code for guard in frame.shapetry_hooks()), drop_guards=False)
+    watch_frames(lambda frame: read.extend(guard.code for guard in frame.shape_guards()), drop_guards=False)
     watch_graph_runs(ran.append)
     compiled = torch.compile(branching, backend="eager", dynamic=True)
     for length in (9, 12):

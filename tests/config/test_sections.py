@@ -55,7 +55,7 @@ def test_per_rank_needs_collectives_and_is_otherwise_a_name(stored):
     lines = "inputs: [{per_rank: n+1}]"
     config = stored(RANKS + lines)
     assert config.context_parallel.collectives is True
-    assert config.inputs.items == (PerRankInput("n + 1"),)
+    assert config.inputs.items == (PerRankInput("n + 1", config.context_parallel),)
     assert stored(RANKS.replace("yes", "off") + lines).inputs.items == (MappingInput({"per_rank": IntInput("n + 1")}),)
 
 

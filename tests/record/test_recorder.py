@@ -134,11 +134,11 @@ def test_no_secret_prompt_or_element_is_recorded(folder, monkeypatch):
     words.append("DB_PASSWORD=in-a-line python x.py --secret 'in quotes' --size 3")
     monkeypatch.setattr(sys, "orig_argv", words)
     begin_recording(folder, words, folder.parent)
-    log = record(folder, [call(torch.full([2], 1234.5), secret, "a private prompt", password="short", how="mean")])
+    log = record(folder, [call(torch.full([2], 1234.5), secret, "a private prompt", password="sh0rt", how="mean")])
     log.fail(log.begin(region(), (), {}), RuntimeError(f"{'.' * 290}{secret} is refused"))
     assert len(finish_recording(folder, 1).cases) == 1
     stored = everything_in(folder).decode()
-    hidden = ["hunter2", "pa55word", "unrelated", "typed-", "in-a-line", "in quotes", "private", "short", "1234.5"]
+    hidden = ["hunter2", "pa55word", "unrelated", "typed-", "in-a-line", "in quotes", "private", "sh0rt", "1234.5"]
     assert [text for text in hidden if text in stored] == []
     assert all(text in stored for text in ('"mean"', '"--tokens","8"', "--size 3"))
 

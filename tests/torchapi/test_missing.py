@@ -1,7 +1,7 @@
 """A torch that lacks a hook, or no longer calls it, is never reported as clean."""
 
 import pytest
-from kit import ROOT, magicc_json
+from kit import environment, magicc_json
 
 from magicc.errors import CannotRunError
 from magicc.workflows.inspect_guards import Questions, inspect_guards
@@ -38,6 +38,6 @@ def test_on_an_untested_torch_a_hook_that_is_never_called_gives_exit_3(project, 
     (tmp_path / "site").mkdir()
     (tmp_path / "site/later_torch.py").write_text(LATER_TORCH)
     (tmp_path / "site/sitecustomize.py").write_text("import sys\nif 'fork' in sys.orig_argv:\n    import later_torch")
-    status, report = magicc_json("plan", tmp_path, PYTHONPATH=f"{tmp_path / 'site'}:{ROOT}")
+    status, report = magicc_json("plan", tmp_path, PYTHONPATH=f"{tmp_path / 'site'}:{environment()['PYTHONPATH']}")
     assert (status, report["error"]["code"]) == (3, "missing-hook")
     assert "cannot watch torch 9.1.0" in report["error"]["message"]
