@@ -19,7 +19,7 @@ INCOMING, TRASH, QUARANTINE = ".incoming", ".magicc-trash", ".magicc-quarantine"
 _HASH = "[a-z2-7]{51}"
 _FOLDER = re.compile(
     r"(?P<root>.*?/)(?:(?P<graph>fxgraph/\w\w/\w+)|(?P<autograd>aotautograd/\w+)|(?P<tags>tags)|(?P<locks>locks)"
-    r"|(?P<code>\w\w)|(?P<triton>[A-Z2-7]{52}|[0-9a-f]{64}|[\w-]{43}))"
+    r"|(?P<ingredients>ingredients)|(?P<code>\w\w)|(?P<triton>[A-Z2-7]{52}|[0-9a-f]{64}|[\w-]{43}))"
 )
 _ENTRY = re.compile(_HASH)
 _AMONG_ENTRIES = re.compile(rf"/(fxgraph/\w\w/f|aotautograd/a){_HASH}/[^./][^/]*$")
@@ -141,8 +141,8 @@ def _kind(sort: str, name: str) -> str | None:
         return "unfinished" if name.endswith(".tmp") else _CODE_KINDS.get(name.rpartition(".")[2], "generated")
     if sort == "triton" and _TRITON_FILE.fullmatch(name):
         return "triton"
-    if sort == "tags" and _TAG.fullmatch(name):
-        return "key-tag"
+    if sort in ("tags", "ingredients") and _TAG.fullmatch(name):
+        return "key-tag" if sort == "tags" else sort
     if (sort == "locks" and name.endswith(".lock")) or (sort == "triton" and name == "lock"):
         return "lock"
     return "unfinished" if _UNFINISHED.fullmatch(name) else None

@@ -15,7 +15,7 @@ STACK = "magicc-stack"
 ANY_WORLD = "any"
 DEBUG_DUMPS = "magi_depyf"
 
-_NOT_GRAPHS = {DEBUG_DUMPS, "inductor_cache", "triton", "tags", "locks", "__pycache__"}
+_NOT_GRAPHS = {DEBUG_DUMPS, "inductor_cache", "triton", "tags", "ingredients", "locks", "__pycache__"}
 _NAMED_BY_CONTENT = re.compile(r"\w\w/c\w{51}\.|/(fxgraph|aotautograd)/")
 _EARLIER_PLACE = re.compile(rb"""(?<=['"])/[^'"\n]*/%s(?=/)""" % STACK.encode())
 _INDEX_SUFFIXES = (".py", ".json", ".txt", ".yaml")
