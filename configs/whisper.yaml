@@ -7,3 +7,4 @@ sizes:
 inputs:
   input_features: {shape: [batch, 80, 3000]}
   decoder_input_ids: {shape: [batch, tokens], values: 0..50256}
+tolerance: {atol: 0.001}  # logits near 0 are sums of much larger terms

@@ -1,8 +1,12 @@
 """Toy models with the habits of real ones."""
 
 import pytest
+import torch
 from kit import codes
 
+from magicc.guards.outcomes import fault_finding
+from magicc.records.config import Tolerance
+from magicc.worker.compare import Result, first_difference
 from magicc.workflows.fix import fix
 from magicc.workflows.inspect_guards import Questions, inspect_guards
 from magicc.workflows.plan import plan
@@ -121,3 +125,9 @@ def test_a_quick_fix_stops_at_one_remedy_that_names_the_cache_too(project, optio
     _, remedy = report.remedies
     assert remedy.verdict == "verified" and "untried" in report.notes[-1]
     assert "L['cache'].layers[0]" in remedy.changes["settings.torch.compiler.config.dynamic_sources"]
+
+
+@pytest.mark.parametrize(("gap", "advice"), [(2e-4, "`tolerance: {atol: 0.001}`"), (0.5, "must not serve")])
+def test_rounding_beside_large_logits_is_reported_with_the_tolerance_that_it_needs(gap, advice):
+    got, expected = (Result({"output": torch.tensor([30.0, small])}, {}) for small in (gap, 0.0))
+    assert advice in fault_finding(first_difference(got, expected, Tolerance())).fix

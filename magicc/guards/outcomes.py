@@ -1,5 +1,7 @@
 """A call that went wrong, as a finding."""
 
+import math
+import re
 from dataclasses import replace
 
 from magicc.records.config import Mode, Point
@@ -9,6 +11,7 @@ from magicc.records.words import plural
 from magicc.space.range import Range
 
 _DATA_DEPENDENT = ("data-dependent", "data dependent", "dynamic shape operator", "DataDependent")
+_SMALL_GAP = re.compile(r"by up to ([\d.e+-]+), beside values")
 
 # The code, the effect, the message and the fix for each kind of fault.
 _MEANINGS: dict[FaultKind, tuple[str, Effect | None, str, str]] = {
@@ -72,6 +75,9 @@ def fault_finding(fault: Fault) -> Finding:
         fix = "mark every dimension that is tied to it as dynamic too, or use maybe_mark_dynamic"
     elif fault.kind == "wrong-result" and "changes an argument" in fault.message:
         fix = "pass a copy of that argument, and look for a custom op or kernel that writes without declaring it"
+    elif fault.kind == "wrong-result" and (small := _SMALL_GAP.search(fault.message)):
+        atol = 10.0 ** math.ceil(math.log10(2 * float(small[1])))
+        fix = f"sums of such values can round this far; if that is all, set `tolerance: {{atol: {atol:g}}}`"
     elif fault.kind == "wrong-result" and fault.name not in ("wrong value", "wrong gradient"):
         fix = (
             "this line acts differently at such a size: name the dimension it means, or stop marking the size unbacked"

@@ -126,7 +126,7 @@ def _difference(name: str, got: Any, expected: Any, tolerance: Tolerance | None,
             got, expected = got.float(), expected.float()
         if is_gradient:
             # A gradient sums over the batch, so its rounding error grows with its largest element.
-            atol *= max(1.0, expected.nan_to_num(0, 0, 0).abs().max().item())
+            atol *= max(1.0, _largest(expected))
         wrong = ~torch.isclose(got, expected, rtol=rtol, atol=atol, equal_nan=True)
     else:
         wrong = got != expected
@@ -134,7 +134,14 @@ def _difference(name: str, got: Any, expected: Any, tolerance: Tolerance | None,
         return None
     gap = (got[wrong].cdouble() - expected[wrong].cdouble()).abs().nan_to_num(math.inf, math.inf).max().item()
     detail = f"{int(wrong.sum())} of {wrong.numel()} elements of {name} differ from eager, by up to {gap:.3g}"
+    # A near miss only: a mask's huge values must not make every error look like rounding.
+    if expected.is_floating_point() and gap <= min(100 * atol, rtol * (largest := _largest(expected))):
+        detail += f", beside values up to {largest:.3g}"
     return _wrong("gradient" if is_gradient else "value", detail)
+
+
+def _largest(tensor: torch.Tensor) -> float:
+    return float(tensor.nan_to_num(0, 0, 0).abs().max())
 
 
 def _wrong(what: str, message: str) -> Fault:
