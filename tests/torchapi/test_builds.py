@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from torch._inductor import codecache, cpp_builder, exc
+from torch._inductor import codecache, cpp_builder, cpu_vec_isa, exc
 
 from magicc.torchapi import builds, hooks, pins
 from magicc.torchapi.meter import Meter
@@ -31,6 +31,8 @@ def test_inductor_builds_a_kernel_through_the_hooks(tmp_path):
         hashed.append(extra)
         return original(content, extra, *args, **kwargs)
 
+    cpu_vec_isa.pick_vec_isa()  # on some CPUs it builds test programs, whatever `vec_isa_ok` says
+    probes = set(tmp_path.rglob("*.so"))
     # These go in first, so they see what the hooks under test pass on.
     hooks.wrap(builds.RUN_COMPILER, see_command)
     hooks.wrap(pins.KERNEL_HASH, see_hash)
@@ -45,7 +47,7 @@ def test_inductor_builds_a_kernel_through_the_hooks(tmp_path):
     assert meter.counts().kernel_builds == 1
     [command] = commands  # so no header was precompiled
     assert command[command.index("-o") + 1].endswith(".tmp")
-    assert len(list(tmp_path.rglob("*.so"))) == 1
+    assert len(set(tmp_path.rglob("*.so")) - probes) == 1
     assert not list(tmp_path.rglob("*.tmp"))
     assert any("<torch>" in extra for extra in hashed)
     assert not any(str(Path(torch.__file__).parent) in extra for extra in hashed)
