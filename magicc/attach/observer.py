@@ -65,7 +65,8 @@ class Observer:
         if self._instructions.record:
             from magicc.attach.recorder import Recorder
 
-            watch_regions(Recorder(Path(self._instructions.record), self._instructions.record_values).around)
+            recorder = Recorder(Path(self._instructions.record), self._instructions.record_values, self.report_fault)
+            watch_regions(recorder.around)
 
     def tell(self, what: Happening) -> None:
         has_group = torch.distributed.is_available() and torch.distributed.is_initialized()

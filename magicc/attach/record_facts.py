@@ -69,7 +69,7 @@ def describe_region(region: Any, scrubber: Scrubber) -> Region:
 def describe_state(digests: dict[str, str], scrubber: Scrubber) -> State:
     """`digests` keeps each file as it was when first seen, which is nearest to how it was imported."""
     for module in list(sys.modules.values()):
-        file = getattr(module, "__dict__", {}).get("__file__")
+        file = inspect.getattr_static(module, "__file__", None)  # any ordinary look-up would run a lazy module
         if isinstance(file, str) and file not in digests and _is_the_users(file):
             with suppress(OSError):
                 digests[file] = hashlib.sha256(Path(file).read_bytes()).hexdigest()

@@ -17,10 +17,11 @@ if TYPE_CHECKING:
 class Recorder:
     """Costs nothing, and imports no torch, in a process that never calls a compiled region."""
 
-    def __init__(self, folder: Path, values: bool) -> None:
+    def __init__(self, folder: Path, values: bool, on_fault: Callable[[Exception], None] | None = None) -> None:
         self._folder = folder.absolute()
         self._cwd = str(Path.cwd())
         self._values = values
+        self._on_fault = on_fault
         self._hears_traces = False
         self._start_afresh()
         os.register_at_fork(after_in_child=self._start_afresh)
@@ -88,3 +89,5 @@ class Recorder:
         with suppress(Exception):
             if self._log:
                 self._log.gap(reason)
+        if self._on_fault:
+            self._on_fault(error)

@@ -1,5 +1,5 @@
 import os
-import sys
+from contextlib import suppress
 from pathlib import Path
 
 import click
@@ -16,6 +16,8 @@ _PATH = click.Path(path_type=Path)
 @click.option("--record-values", is_flag=True, help="Put the tensors' values in such a case too.")
 @click.option("--strict", is_flag=True, help="Exit 1 after any graph compile, kernel build or autotune.")
 @click.option("--report", type=_PATH, metavar="FILE", help="Write the counts, misses and findings there as JSON.")
+@click.option("-q", "--quiet", is_flag=True, help="Show findings and the summary, but not each miss.")
+@click.option("-v", "--verbose", is_flag=True, help="Show first calls and hits too, and each miss in full.")
 @click.argument("argv", metavar="-- COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
 def command(
     bundle: Path | None,
@@ -24,6 +26,8 @@ def command(
     record_values: bool,
     strict: bool,
     report: Path | None,
+    quiet: bool,
+    verbose: bool,
     argv: tuple[str, ...],
 ) -> None:
     """Run an unmodified program: serve it from a bundle, record it, and explain each cache miss.
@@ -47,20 +51,20 @@ def command(
         raise click.UsageError("--bundle and --cache exclude each other")
     if record_values and not record:
         raise click.UsageError("--record-values needs --record")
-    out, target = console(stderr=True), None
+    out, target, status = console(stderr=True), None, 0
     try:
         target = _prepare_report(report) if report else None
-        result = run(Request(argv, bundle, cache, record, record_values, strict), Announcer(out))
-        if target:
-            target.write_text(report_json(result, result.is_clean and result.status == 0) + "\n")
+        result = run(Request(argv, bundle, cache, record, record_values, strict), Announcer(out, quiet, verbose))
+        status = result.status
+        show_run(out, result)
+        _write_report(target, report_json(result, result.is_clean and status == 0))
     except (MagiccError, OSError) as fault:
         error = fault if isinstance(fault, MagiccError) else InputError("file", str(fault), hint="check the path")
         show_error(out, error)
-        if target and isinstance(fault, MagiccError):
-            target.write_text(error_json("run", error) + "\n")
-        sys.exit(error.exit_code)
-    show_run(out, result)
-    exit_like(result.status or (Exit.FINDINGS if strict and not result.is_clean else Exit.CLEAN))
+        with suppress(OSError):
+            _write_report(target, error_json("run", error))
+        exit_like(status or error.exit_code)
+    exit_like(status or (Exit.FINDINGS if strict and not result.is_clean else Exit.CLEAN))
 
 
 def _prepare_report(report: Path) -> Path:
@@ -68,4 +72,17 @@ def _prepare_report(report: Path) -> Path:
     report.parent.mkdir(parents=True, exist_ok=True)
     if report.is_dir() or not os.access(report if report.exists() else report.parent, os.W_OK):
         raise InputError("usage", f"the report cannot be written to {report}", hint="name a file that can be written")
+    if report.is_file() and not _is_a_stream(report):
+        report.write_bytes(b"")  # if this run is killed, an earlier one's verdict must not pass for its own
     return report.absolute()
+
+
+def _write_report(report: Path | None, text: str) -> None:
+    if report:
+        with report.open("a" if _is_a_stream(report) else "w") as stream:
+            stream.write(f"{text}\n")
+
+
+def _is_a_stream(report: Path) -> bool:
+    """Such as /dev/stdout, which may lead to a file that has the command's output."""
+    return str(report).startswith(("/dev/std", "/dev/fd/", "/proc/self/fd/"))

@@ -63,6 +63,15 @@ def first_conflict(expressions: Mapping[str, str], quantities: Mapping[str, int]
     return None
 
 
+def first_unrecorded(expressions: Mapping[str, str], quantities: Mapping[str, int], shares: Point) -> str | None:
+    """A size that only shows inside an object, of which a recording has just the class."""
+    recorded = {name for key in expressions.keys() & quantities.keys() for name in names_in(expressions[key])}
+    for name, expression in expressions.items():
+        if name not in quantities and (unknown := names_in(expression) - shares.keys() - recorded):
+            return f"{min(unknown)} is not known, since the recording has no {name.removesuffix('.value')}"
+    return None
+
+
 def declared_differences(declared: Input, argument: Argument, numbers: Sequence[Any], device: str) -> Iterator[str]:
     """What differs other than numbers, which declared inputs fix for every request."""
     part, wanted = argument.part, None

@@ -46,10 +46,15 @@ def draft_model(calls: Calls, folder: Path, *, portable: bool = False) -> Subjec
         config = replace(config, model=Reference(MODEL_FILE, "build"), compile=options, settings=state.settings)
         return Subject(config, {MODEL_FILE: _model_source(found, None if portable else folder)}, ())
     # The program applies its own settings, but it must find its own modules.
-    needed = [entry for entry in process.python_path if any(Path(file).is_relative_to(entry) for file in state.sources)]
+    needed = [entry for entry in process.python_path if _is_needed(Path(entry), state)]
     if needed and not portable:
         config = replace(config, env=config.env | {"PYTHONPATH": os.pathsep.join(dict.fromkeys(needed))})
     return Subject(config, {}, tuple(_notes(config, calls)))
+
+
+def _is_needed(entry: Path, state: State) -> bool:
+    """Whether a folder of PYTHONPATH has the user's files, or installed libraries."""
+    return any(Path(file).is_relative_to(entry) for file in state.sources) or any(entry.glob("*.dist-info"))
 
 
 def _program(calls: Calls, folder: Path) -> Program:

@@ -20,23 +20,27 @@ from magicc.render.recording import show_recording
 
 
 class Announcer:
-    """Shows a miss in five lines or fewer, or in one if another rank has had the same."""
+    """Shows a miss in five lines or fewer, or in one if another rank has had the same. Findings are always shown."""
 
-    def __init__(self, out: Console) -> None:
+    def __init__(self, out: Console, quiet: bool = False, verbose: bool = False) -> None:
         self._out = out
+        self._is_quiet = quiet
+        self._is_verbose = verbose and not quiet
         self._shown: set[tuple[object, ...]] = set()
 
-    def __call__(self, news: Miss | Finding) -> None:
+    def __call__(self, news: Miss | Finding | str) -> None:
         with _in_one_write(self._out):
             if isinstance(news, Finding):
                 show_finding(self._out, news)
-            else:
+            elif isinstance(news, Miss) and not self._is_quiet:
                 self._show_miss(news)
+            elif self._is_verbose:
+                labelled(self._out, "magicc", news, indent=0)
 
     def _show_miss(self, miss: Miss) -> None:
         out, identity = self._out, (miss.reason, miss.because, miss.frame, miss.backward)
         head = Text.assemble((f"miss[{miss.reason}]", "bold yellow"), ": ", plain(_headline(miss), "bold"))
-        if identity in self._shown:
+        if identity in self._shown and not self._is_verbose:
             out.print(head + Text(", as above"))
             return
         self._shown.add(identity)
@@ -46,7 +50,10 @@ class Announcer:
             line = Text.assemble(("  --> ", "blue"), plain(f"{place}  {miss.location.text}".rstrip()))
             out.print(line, no_wrap=out.is_terminal, overflow="ellipsis" if out.is_terminal else None)
         labelled(out, "because", _one_line(miss.because))
-        if miss.also:
+        if self._is_verbose:
+            for cause in miss.also:
+                labelled(out, "also", _one_line(cause.because))
+        elif miss.also:
             more = f", and {len(miss.also) - 1} more" if len(miss.also) > 1 else ""
             labelled(out, "also", _one_line(miss.also[0].because) + more)
         labelled(out, "fix", miss.fix)
@@ -82,11 +89,14 @@ def _show_summary(out: Console, report: RunReport) -> None:
     counts = report.counts
     if counts.traces or counts.missed or report.hits:
         seen = f"{plural(counts.traces, 'trace')}, {plural(report.hits, 'hit')}, {_work(counts, with_zeros=True)}"
-        style = "red" if not report.is_clean else "yellow" if counts.missed else "green"
+        style = "red" if not report.is_clean else "yellow" if counts.missed or report.notes else "green"
         labelled(out, "magicc", seen, style, indent=0)
     if report.strict and not report.is_clean:
         why = "something was compiled" if counts.missed else "see the error above"
         labelled(out, "strict", f"failed: {why}", "red", indent=0)
+    elif not (report.is_clean or report.status):
+        status = "not ok: see the error above. The exit status 0 is the command's own; --strict would make it 1"
+        labelled(out, "magicc", status, "red", indent=0)
 
 
 def _headline(miss: Miss) -> str:

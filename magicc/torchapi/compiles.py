@@ -140,19 +140,22 @@ class CompileWatch(threading.local):
                 return self._autograd_load(original, module, inputs, *args, **kwargs)
         self._safely(self._end_autograd, compiling)
         compiling.began = compiling.began or time.time()
-        lookup, before = self._safely(lookup_now), self._safely(autograd_outcomes)
+        lookup, before, hits = self._safely(lookup_now), self._safely(autograd_outcomes), compiling.hits
         result = original(module, inputs, *args, **kwargs)
-        self._safely(self._note_autograd, compiling, lookup, before, module, inputs)
+        if self._safely(self._note_autograd, compiling, lookup, before, module, inputs):
+            compiling.hits = max(compiling.hits, hits + 1)  # an entry may hold its graph itself
         return result
 
     def _note_autograd(
         self, compiling: Compiling, lookup: Lookup, before: tuple[int, int], module: Any, inputs: Sequence[Any]
-    ) -> None:
+    ) -> bool:
+        """Whether it was a hit."""
         hits, misses = autograd_outcomes()
         if hits == before[0]:
             compiling.autograd_missed, compiling.names = misses > before[1], input_names(module)
             facts = describe_ingredients(module, inputs)
             compiling.autograd = replace(lookup, autograd_key=compiling.autograd_key, ingredients=facts)
+        return hits > before[0]
 
     def _end_autograd(self, compiling: Compiling) -> None:
         """An AOTAutograd miss that finds its Inductor graph still redoes most of a compile."""

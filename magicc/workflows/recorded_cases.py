@@ -114,7 +114,7 @@ def _with_sources(config: Config, calls: Calls) -> tuple[Config, dict[str, bytes
     root = Path(found.root).resolve() if found.root else None
     own = {file: content for file, content in sources.items() if root and file.is_relative_to(root)}
     contents = {str(file.relative_to(root or "/")): content for file, content in own.items()}
-    installed = libraries(own) if root else [found.module.partition(".")[0]]
+    installed = libraries(own) if own else [found.module.partition(".")[0]]
     return config, contents, [*changed, *(f"the library {name}" for name in installed)]
 
 

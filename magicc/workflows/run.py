@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -18,23 +18,19 @@ from magicc.launch.foreground import run_in_foreground
 from magicc.misses.explain import Source
 from magicc.records.codec import encode
 from magicc.records.manifest import Manifest
-from magicc.records.report import Finding
 from magicc.records.run import RunReport
 from magicc.records.run_events import Instructions, Notice
-from magicc.records.words import plural
 from magicc.store.events import EventReader
-from magicc.store.files import CACHE, has_native
 from magicc.store.layout import require_outside_bundles
 from magicc.store.leases import Lease, stamp_use
 from magicc.store.manifest import is_bundle, read_manifest
 from magicc.store.scrub import Scrubber
-from magicc.store.stacks import STACK
 from magicc.workflows.recording import begin_recording, finish_recording
+from magicc.workflows.run_gaps import gaps, notes, stack_roots
 from magicc.workflows.run_tally import Announce, Tally, fault_finding, refusal_finding
 
 _ENTRY = "magicc.attach.observer:enter"
 _GRACE_SECONDS = 2
-_WITHOUT_A_CACHE = {"eager", "aot_eager", "aot_eager_decomp_partition"}
 
 
 @dataclass(frozen=True)
@@ -48,7 +44,7 @@ class Request:
 
 
 def run(request: Request, announce: Announce) -> RunReport:
-    """`announce` gets each miss and finding as soon as it is known, since a service never ends."""
+    """`announce` gets each step, miss and finding as soon as it is known, since a service never ends."""
     bundle, cache = (path.resolve() if path else None for path in (request.bundle, request.cache))
     with Lease(bundle) if bundle else nullcontext():
         manifest, refusal = _open_bundle(bundle) if bundle else (None, None)
@@ -62,7 +58,7 @@ def run(request: Request, announce: Announce) -> RunReport:
     return RunReport(
         command="run",
         findings=tuple(tally.findings),
-        notes=tuple(_notes(tally, manifest)),
+        notes=tuple(notes(tally, manifest)),
         argv=tuple(Scrubber().command(request.argv)),
         status=status,
         strict=request.strict,
@@ -91,17 +87,27 @@ def _watch(argv: Sequence[str], env: dict[str, str], tally: Tally, instruct: Cal
             except Exception as error:  # the command would end with this process
                 tally.add(fault_finding(f"{type(error).__name__}: {error}"))
 
-        status = run_in_foreground(argv, attaching(env, _ENTRY, json.dumps(encode(instruct(folder)))), follow)
+        unwatched = folder / "unwatched"
+        unwatched.touch()
+        attached = attaching(env, _ENTRY, json.dumps(encode(instruct(folder))), unwatched)
+        status = run_in_foreground(argv, attached, follow)
         follow()
         running = _outliving(tally.pids)
         follow()
         tally.close()
-        for finding in _gaps(tally, events.unreadable, running):
+        for finding in gaps(tally, events.unreadable, running, _lines(unwatched)):
             tally.add(finding)
         return status
     finally:
         if not running:  # or else it may be running from its copy of the bundle
             shutil.rmtree(folder, ignore_errors=True)
+
+
+def _lines(file: Path) -> list[str]:
+    try:
+        return file.read_text(errors="replace").splitlines()
+    except OSError:  # the events are gone too, and that is reported
+        return []
 
 
 def _environment(manifest: Manifest | None, cache: Path | None) -> dict[str, str]:
@@ -142,15 +148,10 @@ def _instructions(request: Request, bundle: Path | None, manifest: Manifest | No
         bundle=str(bundle) if bundle else None,
         threads=serving.threads if serving else None,
         settings=serving.settings | (serving.pins.settings if serving.pins else {}) if serving else {},
-        stack_roots=_stack_roots(manifest),
+        stack_roots=stack_roots(manifest),
         record=str(request.record.resolve()) if request.record else None,
         record_values=request.record_values,
     )
-
-
-def _stack_roots(manifest: Manifest | None) -> tuple[str, ...]:
-    names = [name.split("/") for name in manifest.files if name.startswith(f"{CACHE}/{STACK}/")] if manifest else []
-    return tuple(sorted({parts[2] for parts in names if parts[3:]}))
 
 
 def _outliving(pids: list[int]) -> list[int]:
@@ -161,40 +162,3 @@ def _outliving(pids: list[int]) -> list[int]:
             if (process := psutil.Process(pid)).status() != psutil.STATUS_ZOMBIE:
                 processes.append(process)
     return [process.pid for process in psutil.wait_procs(processes, _GRACE_SECONDS)[1]]
-
-
-def _gaps(tally: Tally, unreadable: int, running: list[int]) -> Iterator[Finding]:
-    """What keeps a run without misses from being a clean one."""
-    if not (tally.counts.traces or tally.counts.missed or tally.hits):
-        because = (
-            "its compiled regions ran without being traced, as with TORCHDYNAMO_DISABLE=1"
-            if tally.regions()
-            else "no watched process called anything that torch.compile had returned"
-        )
-        fix = "python -I, -E or -S, a container, or a launcher that resets PYTHONPATH hides a process"
-        yield Finding("no-compiled-code", "no compiled code was seen, so nothing was checked", because=because, fix=fix)
-    if unreadable:
-        message = f"{plural(unreadable, 'event')} could not be read, so the counts may be too low"
-        yield Finding("hook-fault", message, fix="check that the temporary folder has room")
-    if running:
-        message = f"process {running[0]} outlives the command, and what it does from now on is not seen"
-        yield Finding("still-running", message, fix="keep the service in the foreground")
-
-
-def _notes(tally: Tally, manifest: Manifest | None) -> Iterator[str]:
-    if uncached := sorted(tally.backends() & _WITHOUT_A_CACHE):
-        yield f"the backend {uncached[0]} has no disk cache, so its graphs are traced and never counted as compiles"
-    if "custom" in tally.backends() and not (tally.hits or tally.counts.missed or _stack_roots(manifest)):
-        yield "a custom backend was used, and only the work of Inductor and Triton is counted"
-    if manifest is None:
-        return
-    if manifest.coverage.complete is False:
-        yield "the bundle does not cover its range"
-    if has_native(manifest):
-        yield "the bundle's native packages were not used: only magicc.load(bundle, model) serves them"
-    if (manifest.config.get("guards") == "dropped" or _stack_roots(manifest)) and not tally.checked_frames:
-        yield "the bundle's guards are dropped, but no request could be checked against what its graphs assume"
-    if missing := [
-        name for name in manifest.serving.withheld if name.startswith("env.") and name[4:] not in os.environ
-    ]:
-        yield f"left out of the bundle as secret, and not set here: {', '.join(missing)}"

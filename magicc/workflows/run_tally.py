@@ -12,9 +12,10 @@ from magicc.records.report import Finding
 from magicc.records.run import Miss, RegionSeen
 from magicc.records.run_events import Event, Finished, FirstCall, Lookup, Notice, Violation, Work
 from magicc.records.sources import is_torchs_frame
+from magicc.records.words import plural, spell_ranks
 from magicc.workflows.run_misses import misses_in
 
-Announce = Callable[[Miss | Finding], None]
+Announce = Callable[[Miss | Finding | str], None]  # text is a step that went well
 
 
 @dataclass
@@ -33,7 +34,7 @@ class Tally:
         self.misses: list[Miss] = []
         self.findings: list[Finding] = []
         self.checked_frames: set[str] = set()
-        self._source = source
+        self.source = source
         self._explainer = Explainer(source)
         self._announce = announce
         self._processes: dict[int, _Process] = {}
@@ -42,6 +43,10 @@ class Tally:
     @property
     def pids(self) -> list[int]:
         return list(self._processes)
+
+    @property
+    def has_refusal(self) -> bool:
+        return any(process.refusal for process in self._processes.values())
 
     def take(self, events: Iterable[Event]) -> None:
         for event in events:
@@ -55,11 +60,15 @@ class Tally:
                     self.counts += Counts(graph_compiles=1)
                     process.is_compiling = True
                     process.pending.append(event)
-                case Finished(hits=hits):
+                case Finished(frame=frame, hits=hits):
                     self.hits += hits
                     process.pending.append(event)
+                    if hits:
+                        subject = _as_written(process, frame, None)[0] or event.region or "the program"
+                        self._announce(f"{subject} found {plural(hits, 'graph')} on disk {_whereabouts(event)}")
                 case FirstCall():
                     process.regions[event.region or ""] = event.what
+                    self._announce(f"{event.region} is first called {_whereabouts(event)}")
                 case Violation():
                     self.add(
                         _violation(process, event, event.what),
@@ -124,7 +133,7 @@ class Tally:
 
     def _settle(self, process: _Process) -> None:
         events, process.pending, process.is_compiling = process.pending, [], False
-        for miss in misses_in(events, self._explainer, process.refusal, self._source.bundle is not None):
+        for miss in misses_in(events, self._explainer, process.refusal, self.source.bundle is not None):
             frame, location = _as_written(process, miss.frame, miss.location)
             self.misses.append(replace(miss, frame=frame, location=location))
             self._announce(self.misses[-1])
@@ -136,12 +145,13 @@ class Tally:
             if miss.region and miss.call and any(process.last.pid == miss.pid for process in ranks):
                 calls[miss.region, miss.call].append(miss)
         for (region, call), misses in calls.items():
-            compiled = {miss.rank for miss in misses}
-            if spared := {process.last.rank for process in ranks if region in process.regions} - compiled:
+            compiled = {miss.rank or 0 for miss in misses}
+            if spared := {process.last.rank or 0 for process in ranks if region in process.regions} - compiled:
                 seconds = max(sum(miss.seconds or 0 for miss in misses if miss.rank == rank) for rank in compiled)
                 yield Finding(
-                    "uneven-ranks",
-                    f"in call {call} of {region}, {_ranks(compiled)} compiled while {_ranks(spared)} did not",
+                    "uneven-compile",
+                    f"in call {call} of {region}, {spell_ranks(sorted(compiled))} compiled "
+                    f"while {spell_ranks(sorted(spared))} did not",
                     "warning",
                     because=misses[0].because,
                     seen=f"the others wait in their next collective{f' for {seconds:.1f} s' if seconds else ''}",
@@ -182,5 +192,5 @@ def _violation(process: _Process, event: Event, violation: Violation) -> Finding
     )
 
 
-def _ranks(ranks: set[int | None]) -> str:
-    return f"rank{'s' * (len(ranks) > 1)} {', '.join(map(str, sorted(rank or 0 for rank in ranks)))}"
+def _whereabouts(event: Event) -> str:
+    return f"in process {event.pid}" + ("" if event.rank is None else f" (rank {event.rank})")

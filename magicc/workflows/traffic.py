@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from magicc.draft.calls import mode_of
-from magicc.draft.matching import declared_differences, deduce, first_conflict, quantities_of
+from magicc.draft.matching import declared_differences, deduce, first_conflict, first_unrecorded, quantities_of
 from magicc.draft.ranges import spell_values
 from magicc.errors import InputError, did_you_mean
 from magicc.expr import holds, names_in
@@ -127,7 +127,8 @@ class _Judge:
         # Without collectives the ranks of a request may be any group of the program's.
         given = {"cp": seat[0], "rank": seat[1]} if seat and parallel and parallel.collectives else {}
         shares = deduce(piece.values, quantities, given)
-        if conflict := first_conflict(piece.values, quantities, shares):
+        known = (piece.values, quantities, shares)
+        if conflict := first_conflict(*known) or first_unrecorded(*known):
             return None, None, conflict
         own = {name: shares[name] for name in names if name in shares}
         if not parallel and len(own) == len(names):
@@ -182,6 +183,9 @@ def _notes(config: Config, cover: Cover, recording: Recording, region: str) -> I
     roots = [root for form in recording.forms if form.region == region for root in arguments_of(form)]
     if classes := sorted({each.part.value for each in of_kind(roots, "object")}):
         yield f"what an argument of class {' or '.join(classes[:4])} holds is not recorded, and so was not compared"
+    commands = {recording.head.command[1:], *(log.process.argv[1:] for log in recording.logs)}
+    if isinstance(config.model, Program) and config.model.argv[1:] not in commands:
+        yield "the recording is of another command, which is taken to have the same model, autocast and settings"
     if doubts := cover.doubts():
         yield f"the share is an estimate, because {doubts[0]}"
     threads = {log.state.threads for log in recording.logs if log.state} - {config.threads}

@@ -1,4 +1,5 @@
 import gc
+import importlib.util
 import json
 import math
 import os
@@ -103,6 +104,23 @@ def test_a_fault_in_the_recorder_is_said_and_the_program_goes_on(send, folder, m
     assert [send(abs, -2), send(abs, -3)] == [2, 3]
     assert capsys.readouterr().err.count("recording stopped") == 1
     assert "ZeroDivisionError" in finish_recording(folder, 0).notes[0]
+
+
+def test_a_recorder_that_cannot_even_begin_its_log_reports_that(tmp_path, monkeypatch):
+    monkeypatch.setattr("magicc.torchapi.hooks.wrap", lambda *_: None)
+    (tmp_path / "file").touch()
+    faults = []
+    assert Recorder(tmp_path / "file", False, faults.append).around(region(), abs, (-1,), {}) == 1
+    assert list(map(type, faults)) == [NotADirectoryError]
+
+
+def test_recording_does_not_run_a_module_that_is_imported_lazily(folder, tmp_path, monkeypatch):
+    (tmp_path / "optional.py").write_text("raise ImportError('no GPU')")
+    spec = importlib.util.spec_from_file_location("optional", tmp_path / "optional.py")
+    monkeypatch.setitem(sys.modules, "optional", module := importlib.util.module_from_spec(spec))
+    importlib.util.LazyLoader(spec.loader).exec_module(module)
+    record(folder, [call(1)])
+    assert read_recording(folder).calls == {"step": 1}
 
 
 def test_a_full_log_still_gets_failures(send, folder, monkeypatch):

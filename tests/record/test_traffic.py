@@ -96,6 +96,12 @@ def test_each_request_is_covered_or_has_its_reason(judge, tmp_path, overrides, c
     assert "50 calls of other regions (other) are not counted" in shown
 
 
+def test_a_size_that_the_recording_does_not_show_is_not_guessed(judge, tmp_path):
+    record(tmp_path / "recording", [call(object(), [5, object()])])
+    traffic = judge("inputs=model.py:inputs")
+    assert (traffic.share, traffic.strays[0].reason[:14]) == (0, "b is not known")
+
+
 def test_under_cp_a_ranks_share_must_come_from_a_declared_request(judge, tmp_path):
     record(tmp_path / "recording", [packed(32, 32), packed(33, 2)], rank=1, world=2)
     traffic = judge("where=null", "context_parallel={sizes: [2], over: [a, b], split: per-modality}")

@@ -18,7 +18,7 @@ def python(tmp_path):
     )
 
     def run(code, entry="entry:enter", interpreter=sys.executable):
-        env = attaching({**os.environ, "PYTHONPATH": str(tmp_path)}, entry, "a b")
+        env = attaching({**os.environ, "PYTHONPATH": str(tmp_path)}, entry, "a b", tmp_path / "unwatched")
         done = subprocess.run([interpreter, "-c", code], env=env, cwd=tmp_path, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         return done.stdout.splitlines(), done.stderr
@@ -45,10 +45,11 @@ def test_an_interpreter_without_magicc_is_attached(python, tmp_path):
     assert python("import torch", interpreter=tmp_path / "venv/bin/python")[0] == ["torch", "entered a b"]
 
 
-def test_a_fault_in_the_entry_is_said_and_the_program_goes_on(python):
+def test_a_fault_in_the_entry_is_said_and_the_program_goes_on(python, tmp_path):
     printed, said = python("import torch; print('after')", "entry:fail")
     assert printed == ["torch", "after"]
     assert "is not watched: OSError: disk full" in said
+    assert said == f"magicc: {(tmp_path / 'unwatched').read_text()}"
 
 
 def test_a_python_that_is_too_old_only_says_so(python):

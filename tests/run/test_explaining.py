@@ -10,11 +10,14 @@ from kit import ROOT
 from magicc.misses.explain import Explainer, Source, refusal_cause
 from magicc.misses.reasons import REASONS
 from magicc.records.outcome import Counts
-from magicc.records.run_events import Event, Finished, Input, Lookup, Notice, Work
+from magicc.records.run_events import Event, Finished, FirstCall, Input, Lookup, Notice, Work
+from magicc.render.console import console
+from magicc.render.run import Announcer
 from magicc.store.entries import graph_entries, key_lines, read_fields, read_tag
 from magicc.store.events import EventReader, append_event
 from magicc.store.ingredients import read_ingredients
 from magicc.store.manifest import read_manifest
+from magicc.workflows.run_gaps import notes
 from magicc.workflows.run_tally import Tally
 
 NEW_KEY = "f" + "a" * 51
@@ -131,6 +134,23 @@ def test_a_process_killed_in_a_compile_and_in_a_write_keeps_its_miss(bundle, tmp
     tally.close()
     assert [(miss.reason, miss.seconds) for miss in tally.misses] == [("device", None)]
     assert (tally.counts.traces, reader.unreadable) == (1, 1)
+
+
+@pytest.mark.parametrize(("flag", "misses", "steps"), [("quiet", 0, 0), (None, 1, 0), ("verbose", 2, 2)])
+def test_how_much_is_shown(flag, misses, steps, capfd):
+    announce = Announcer(console(stderr=True), **({flag: True} if flag else {}))
+    call = [Work(Counts(traces=1)), Work(Counts(kernel_builds=1), "k.cpp"), Finished("step", None, 1.0, 1.0, hits=1)]
+    tally = Tally(Source(), announce)
+    tally.take(Event(what, 7, (1,)) for what in call * 2)
+    tally.close()
+    shown = capfd.readouterr().err
+    assert (shown.count("because"), shown.count("step found 1 graph on disk in process 7")) == (misses, steps)
+
+
+def test_traces_that_reach_no_cache_are_said():
+    tally = Tally(Source(), lambda _: None)
+    tally.take(Event(what, 7, (1,)) for what in (FirstCall(None, "inductor"), Work(Counts(traces=1))))
+    assert list(notes(tally, None)) == ["no cache was asked: its frames were traced, but no graph reached Inductor"]
 
 
 def test_format_1_ingredients_open():

@@ -56,6 +56,31 @@ def test_seeing_no_compiled_code_is_never_a_success(run, options, status):
     seen = run(*options, python=["-c", "pass"])
     assert (seen.status, seen.report["ok"]) == (status, False)
     assert "error[no-compiled-code]" in seen.stderr
+    assert ("failed" if status else "not ok") in seen.stderr.splitlines()[-1]
+
+
+def test_a_process_that_could_not_be_watched_is_an_error_even_when_quiet(run, tmp_path):
+    (tmp_path / "torch.py").write_text("")
+    seen = run("--quiet", python=["-c", f"import sys; sys.path.insert(0, {str(tmp_path)!r}); import torch"])
+    assert "is not watched" in seen.findings("unwatched-process")[0]["because"]
+    assert "error[unwatched-process]" in seen.stderr
+
+
+def test_a_killed_run_does_not_leave_an_earlier_report(tmp_path):
+    (report := tmp_path / "report.json").write_text('{"ok": true}')
+    assert magicc("run", "--report", report, "--", "sh", "-c", "kill -KILL $PPID").returncode == -signal.SIGKILL
+    assert report.read_text() == ""
+
+
+def test_a_report_on_stdout_follows_the_commands_output(tmp_path):
+    with (tmp_path / "log").open("w") as log:
+        subprocess.run([*MAGICC, "run", "--report", "/dev/stdout", "--", "echo", "mine"], env=environment(), stdout=log)
+    assert (tmp_path / "log").read_text().startswith('mine\n{\n  "schema"')
+
+
+def test_a_report_that_cannot_be_written_at_the_end_keeps_a_failed_commands_status(tmp_path):
+    done = magicc("run", "--report", "out/report.json", "--", "sh", "-c", "rm -r out; exit 7", cwd=tmp_path)
+    assert (done.returncode, "error[file]" in done.stderr) == (7, True)
 
 
 @pytest.mark.parametrize(

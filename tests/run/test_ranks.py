@@ -21,7 +21,7 @@ def test_each_rank_is_served_and_a_killed_ranks_miss_is_kept(seen):
 
 
 def test_a_rank_that_compiles_alone_is_reported(seen):
-    (finding,) = seen[0].findings("uneven-ranks")
+    (finding,) = seen[0].findings("uneven-compile")
     assert finding["message"] == "in call 2 of Block.forward, rank 1 compiled while rank 0 did not"
 
 

@@ -30,6 +30,7 @@ def test_a_damaged_bundle_fails_strict_even_if_nothing_compiles(run, copy):
     seen = run("--bundle", copy, "--strict", python=["-c", program])
     assert (seen.status, seen.report["status"]) == (1, 0)
     assert f"{wrapper.name} has changed" in seen.findings("damaged-bundle")[0]["because"]
+    assert not seen.findings("unused-bundle")
 
 
 PROGRAM = f"""{OPENING}
@@ -71,6 +72,11 @@ def test_pins_hold_from_the_start_and_the_programs_changes_stand(dropped):
 def test_a_fault_in_the_hook_is_reported_and_the_job_goes_on(dropped):
     assert "not callable" in dropped.findings("hook-fault")[0]["because"]
     assert (dropped.status, dropped.report["ok"]) == (0, False)
+
+
+def test_a_program_that_takes_nothing_from_the_bundle_is_not_clean(dropped):
+    (finding,) = dropped.findings("unused-bundle")
+    assert finding["because"] == "the program's backend is eager, and the bundle is Inductor's"
 
 
 def test_calls_are_recorded(dropped):

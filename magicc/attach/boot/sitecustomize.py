@@ -1,6 +1,6 @@
 """Python runs this at start-up, because its folder is first on PYTHONPATH. Any Python must be able to parse it."""
 
-# ruff: noqa: PTH100, PTH120, RUF005, UP004, UP031
+# ruff: noqa: PTH100, PTH120, PTH123, UP004, UP031
 # mypy: ignore-errors
 
 import os
@@ -11,9 +11,19 @@ HOME = os.path.dirname(os.path.dirname(os.path.dirname(HERE)))  # the folder tha
 OLDEST = (3, 11)
 
 
-def say(message):
-    if sys.stderr is not None:
-        sys.stderr.write("magicc: %s\n" % message)
+def give_up(why):
+    """Tell the parent too, whose report must not read as if it had seen this process."""
+    message = "process %d is not watched: %s\n" % (os.getpid(), " ".join(why.split()))
+    for write in (append_unwatched, lambda text: sys.stderr.write("magicc: " + text)):
+        try:
+            write(message)
+        except Exception:
+            continue
+
+
+def append_unwatched(text):
+    with open(os.environ["MAGICC_UNWATCHED"], "ab") as file:
+        file.write(text.encode("utf-8", "replace"))
 
 
 class TooOld(object):
@@ -25,8 +35,7 @@ class TooOld(object):
     def find_spec(self, name, *_):
         if name == "torch" and not self.has_spoken:
             self.has_spoken = True
-            details = (os.getpid(),) + sys.version_info[:2]
-            say("process %d is not watched: it runs Python %d.%d, and magicc needs %d.%d" % (details + OLDEST))
+            give_up("it runs Python %d.%d, and magicc needs %d.%d" % (sys.version_info[:2] + OLDEST))
 
     find_module = find_spec
 
@@ -77,7 +86,7 @@ class Attacher(object):
         try:
             getattr(__import__(module, fromlist=[name]), name)(self.argument)
         except Exception as error:
-            say("process %d is not watched: %s: %s" % (os.getpid(), type(error).__name__, error))
+            give_up("%s: %s" % (type(error).__name__, error))
 
 
 def attach():
