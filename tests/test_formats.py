@@ -4,6 +4,7 @@ The sample bundle is a real one with its binaries replaced by a line of text.
 """
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 from magicc.config import from_document, load_config
@@ -13,7 +14,7 @@ from magicc.guards.signature import declared_signature
 from magicc.records.codec import encode
 from magicc.records.trace import Traces
 from magicc.store.files import find_damage
-from magicc.store.manifest import read_manifest
+from magicc.store.manifest import bundle_digest, read_manifest
 from magicc.store.native import read_index
 from magicc.store.staging import read_traces
 from magicc.workflows.session import searchable
@@ -42,6 +43,16 @@ def test_a_format_1_bundle_opens_whole():
     for name, record in records.items():
         stored = json.loads((BUNDLE / name).read_text())
         assert is_kept({key: stored[key] for key in stored.keys() - {"format", "checksum"}}, encode(record)), name
+
+
+def test_its_digest_stays_good_though_records_gain_fields():
+    stored = read_manifest(BUNDLE)
+    rewritten = replace(stored)  # as this release would write it, for an earlier one to pull
+    assert (
+        bundle_digest(stored)
+        == bundle_digest(rewritten)
+        == "23bf461ada813a62e4e318f12262198fcd3e86a51233a45b35fc1d11a70e82ec"
+    )
 
 
 def test_its_cover_can_be_proved_again():

@@ -92,7 +92,12 @@ def is_inside(name: str) -> bool:
 
 
 def _fields(manifest: Manifest) -> dict[str, Any]:
-    return {"format": FORMAT, **encode(manifest)}
+    """Without later fields that are unset: the first release digests only those it knows, and could not pull it."""
+    fields = {"format": FORMAT, **encode(manifest)}
+    for record, name in ((fields, "shard"), (fields["serving"], "gpu_indices")):
+        if not record[name]:
+            del record[name]
+    return fields
 
 
 def _opens_with(file: Path, opening: re.Pattern[bytes]) -> bool:
