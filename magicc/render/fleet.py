@@ -10,13 +10,15 @@ from magicc.render.console import labelled, plain
 
 
 def show_shard(out: Console, shard: Shard, coverage: Coverage | None) -> None:
+    joined = f"`magicc cache merge` joins all {shard.count}"
     if not shard.built:
         labelled(out, "shard", f"{shard} did not build all of its share", "red", indent=0)
     elif coverage and coverage.complete is False:
-        rest = f"alone it is incomplete until `magicc cache merge` joins all {shard.count}"
-        labelled(out, "shard", f"{shard} is built; {rest}", "yellow", indent=0)
-    else:
+        labelled(out, "shard", f"{shard} is built; alone it is incomplete until {joined}", "yellow", indent=0)
+    elif coverage and coverage.complete:
         labelled(out, "shard", f"{shard} is built, and left no part of the range to the others", indent=0)
+    else:
+        labelled(out, "shard", f"{shard} is built; it may be incomplete until {joined}", "yellow", indent=0)
 
 
 def show_delivery(out: Console, report: FleetReport) -> None:

@@ -43,6 +43,8 @@ def test_the_split_is_even_whatever_the_workers_and_merge_proves_an_inputs_funct
     assert merge(parts, tmp_path / "wider", ["sizes.n=0..999"]).coverage.evidence == "sampled"
     alone = merge(parts[:1], tmp_path / "half", ())
     assert alone.coverage.complete is False and alone.findings[0].message == "shards are missing: 2/2"
+    unproved = merge(parts[:1], tmp_path / "half", ["sizes.n=0..999"])
+    assert (unproved.coverage.complete, unproved.findings) == (False, alone.findings[:1])
     with pytest.raises(InputError, match="only shard 1/2"):
         push(parts[0], str(tmp_path / "remote"))
     with pytest.raises(InputError, match="would replace the whole bundle"):

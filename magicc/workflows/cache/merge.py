@@ -62,7 +62,7 @@ def merge(bundles: Sequence[Path], out: Path, overrides: Sequence[str]) -> ShipR
         manifest, findings = (
             _proved(manifest, config, Cover(search, signature, traces)) if signature else (manifest, [])
         )
-        if gaps := [*shard_findings(parts, bool(findings)), *index_findings(config, manifest)]:
+        if gaps := [*shard_findings(parts, manifest.coverage), *index_findings(config, manifest)]:
             manifest = replace(manifest, coverage=replace(manifest.coverage, complete=False))
         manifest = replace(manifest, files=list_artifacts(folder))
         write_manifest(folder, manifest)

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from magicc.records.manifest import Manifest
+from magicc.records.plan import Coverage
 from magicc.records.report import Finding
 
 _MAX_NAMED = 8
 
 
-def shard_findings(parts: Sequence[tuple[Path, Manifest]], has_hole: bool) -> list[Finding]:
-    """Shards that failed, and what the set of shards says about a hole."""
+def shard_findings(parts: Sequence[tuple[Path, Manifest]], coverage: Coverage) -> list[Finding]:
+    """Shards that failed, and what the set of shards says where the guards do not prove the cover."""
     shards = [(bundle, manifest.shard) for bundle, manifest in parts if manifest.shard]
     built = [(shard.index, shard.count) for _, shard in shards if shard.built]
     findings = [
@@ -18,7 +19,8 @@ def shard_findings(parts: Sequence[tuple[Path, Manifest]], has_hole: bool) -> li
         for bundle, shard in shards
         if (shard.index, shard.count) not in built
     ]
-    if not (has_hole and shards):
+    has_whole_part = any(not manifest.shard and manifest.coverage.complete is not False for _, manifest in parts)
+    if not shards or coverage.complete or (coverage.complete is None and has_whole_part):
         return findings
     count, given = shards[0][1].count, {shard.index for _, shard in shards}
     if len({shard.count for _, shard in shards}) > 1 or len({shard.split for _, shard in shards} - {None}) > 1:
