@@ -16,6 +16,11 @@ from magicc.launch import ray_task
 RETRIES = 3
 _POLL_SECONDS = 2.0
 _CONNECT_SECONDS = 10.0
+_STAY_INSIDE = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    # Or Ray opens a socket to a public name server, to learn this machine's address. A driver takes its node's anyway.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+}
 
 
 @dataclass(frozen=True)
@@ -54,7 +59,8 @@ def connect(address: str, module: str, shipment: bytes, log: Path) -> Iterator["
 def _joined(address: str) -> Iterator[Any]:
     if address in ("", "local"):  # Ray would start a cluster of its own
         raise InputError("usage", "--ray joins a cluster that is running", hint="pass HOST:PORT, or `auto`")
-    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    for name, value in _STAY_INSIDE.items():
+        os.environ.setdefault(name, value)
     try:
         import ray
     except ImportError:

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from magicc.config import config_file_of
 from magicc.launch.cluster import Cluster, Lost, Node, Task
 from magicc.launch.ray_task import Result
 from magicc.launch.shipment import MAX_FILE_BYTES, pack_shipment
 from magicc.records.codec import decode, encode
-from magicc.records.config import Config, Reference
+from magicc.records.config import Config, Program, Reference
 from magicc.records.fleet import NodeAnswer, NodeJob, Order
 from magicc.records.progress import Progress
 from magicc.workflows.recipe import portable, source_root
@@ -34,13 +35,15 @@ def ship(config: Config, order: Order) -> tuple[bytes, NodeJob, list[str]]:
     # A worker also looks for a module in the working folder.
     tops = {each.target.partition(".")[0] for each in references.values() if not each.is_file}
     in_cwd = [cwd] * any((cwd / top).is_dir() or (cwd / f"{top}.py").is_file() for top in tops)
-    file = folder / Path(order.config_file).name
+    file = folder / config_file_of(Path(order.config_file)).name
     shipment = pack_shipment(file, [source_root(config)], [*paths, *in_cwd])
     moved = [
         f"{key}={json.dumps(str(getattr(portable(config), key)))}"
         for key, each in references.items()
         if Path(each.target).is_absolute()
     ]
+    if isinstance(program := config.model, Program) and Path(program.cwd).is_absolute():
+        moved.append(f"command.cwd={json.dumps(os.path.relpath(Path(program.cwd).resolve(), folder))}")
     order = replace(order, config_file=str(file), overrides=(*order.overrides, *moved), fresh=False)
     large = [str(each) for each in shipment.left_out]
     named = ", ".join(large[:_MAX_NAMED]) + (" and more" if large[_MAX_NAMED:] else "")

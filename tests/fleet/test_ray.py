@@ -21,6 +21,7 @@ from kit import MAGICC, environment, magicc
 from store import synthetic
 from store.synthetic import ELSEWHERE, HERE
 
+from magicc.config import load_config
 from magicc.errors import CannotRunError, InputError
 from magicc.launch import shipment
 from magicc.launch.cluster import Lost, Node
@@ -31,6 +32,7 @@ from magicc.records.plan import Coverage
 from magicc.store.manifest import read_manifest
 from magicc.workflows import warm_ray
 from magicc.workflows.cache.ship import pack
+from magicc.workflows.ray_jobs import ship
 from magicc.workflows.ray_kinds import Surveyed, able_nodes, device_for, kinds_of
 from magicc.workflows.session import Options
 
@@ -166,6 +168,15 @@ def test_an_address_where_nothing_listens_is_exit_3(folder):
         closed.bind(("127.0.0.1", 0))
         done = magicc("warm", folder / "magicc.yaml", "--ray", f"127.0.0.1:{closed.getsockname()[1]}", **QUIET)
     assert done.returncode == 3 and "cannot be joined" in done.stderr
+
+
+def test_a_node_finds_the_config_and_its_command_in_what_was_sent(folder, tmp_path):
+    command = json.dumps({"run": "python model.py", "cwd": str(folder)})
+    (folder / "magicc.yaml").write_text(f"command: {command}\ninputs: [{{shape: [4]}}]")
+    content, job, _ = ship(load_config(folder), Order(str(folder)))
+    zipfile.ZipFile(io.BytesIO(content)).extractall(tmp_path / "node")
+    there = load_config(Path(f"{tmp_path}/node/tree{job.order.config_file}"), job.order.overrides)
+    assert Path(there.folder, there.model.cwd) == Path(f"{tmp_path}/node/tree{folder}")
 
 
 def test_a_shipment_has_the_code_and_nothing_hidden_or_huge(folder, tmp_path, monkeypatch):
