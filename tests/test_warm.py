@@ -5,10 +5,13 @@ import time
 
 import psutil
 import pytest
-from kit import MAGICC, codes, environment
+from kit import MAGICC, codes, environment, reseal
 
 from magicc.errors import InputError
+from magicc.records.native import Index
+from magicc.store.files import has_native
 from magicc.store.manifest import read_manifest
+from magicc.store.native import write_index
 from magicc.workflows.warm import warm
 
 # The backend misbehaves at n == 1, as long as the file `trouble` says how.
@@ -48,7 +51,7 @@ def configure(project, tmp_path):
     return lambda *overrides: project(MODEL, CONFIG, *overrides)
 
 
-def test_a_rerun_with_nothing_changed_compiles_nothing(configure, options, tmp_path):
+def test_a_rerun_compiles_nothing_until_something_changes(configure, options, tmp_path):
     out = tmp_path / "bundle"
     first = warm(configure(), out, options)
     sealed = (out / "manifest.json").stat().st_ino
@@ -59,18 +62,18 @@ def test_a_rerun_with_nothing_changed_compiles_nothing(configure, options, tmp_p
     assert sorted(path.name for path in (out / "sources").iterdir()) == ["helper.py", "model.py"]
     assert not list(tmp_path.glob(".*staging"))
 
+    (out / "native").mkdir()
+    write_index(out / "native", Index(()))
+    reseal(out)
+    ignoring = warm(configure("ignore={code: range, reason: known}"), out, options)
+    assert (ignoring.counts.traces, has_native(read_manifest(out))) == (0, True)
 
-@pytest.mark.parametrize(
-    ("override", "cause"),
-    [(None, "helper.py"), ("inputs.0.dtype=float64", "the config"), ("threads=7", "thread count")],
-)
-def test_a_change_is_noticed(configure, options, tmp_path, override, cause):
-    warm(configure(), tmp_path / "bundle", options)
-    if override is None:
-        (tmp_path / "helper.py").write_text("GAIN = 30\n")
-    report = warm(configure(*filter(None, [override])), tmp_path / "bundle", options)
-    assert (report.reused, report.counts.traces) == (0, 3)
-    assert cause in report.notes[0]
+    (tmp_path / "helper.py").write_text("GAIN = 30\n")
+    overrides = ["inputs.0.dtype=float64", "threads=7"]
+    for count, cause in enumerate(["helper.py", "the config", "the thread count"]):
+        report = warm(configure(*overrides[:count]), out, options)
+        assert (report.reused, report.counts.traces) == (0, 3)
+        assert report.notes[0] == f"built again, because {cause} changed"
 
 
 def test_a_wider_range_compiles_only_what_is_new(configure, options, tmp_path):
@@ -96,8 +99,10 @@ def test_a_failed_run_leaves_a_good_bundle_in_place(configure, options, tmp_path
     warm(configure(), tmp_path / "bundle", options)
     good = read_manifest(tmp_path / "bundle")
     (tmp_path / "trouble").write_text("crash")
-    report = warm(configure("inputs.0.dtype=float64"), tmp_path / "bundle", options)
+    ignore = "ignore={code: worker-died, reason: known}"
+    report = warm(configure("inputs.0.dtype=float64", ignore), tmp_path / "bundle", options)
     assert report.bundle is None and read_manifest(tmp_path / "bundle") == good
+    assert codes(report) == ["worker-died"] and "`ignore` does not apply" in report.notes[-1]
     (tmp_path / "trouble").unlink()
     assert warm(configure("inputs.0.dtype=float64"), tmp_path / "bundle", options).reused == 2
 

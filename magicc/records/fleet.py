@@ -48,7 +48,7 @@ class FleetReport(WarmReport):
     digest: str | None = None  # of the bundle
     shard: Shard | None = None
     remote: Exchange | None = None
-    validation: ValidateReport | None = None  # its findings are among this report's
+    validation: ValidateReport | None = None  # its findings are among this report's, or its accepted ones
     kinds: tuple[KindSummary, ...] = ()  # with `--ray`; the other fields are the first one's, and `counts` the sum
 
 

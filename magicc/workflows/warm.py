@@ -21,6 +21,7 @@ from magicc.store.native import copy_native
 from magicc.store.stacks import stack_files
 from magicc.store.staging import Staging, read_traces, staging_for
 from magicc.store.unused import drop_unused
+from magicc.workflows.accept import apply_ignores_to_warm
 from magicc.workflows.gpu_indices import on_first_gpu, require_gpus
 from magicc.workflows.keep_cases import keep_cases
 from magicc.workflows.native import NativeBuild, summarize
@@ -111,7 +112,7 @@ def warm(
             digest=bundle_digest(published) if published else None,
             shard=manifest.shard,
         )
-        return keep_cases(session, report, plan.pins, plan.sources)
+        return apply_ignores_to_warm(keep_cases(session, report, plan.pins, plan.sources), config)
 
 
 def would_lose_cover(earlier: Manifest | None, later: Coverage | None) -> bool:
@@ -138,12 +139,12 @@ def _begin(
 
 
 def _has_good_native(session: Session, found: Found, pins: Pins) -> bool:
-    # Packages are kept to the declared range, so any change of config builds them again.
+    # Packages are kept to the declared range, so any change of config but `ignore` builds them again.
     return (
         found.manifest is not None
         and has_native(found.manifest)
         and not any(name.startswith(f"{NATIVE}/") for name in found.damaged)
-        and found.manifest.config == stored_document(session.config)
+        and found.manifest.config | {"ignore": None} == stored_document(session.config) | {"ignore": None}
         and not bundle_changes(session, found.manifest, pins)
     )
 

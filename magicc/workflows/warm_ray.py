@@ -175,6 +175,7 @@ def _together(reports: Sequence[FleetReport], notes: Sequence[str], log: Path, s
     return replace(
         reports[0],
         findings=tuple(replace(f, message=named(each, f.message)) for each in reports for f in each.findings),
+        accepted=tuple(accepted for each in reports for accepted in each.accepted),
         coverage=min(coverages, key=lambda coverage: [False, None, True].index(coverage.complete)),
         notes=(*notes, *(named(report, note) for report in reports for note in report.notes)),
         counts=sum((report.counts for report in reports), Counts()),

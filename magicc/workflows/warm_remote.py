@@ -11,12 +11,11 @@ from magicc.records.cache import Offer
 from magicc.records.config import Config
 from magicc.records.environment import Environment
 from magicc.records.fleet import Exchange, FleetReport, Order
-from magicc.records.report import Report
 from magicc.store.archive import Limits
 from magicc.store.fit import unmet
 from magicc.store.remote import read_offers
 from magicc.store.transport import Transport
-from magicc.workflows.accept import apply_ignores
+from magicc.workflows.accept import apply_ignores_to_warm
 from magicc.workflows.cache.ship import pull, push, require_writable
 from magicc.workflows.session import Options, Session
 from magicc.workflows.validate import Sampling, validate
@@ -71,7 +70,7 @@ class Visit:
     def _obstacle(self, report: FleetReport) -> str | None:
         if report.shard:
             return "a shard never is; merge them all, and warm the result with --remote"
-        if report.validation and _has_error(report.validation):
+        if report.validation and _has_error(report):
             return "it failed validation"
         if not _is_worth_validating(report) or report.validation is None:
             return "it is incomplete"
@@ -112,16 +111,15 @@ def warm_and_validate(
     if not _is_worth_validating(report):
         return report
     checked = validate(Path(str(report.bundle)), Path(order.config_file), order.overrides, Sampling(), options)
-    checked = apply_ignores(checked)  # so that the verdict is that of `magicc validate`
-    return replace(
+    validated = replace(
         report,
         validation=checked,
-        accepted=(*report.accepted, *checked.accepted),
         findings=(*report.findings, *checked.findings),
         coverage=checked.coverage or report.coverage,
         notes=tuple(dict.fromkeys([*report.notes, *checked.notes])),
         seconds=round(time.monotonic() - started, 2),
     )
+    return apply_ignores_to_warm(validated, config)
 
 
 def _is_worth_validating(report: FleetReport) -> bool:
@@ -129,7 +127,7 @@ def _is_worth_validating(report: FleetReport) -> bool:
     return bool(report.bundle) and not (report.shard or has_hole or _has_error(report))
 
 
-def _has_error(report: Report) -> bool:
+def _has_error(report: FleetReport) -> bool:
     return any(finding.severity == "error" for finding in report.findings)
 
 

@@ -9,6 +9,7 @@ from magicc.config import load_config
 from magicc.errors import InputError
 from magicc.records.fleet import Order
 from magicc.records.manifest import Shard
+from magicc.records.plan import Coverage
 from magicc.records.report import Finding, ValidateReport
 from magicc.store.manifest import read_manifest
 from magicc.workflows import warm_remote as workflow
@@ -21,9 +22,12 @@ CHEAP = "compile.backend=eager"
 def verdict(monkeypatch):
     """The findings of a stand-in for `validate`, which would start several interpreters for each run."""
     findings = []
-    monkeypatch.setattr(
-        workflow, "validate", lambda *_: ValidateReport(command="validate", bundle="", findings=tuple(findings))
-    )
+
+    def validate(*_):
+        hole = Coverage("proved", False, 1) if any(each.effect == "recompile" for each in findings) else None
+        return ValidateReport(command="validate", bundle="", findings=tuple(findings), coverage=hole)
+
+    monkeypatch.setattr(workflow, "validate", validate)
     return findings
 
 
@@ -80,6 +84,17 @@ def test_only_a_whole_and_valid_bundle_is_pushed(run, verdict, tmp_path):
     reasons = ["incomplete", "shard", "as asked", "not proved", "failed validation"]
     assert all(reason in report.remote.not_pushed for reason, report in zip(reasons, reports, strict=True))
     assert codes(reports[-1]) == ["mismatch"] and not (tmp_path / "remote").exists()
+
+
+def test_ignore_lets_a_finding_be_published_but_never_a_hole(run, verdict):
+    ignored = ("mismatch", "cache-miss", "zero-one")
+    overrides = (CHEAP, "sizes.n=2..100", f"ignore={[{'code': code, 'reason': 'known'} for code in ignored]}")
+    verdict.append(Finding("mismatch", "differs"))
+    report = run(*overrides)
+    assert (codes(report), len(report.accepted), report.remote.pushed) == ([], 1, report.digest)
+    verdict[:] = [Finding("cache-miss", "compiles", effect="recompile")]
+    report = run(*overrides)
+    assert (codes(report), report.accepted, report.remote.not_pushed) == (["cache-miss"], (), "it failed validation")
 
 
 def test_a_damaged_remote_is_mended_and_fresh_pulls_nothing(run, tmp_path):

@@ -46,6 +46,18 @@ def test_an_entry_that_matches_nothing_is_noted(publish, report, finding, entry)
     assert ("there is one at net.py:17" in done.stdout) == (entry[0] == "zero-one")
 
 
+@pytest.mark.parametrize(("command", "code"), [("validate", "zero-one"), ("inspect-guards", "cache-miss")])
+def test_an_entry_for_another_command_is_no_caveat(publish, report, command, code):
+    done = publish(replace(report(ignore=(Ignore(code, "known"),)), command=command))
+    assert (done.code, done.annotations) == (0, [])
+
+
+def test_another_file_of_the_same_name_is_not_accepted(publish, report, finding, checkout):
+    (checkout / "net.py").write_text("other code")
+    namesake = replace(finding, location=Location(str(checkout / "net.py"), 17))
+    assert publish(report(namesake, ignore=(Ignore("zero-one", "known", "net.py", 17),))).code == 1
+
+
 def test_a_place_in_a_library_is_named_as_it_is_shown(publish, report, finding):
     inside = replace(finding, location=Location("/env/site-packages/lib/net.py", 9))
     assert publish(report(inside, ignore=(Ignore("zero-one", "known", "lib/net.py", 9),))).code == 0
