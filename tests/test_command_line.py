@@ -72,7 +72,7 @@ def test_every_help_fits_80_columns_and_has_an_example_that_parses(path, command
     assert examples
     if not isinstance(command, click.Group):
         flags = {flag for each in command.params for flag in each.opts}
-        assert {"--quiet", "--verbose"} <= flags or path == "magicc run"  # which shows no progress
+        assert {"--quiet", "--verbose"} <= flags
         for example in examples:
             command.make_parser(click.Context(command)).parse_args(shlex.split(example))
 

@@ -123,6 +123,8 @@ def _validation_remarks(report: ValidateReport) -> list[Remark]:
         remarks.append(
             Remark("requests", "skipped", f"{len(skipped)} skipped, such as {spell_point(skipped[0].point)}")
         )
+    if report.traffic:
+        remarks += [Remark("traffic", "skipped", note) for note in report.traffic.notes]
     if native := report.native:
         if native.coverage:
             status: Status = "passed" if native.coverage.complete else "skipped"

@@ -12,6 +12,7 @@ from magicc.records.environment import Environment
 from magicc.records.location import Location
 from magicc.records.plan import Coverage
 from magicc.records.report import Check, ValidateReport
+from magicc.records.traffic import Tally, Traffic
 from magicc.render.repro import show_repro
 from magicc.render.repro_suite import show_suite
 from magicc.render.validate import show_validation
@@ -97,6 +98,12 @@ def test_what_was_skipped_is_said_everywhere(publish):
     done = publish(validated, show=show_validation)
     assert all("one did not fit" in text for text in everywhere(done))
     assert all("1 skipped" in text for text in everywhere(done)[1:])
+
+
+def test_what_the_share_of_traffic_leaves_out_is_said_everywhere(publish):
+    traffic = Traffic("r", "step", 1.0, Tally(1, 1), Tally(1, 1), Tally(), Tally(), notes=("recording stopped",))
+    done = publish(ValidateReport(command="validate", bundle="b", traffic=traffic), show=show_validation)
+    assert all("recording stopped" in text for text in everywhere(done))
 
 
 def test_a_request_whose_values_were_not_compared_is_no_pass(publish):
