@@ -28,7 +28,7 @@ def importable(target: Any) -> Importable | None:
     depth = spec.name.count(".") + (file.name == "__init__.py")
     if file.parents[depth].joinpath(*spec.name.split(".")) not in (file.with_suffix(""), file.parent):
         return None
-    root = None if places.is_installed(str(file)) else str(file.parents[depth])
+    root = None if places.is_in_site(str(file)) else str(file.parents[depth])
     return Importable(spec.name, target.__qualname__, root, compiled=named is not target)
 
 
@@ -69,7 +69,7 @@ def _is_a_librarys(value: Any) -> bool:
     if module is None or module.__name__ == "__main__":
         return False
     file = getattr(module, "__file__", None)
-    return module.__name__ in sys.builtin_module_names if file is None else places.is_installed(file)
+    return module.__name__ in sys.builtin_module_names if file is None else places.is_in_site(file)
 
 
 def _is_as_written(function: FunctionType, name: str) -> bool:

@@ -2,9 +2,11 @@
 
 import linecache
 import re
+import sys
 import sysconfig
 import traceback
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +23,27 @@ _NOT_THE_USERS = (f"{Path(torch.__file__).parent}/", f"{Path(__file__).parents[1
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
 
-def is_installed(file: str) -> bool:
+def is_in_site(file: str) -> bool:
+    """Whether Python finds it without any PYTHONPATH."""
     return "-packages/" in file or file.startswith(_STANDARD_LIBRARY)
+
+
+def is_installed(file: str) -> bool:
+    """Also by `pip install --target`. A copy of such a library's Python files would hide it, and lack its binaries."""
+    if is_in_site(file):
+        return True
+    folders = (f"{folder}".rstrip("/") for folder in sys.path if folder)
+    return any(
+        file[len(folder) + 1 :].partition("/")[0] in _installed_in(folder)
+        for folder in folders
+        if file.startswith(f"{folder}/")
+    )
+
+
+@cache
+def _installed_in(folder: str) -> frozenset[str]:
+    lines = (line for file in Path(folder).glob("*.dist-info/RECORD") for line in file.read_bytes().splitlines())
+    return frozenset(re.split("[/,]", line.decode(errors="replace"))[0] for line in lines)
 
 
 def is_model_code(file: str) -> bool:

@@ -14,6 +14,14 @@ def test_only_the_users_and_libraries_files_are_model_code():
     assert places.is_model_code("/env/site-packages/transformers/bert.py")
 
 
+def test_a_library_in_a_folder_of_the_path_is_installed_and_the_users_files_beside_it_are_not(tmp_path, monkeypatch):
+    (tmp_path / "z3-4.dist-info").mkdir()
+    (tmp_path / "z3-4.dist-info/RECORD").write_text("z3/z3core.py,sha256=a,1\r\nsix.py,,\r\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    found = [places.is_installed(str(tmp_path / name)) for name in ("z3/z3.py", "six.py", "serve.py", "app/z3.py")]
+    assert found == [True, True, False, False]
+
+
 def test_the_users_frame_wins_over_a_librarys():
     frames = [("/app/model.py", 3), ("/env/site-packages/transformers/bert.py", 9), (torch.__file__, 1)]
     assert places.innermost(frames).line == 3
