@@ -24,7 +24,8 @@ def sarif_json(conclusion: Conclusion) -> str:
     results += [_accepted(each, repository) for each in report.accepted]
     # Code hosts show results, not notifications, and take an empty list to mean that all is well.
     home = repository.anchor(conclusion.error.location if conclusion.error else None)
-    results += [_unchecked("not-checked", each, home) for each in remarks if each.status == "error"]
+    unjudged = [each for each in remarks if each.status == "error" or (each.status, each.name) == ("failed", "result")]
+    results += [_unchecked("not-checked", each, home) for each in unjudged]
     if report.coverage and report.coverage.evidence == "sampled":
         results.append(_unchecked("not-proved", remarks[0], home))
     codes = sorted({result["ruleId"] for result in results})

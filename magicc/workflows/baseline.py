@@ -69,9 +69,18 @@ def apply_baseline(report: R, baseline: Report) -> R:
         )
     if before and now and before.evidence != "sampled" == now.evidence:
         notes.append(f"the baseline was {before.evidence}, and this run is only sampled")
+    if _stopped_at_first(report):
+        notes.append("only the graphs of `first` were compared with the baseline; `--set first=null` tries every class")
     if baseline.declared and report.declared and baseline.declared.model != report.declared.model:
         notes.append(f"the baseline is of another model, {baseline.declared.model}")
     return replace(report, findings=tuple(left), accepted=(*report.accepted, *accepted), notes=(*report.notes, *notes))
+
+
+def _stopped_at_first(report: Report) -> bool:
+    """Then a new branch beyond that request's guards adds neither a finding nor a graph."""
+    declared, has_more = report.declared, report.coverage is not None and report.coverage.complete is False
+    is_given = declared is not None and declared.first is not None and declared.guards == "kept"
+    return report.command == "inspect-guards" and is_given and has_more
 
 
 def _identity(finding: Finding) -> tuple[object, ...]:

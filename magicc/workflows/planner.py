@@ -25,6 +25,7 @@ from magicc.workflows.session import Session
 from magicc.workflows.survey import Request, branch_points, kernel_points, spread_points, trace_of
 
 SAMPLES = 8  # further points for each mode, when the cover cannot be proved
+UNPINNED_DOUBT = "with `pins: off`, a disk hit depends on the order of the requests"
 
 
 @dataclass(frozen=True)
@@ -194,8 +195,7 @@ class Planner:
         if unexplained and not findings:
             findings.append(hole_finding(cover, unexplained[0], within[unexplained[0]], None, None))
         pinned = config.pins == "auto"
-        unpinned = [] if pinned else ["with `pins: off`, a disk hit depends on the order of the requests"]
-        coverage = cover.coverage(bool(findings or with_holes), unpinned)
+        coverage = cover.coverage(bool(findings or with_holes), [] if pinned else [UNPINNED_DOUBT])
         if not pinned and (warning := limit_finding(cover, self._session.built.recompile_limit)):
             findings.append(warning)
         return Plan(

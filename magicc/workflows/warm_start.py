@@ -1,7 +1,7 @@
 """Begin a `warm` from whatever is still good: an unfinished run, the bundle that is there, or others from elsewhere."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -9,8 +9,10 @@ from pathlib import Path
 from magicc.errors import CannotRunError, MagiccError
 from magicc.records.manifest import Manifest
 from magicc.records.pins import Pins
+from magicc.records.point import Mode
 from magicc.records.trace import Trace
 from magicc.records.words import plural
+from magicc.space.range import Range
 from magicc.store.files import SOURCES, copy_cache, find_damage, read_checked
 from magicc.store.fit import needs_of
 from magicc.store.manifest import read_manifest
@@ -125,16 +127,16 @@ def _joined(session: Session, staging: Staging, parts: Sequence[Part]) -> Start:
     return start
 
 
-def _wanted(session: Session, traces: Sequence[Trace]) -> list[Trace]:
-    """The traces of requests that the config still declares."""
-    declared = session.range
+def still_declared(declared: Range, modes: Sequence[Mode], traces: Iterable[Trace]) -> list[Trace]:
     return [
         trace
         for trace in traces
-        if trace.mode in session.config.modes
-        and trace.point in declared
-        and declared.shares(trace.point) == trace.shares
+        if trace.mode in modes and trace.point in declared and declared.shares(trace.point) == trace.shares
     ]
+
+
+def _wanted(session: Session, traces: Sequence[Trace]) -> list[Trace]:
+    return still_declared(session.range, session.config.modes, traces)
 
 
 def _only_the_model_changed(session: Session, part: Part, reasons: Sequence[str]) -> bool:

@@ -24,7 +24,7 @@ from store.synthetic import ELSEWHERE, HERE
 from magicc.config import load_config
 from magicc.errors import CannotRunError, InputError
 from magicc.launch import shipment
-from magicc.launch.cluster import Lost, Node
+from magicc.launch.cluster import Lost, Node, connect
 from magicc.records.codec import decode, encode
 from magicc.records.fleet import FleetReport, NodeAnswer, NodeJob, Order
 from magicc.records.outcome import Counts
@@ -168,6 +168,14 @@ def test_an_address_where_nothing_listens_is_exit_3(folder):
         closed.bind(("127.0.0.1", 0))
         done = magicc("warm", folder / "magicc.yaml", "--ray", f"127.0.0.1:{closed.getsockname()[1]}", **QUIET)
     assert done.returncode == 3 and "cannot be joined" in done.stderr
+
+
+def test_ray_is_told_to_stay_inside_before_it_is_imported(monkeypatch, tmp_path):
+    monkeypatch.setattr(os, "environ", {})
+    monkeypatch.setitem(sys.modules, "ray", None)
+    with pytest.raises(CannotRunError, match="not installed"), connect("auto", "", b"", tmp_path / "log"):
+        pass
+    assert os.environ == {name: value for name, value in QUIET.items() if name != "RAY_AUTH_MODE"}
 
 
 def test_a_node_finds_the_config_and_its_command_in_what_was_sent(folder, tmp_path):

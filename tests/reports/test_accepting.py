@@ -135,6 +135,12 @@ def test_more_graphs_are_new(publish, save, report, graphs, code):
     assert (done.code, "rose from 3 in the baseline to 4" in done.stdout) == (code, bool(code))
 
 
+@pytest.mark.parametrize(("first", "guards"), [({"n": 8}, "kept"), ({"n": 8}, "dropped"), (None, "kept")])
+def test_a_count_that_stops_at_the_first_request_is_noted(publish, save, report, finding, first, guards):
+    save(partial := report(finding, first=first, guards=guards))
+    assert ("only the graphs of `first`" in publish(partial, *BASELINE).stdout) == bool(first and guards == "kept")
+
+
 def test_a_lost_proof_is_noted(publish, save, report):
     save(report())
     done = publish(report(coverage=Coverage("sampled", None, 1, 9, "a timeout")), *BASELINE)

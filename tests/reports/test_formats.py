@@ -161,3 +161,8 @@ def test_github_is_told_only_under_actions(publish, report, finding, monkeypatch
     monkeypatch.delenv("GITHUB_ACTIONS")
     assert publish(report(finding)).stderr == ""
     assert not Path("summary.md").exists()
+
+
+def test_a_failure_without_a_finding_is_still_a_sarif_result(publish, report):
+    done = publish(report(coverage=None), "--require-proof")
+    assert (done.code, [result["ruleId"] for result in done.sarif["results"]]) == (1, ["not-checked"])

@@ -32,9 +32,11 @@ from magicc.store.staging import SIGNATURE, read_traces
 from magicc.workflows.cache.merge_gaps import shard_findings
 from magicc.workflows.cache.ship import ship_report
 from magicc.workflows.gpu_indices import index_findings
+from magicc.workflows.planner import UNPINNED_DOUBT
 from magicc.workflows.recipe import config_digest
 from magicc.workflows.session import searchable
 from magicc.workflows.stored_signature import dump_signature, stored_signature
+from magicc.workflows.warm_start import still_declared
 
 _UNPROVED = "no part has the `inputs` function's signature for this range; `magicc validate` proves the cover"
 
@@ -115,12 +117,7 @@ def _config(bundle: Path, manifest: Manifest, overrides: Sequence[str]) -> Confi
 def _traces(parts: Sequence[tuple[Path, Manifest]], config: Config, search: Search) -> tuple[list[Trace], list[str]]:
     every = [trace for part in parts for trace in read_traces(*part)]
     distinct = {(trace.mode, *sorted(trace.point.items())): trace for trace in every[::-1]}
-    declared = search.range
-    kept = [
-        trace
-        for trace in list(distinct.values())[::-1]
-        if trace.mode in config.modes and trace.point in declared and declared.shares(trace.point) == trace.shares
-    ]
+    kept = still_declared(search.range, config.modes, reversed(distinct.values()))
     outside = plural(len(distinct) - len(kept), "warmed request")
     return kept, [f"outside the first bundle's range, which --set widens: {outside}"] * (len(kept) < len(distinct))
 
@@ -171,11 +168,10 @@ def _proved(manifest: Manifest, config: Config, cover: Cover) -> tuple[Manifest,
         findings = [*(each for mode in config.modes for each in missing_findings(cover, mode)), *assert_findings(cover)]
     if pins and (busiest := cover.busiest_frame()):
         pins = replace(pins, recompile_limit=busiest[1] + Pins().recompile_limit)
-    unpinned = [] if pins else ["with `pins: off`, a disk hit depends on the order of the requests"]
     proved = replace(
         manifest,
         serving=replace(manifest.serving, pins=pins),
-        coverage=cover.coverage(bool(findings), unpinned),
+        coverage=cover.coverage(bool(findings), [] if pins else [UNPINNED_DOUBT]),
         plan=cover.cells(),
         regions=cover.regions(),
     )
