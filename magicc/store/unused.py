@@ -48,7 +48,7 @@ def drop_unused(cache: Path) -> None:
 
 def _may_need(key: Path, unread: Set[str]) -> bool:
     """torch takes the first entry of a key whose guards pass, so one that no warmed request took may serve another."""
-    taken, passed_over = set(), set()
+    taken, passed_over = set[object](), set[object]()
     for entry in key.glob("[!.]*"):
         try:
             fields = read_fields(entry)
