@@ -131,3 +131,11 @@ def test_a_quick_fix_stops_at_one_remedy_that_names_the_cache_too(project, optio
 def test_rounding_beside_large_logits_is_reported_with_the_tolerance_that_it_needs(gap, advice):
     got, expected = (Result({"output": torch.tensor([30.0, small])}, {}) for small in (gap, 0.0))
     assert advice in fault_finding(first_difference(got, expected, Tolerance())).fix
+
+
+def test_a_setting_that_is_in_force_is_not_advised(project, options):
+    source = "def build():\n    return lambda x: x.sin() if len(x) > 1 else x.cos()"
+    config = "sizes: {n: 1..9}\nfirst: {n: 4}\ninputs: [{shape: [n]}]\ncompile: {dynamic: true, backend: eager}"
+    oblivious = "settings.torch.fx.experimental._config.backed_size_oblivious=true"
+    (finding,) = inspect_guards(project(source, config, oblivious), Questions(), options).findings
+    assert finding.code == "zero-one" and "despite" in finding.because and "oblivious" not in finding.fix

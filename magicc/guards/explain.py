@@ -1,11 +1,13 @@
 """An assumption in words: why the graph makes it, and what to do."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from magicc.expr import tidy
 from magicc.guards.assumptions import Assumption
 from magicc.guards.binding import Bound, over_sources
 from magicc.guards.phrasing import plain_source
+from magicc.guards.remedies import OBLIVIOUS
 from magicc.records.report import Finding
 from magicc.records.words import spell_point
 
@@ -13,8 +15,12 @@ _TRY_FIX = " (`magicc fix` tries and verifies it)"
 _OBLIVIOUS = "set backed_size_oblivious"
 
 
-def explain(assumption: Assumption) -> Finding:
+def explain(assumption: Assumption, settings: Mapping[str, Any] | None = None) -> Finding:
+    """`settings` are those in force, which there is no point in advising."""
     because, fix = _account(assumption)
+    if _OBLIVIOUS in fix and (settings or {}).get(OBLIVIOUS):
+        because = "this line, or the kernel for it, treats a size of 0 or 1 apart despite backed_size_oblivious"
+        fix = "keep guards and warm a graph for each side, or pad that size to 2"
     verb = "asserts" if assumption.is_assert else "assumes"
     tie = f", as it ties {_guard(assumption.lead)}" if assumption.code in ("over-unification", "broadcast") else ""
     return Finding(

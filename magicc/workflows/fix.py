@@ -90,7 +90,7 @@ def fix(config: Config, write_to: Path | None, options: Options, quick: bool = F
         write_changes(write_to, best.candidate.changes)
     after = best or before
     remaining = [*filter(None, [after.trial.fault]), *after.assumed]
-    notes = [f"with the remedy, {finding.message}; only a change of code helps: {finding.fix}" for finding in remaining]
+    notes = [f"with the remedy, {finding.message}; for that, {finding.fix}" for finding in remaining]
     if not before.trial.is_real:
         notes.append("the graphs of the config as it is were counted without the backend, which may add more")
     if untried := len(remedies) - len(results):
@@ -225,7 +225,7 @@ def _usual_firsts(session: Session) -> list[Point]:
 
 def _finding(session: Session, assumption: Assumption, group: list[Assumption]) -> Finding:
     witness = witness_of(assumption.search, assumption, group)
-    return at(explain(assumption), session.range, witness, assumption.trace.mode)
+    return at(explain(assumption, session.config.settings), session.range, witness, assumption.trace.mode)
 
 
 def _plan_key(config: Config) -> str:

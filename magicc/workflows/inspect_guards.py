@@ -184,7 +184,8 @@ class Inspection:
         self._outcomes += outcomes
         seen: list[tuple[Assumption, Finding]] = []
         for (each, _), (mode, _, witness), outcome in zip(chosen, trials, outcomes, strict=True):
-            if finding := with_effect(at(explain(each), session.range, witness, mode), outcome, _is_guarded(each)):
+            explained = at(explain(each, self._config.settings), session.range, witness, mode)
+            if finding := with_effect(explained, outcome, _is_guarded(each)):
                 seen.append((each, finding))
             else:
                 self._doubts.append(f"{spell_point(witness)} reused the graph, though it seemed to assume {each.text}")
