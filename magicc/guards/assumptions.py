@@ -108,6 +108,8 @@ def _vagueness(bound: Bound) -> tuple[bool, bool, int]:
 
 def _classify(search: Search, bound: Bound, frame: BoundFrame) -> str:
     origin, traits = bound.origin, {quantity.trait for quantity in bound.quantities}
+    if _fails_only_where_absent(search, bound, frame):
+        return "structure"
     if traits & {"stride", "offset"}:
         return "stride"
     if traits == {"form"} or any(quantity.source == "args.length" for quantity in bound.quantities):
@@ -129,6 +131,13 @@ def _classify(search: Search, bound: Bound, frame: BoundFrame) -> str:
     if origin.reason == "zero-one" or ("length" not in traits and _is_about_zero_or_one(text)):
         return "zero-one"
     return "constant" if fixed and "//" not in text else "range"
+
+
+def _fails_only_where_absent(search: Search, bound: Bound, frame: BoundFrame) -> bool:
+    """Whether a guard on an optional argument, such as a cache's tensor, holds wherever that argument exists."""
+    scope, pieces = frame.scope, frame.scope.signature.pieces
+    present = [piece.when for piece in pieces if scope.within(piece, bound.origin.text) is not None]
+    return len(present) < len(pieces) and search.always(bound.text, any_of(present))
 
 
 def _is_about_zero_or_one(text: str) -> bool:

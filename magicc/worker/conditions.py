@@ -144,6 +144,9 @@ class _Reader:
     def read_shape_guard(self, guard: ShapeGuard) -> None:
         if guard.code.startswith("not math.isnan("):
             return  # no size makes a float NaN
+        left, _, right = guard.code.partition(" == ")
+        if right == f"___as_tensor({left}).item()":
+            return  # torch 2.11 compares a float input with itself
         text = self.translate(guard.code)
         if text is None:
             self.unread.append(guard.code)
