@@ -46,11 +46,15 @@ def mode_of(recording: Recording, request: Request) -> Mode:
     return "train" if request.form in recording.differentiable else "grad-enabled"
 
 
+def traced_calls(recording: Recording) -> Counter[str]:
+    return Counter(call.region for log in recording.logs for call in log.notable if call.compiled)
+
+
 def choose_region(recording: Recording, name: str | None) -> str:
     """By default the one that was traced most often, and then the busiest."""
     calls = recording.calls
     if name is None:
-        traced = Counter(call.region for log in recording.logs for call in log.notable if call.compiled)
+        traced = traced_calls(recording)
         return max(calls, key=lambda region: (traced[region], calls[region]))
     if name not in calls:
         hint = did_you_mean(name, calls) or f"it has {', '.join(list(calls)[:12])}"

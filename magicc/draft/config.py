@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from magicc.draft.calls import Calls
+from magicc.draft.calls import Calls, traced_calls
 from magicc.draft.model import draft_model
 from magicc.draft.requests import Draft, draft_requests
 from magicc.draft.variants import Sent
@@ -29,7 +29,11 @@ def _draft(calls: Calls, folder: Path, needed: Collection[Sent]) -> Draft:
 def _notes(calls: Calls, draft: Draft) -> Iterator[str]:
     recording = calls.recording
     yield from recording.gaps
-    if others := [name for name in recording.calls if name != calls.region.name]:
+    # The other layers of a model that is compiled block by block run the graphs of the first.
+    traced = traced_calls(recording)
+    alike = {name for name in recording.calls if name.partition("#")[0] == calls.region.name.partition("#")[0]}
+    sharing = alike if traced.keys() & alike == {calls.region.name} else set()
+    if others := [name for name in recording.calls if name != calls.region.name and name not in sharing]:
         named = ", ".join(others[:4]) + (f" and {len(others) - 4} more" if len(others) > 4 else "")
         yield f"the program also calls {named}, which this config does not warm; `--region NAME` drafts another"
     if calls.elsewhere:

@@ -53,6 +53,7 @@ class Explainer:
         self._source = source
         self._graphs = Graphs()
         self._recorded: dict[Path, dict[str, dict[str, str]]] = {}
+        self._frames: dict[str, str] = {}  # of the keys that missed in this run
 
     def explain(self, lookup: Lookup, world_size: int | None) -> Explanation:
         if lookup.stack_file:
@@ -60,6 +61,8 @@ class Explainer:
         if lookup.runs_inductor and lookup.key is None:
             cause = Cause("uncacheable", f"torch does not cache it: {lookup.bypass}")
             return Explanation((cause if lookup.bypass else Cause("caches-off", "torch did not look in its cache"),))
+        if lookup.key and lookup.frame:
+            self._frames[lookup.key] = lookup.frame
         stored = self._stored(lookup)
         if stored is None:
             return Explanation((Cause("other-folder", f"the program moved torch's cache to {lookup.folder}"),))
@@ -95,6 +98,10 @@ class Explainer:
         files = same_key or stored.graph_files()
         if not (graphs := self._graphs.read(files, with_tags=stored.manifest is not None)):
             return Explanation((Cause("empty-cache", f"{stored.folder} held no graph"),))
+        # What this run has compiled for other code is no earlier version of this graph.
+        graphs = [each for each in graphs if not lookup.frame or self._frames.get(each.key) in (None, lookup.frame)]
+        if not graphs:
+            return Explanation((Cause("new-graph", f"all that is {place} was compiled just now, for other code"),))
         live = keyed(key, lookup.lines, lookup.tag if stored.manifest else {})
         nearest = find_nearest(live, lookup.inputs, graphs, place)
         shape = self._root_of(lookup, stored, live, nearest, world_size)

@@ -256,3 +256,13 @@ def test_a_function_that_reads_the_programs_state_needs_its_command(drafted, lib
     library.LIMIT = 4
     config, _ = drafted([call(torch.randn(4))], choose(library))
     assert replace(config.model, cwd="") == Program(("python", "serve.py"), "", "step")
+
+
+def test_layers_that_ran_the_drafted_ones_graphs_are_not_said_to_be_left_cold(tmp_path):
+    log = record(tmp_path / "recording", [])
+    for name in ("Block.forward", "Block.forward#2", "head"):
+        entry = log.begin(region(name=name), (torch.empty(3),), {})
+        if "#" not in name:
+            log.compiling(entry)
+        log.end(entry, None)
+    assert init_from(tmp_path, tmp_path / "recording").notes[0].startswith("the program also calls head, which")

@@ -94,6 +94,14 @@ def test_a_damaged_entry_a_pruned_one_and_an_empty_cache(copy):
     assert explained(replace(lookup, autograd_key=None))[0][0] == "empty-cache"
 
 
+def test_what_a_cold_run_compiled_for_other_code_is_not_the_nearest(bundle):
+    (entry,), explainer = graph_entries(bundle / "cache"), Explainer(Source())
+    explainer.explain(replace(lookup_of(bundle, key=entry.parent.name, frame="encode"), started=0), None)
+    changed = lookup_of(bundle, "aten.mm.default(", "aten.mm.default(cast, ")
+    reasons = [explainer.explain(replace(changed, frame=name), None).causes[0].reason for name in ("decode", "encode")]
+    assert reasons == ["new-graph", "graph"]
+
+
 def test_the_entry_that_the_miss_itself_wrote_is_not_its_nearest(bundle):
     assert explained(replace(lookup_of(bundle), started=0))[0][0] == "empty-cache"
 
