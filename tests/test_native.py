@@ -5,10 +5,10 @@ import subprocess
 import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 
 import pytest
 import torch
+from forking import forking
 from kit import environment
 
 from magicc.config import load_config
@@ -248,7 +248,7 @@ def test_an_edited_helper_file_is_refused(home, tmp_path):
 
 
 def test_validate_runs_the_native_graphs_and_a_rerun_keeps_them(home, options):
-    report = validate(home / "bundle", None, [], Sampling(random_points=2), replace(options, jobs=2))
+    report = validate(home / "bundle", None, [], Sampling(random_points=2), forking(options))
     native = [check for check in report.checks if check.order == "native"]
     assert not report.findings and report.native.coverage.complete
     assert {check.point["a"] for check in native} >= {0, 1, 2, 40} and {check.status for check in native} == {"hit"}

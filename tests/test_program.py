@@ -1,12 +1,15 @@
 """Configs that name a command instead of a model."""
 
 import sys
+from dataclasses import replace
 
 import pytest
 from kit import codes
 
 from magicc.config import load_config
 from magicc.errors import InputError
+from magicc.records.job import Call, Seat, Setup
+from magicc.worker import program
 from magicc.workflows.inspect_guards import Questions, inspect_guards
 from magicc.workflows.plan import plan
 
@@ -26,15 +29,32 @@ block = torch.compile(Block(), backend="aot_eager", dynamic=True)
 block(prepare(torch.ones(3, 4)))
 open("went on", "w")
 """
+THREADED = """
+import os, threading, time
+import torch
+import torch.distributed as dist
+
+assert dist.is_torchelastic_launched() and os.environ["MASTER_PORT"] and not dist.is_initialized()
+dist.init_process_group("nccl")
+assert (dist.get_rank(), dist.get_world_size()) == (1, 2)
+
+@torch.compile(backend="eager")
+def step(x):
+    return os._exit(3) if len(x) == 9 else x
+
+for _ in range(3):
+    threading.Thread(target=step, args=(torch.ones(3, 4),)).start()
+time.sleep(600)
+"""
 
 
 @pytest.fixture
 def command(tmp_path):
-    def write(program=PROGRAM, region="Block.forward", cwd="the app"):
+    def write(program=PROGRAM, region="Block.forward", cwd="the app", run=f"{sys.executable}, serve.py, 2"):
         (tmp_path / "the app").mkdir()
         (tmp_path / "the app/serve.py").write_text(program)
         (tmp_path / "magicc.yaml").write_text(
-            f"command: {{run: [{sys.executable}, serve.py, 2], cwd: {cwd}, region: {region}}}\n"
+            f"command: {{run: [{run}], cwd: {cwd}, region: {region}}}\n"
             "device: cpu\nsizes: {n: 2..64}\nfirst: {n: 8}\ninputs: [{shape: [n, 4]}]\n"
         )
         return load_config(tmp_path / "magicc.yaml")
@@ -47,6 +67,21 @@ def test_the_named_region_is_driven_and_the_program_goes_no_further(command, opt
     assert (codes(report), report.coverage.evidence) == (["range"], "proved")
     assert (report.findings[0].witness, report.findings[0].location.line) == ({"n": 20}, 11)
     assert not (tmp_path / "the app/went on").exists()
+
+
+def test_a_threaded_rank_under_a_shell_is_driven_and_its_crash_is_no_lack_of_memory(command, options, tmp_path):
+    config = command(THREADED, region="step", run=f"sh, -c, '{sys.executable} serve.py; sleep 0.5; exit 7'")
+    with options.launcher.fork() as worker:
+        worker.set_up(Setup(config, cache=str(tmp_path / "cache"), seat=Seat(2, 1)))
+        served, died = (worker.call(Call({"n": n}, run="eager")) for n in (8, 9))
+    assert served.fault is None
+    assert (died.fault.kind, died.fault.is_lack_of_memory) == ("died", False)
+
+
+def test_a_service_that_waits_for_requests_is_told_to_send_one(command, monkeypatch):
+    monkeypatch.setattr(program, "SETUP_SECONDS", 0)
+    with pytest.raises(InputError, match=r"(?s)had not called Block.forward.*sends it one"):
+        program.start_program(Setup(replace(command("import time\ntime.sleep(600)"), timeout=0.2)))
 
 
 def test_a_region_that_is_never_called_is_named_with_the_nearest(command, options):

@@ -5,13 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from forking import forking
 from kit import CONFIGS, codes
 
 from magicc.config import load_config
 from magicc.errors import CannotRunError, InputError
 from magicc.launch.ranks import RankLostError, Ranks
 from magicc.records.job import Call, Seat, Setup
-from magicc.records.outcome import Counts
+from magicc.records.outcome import Counts, Fault, Outcome
 from magicc.space.range import Range
 from magicc.store.manifest import read_manifest
 from magicc.workflows.inspect_guards import Questions, inspect_guards
@@ -48,13 +49,26 @@ def test_ranks_share_a_graph_where_the_key_allows(ulysses):
 
 
 def test_real_ranks_of_unequal_size_compile_nothing_and_match_eager(ulysses, options):
-    report = validate(Path(ulysses.bundle), None, [], Sampling(3, real_ranks="auto"), replace(options, jobs=2))
+    report = validate(Path(ulysses.bundle), None, [], Sampling(3, real_ranks="auto"), forking(options))
     assert not report.findings
     assert replace(report.counts, traces=0) == Counts()
     real = [check for check in report.checks if check.order == "2 real ranks, gloo"]
     assert {(check.status, check.compared) for check in real} == {("hit", True)}
     assert {check.point["tokens"] % 2 for check in real} == {0, 1}
     assert not any(check.compared for check in report.checks if check not in real)
+    assert "SignalException" not in Path(report.log).read_text()
+
+
+def test_real_ranks_on_which_nothing_fits_are_not_clean(ulysses, options, monkeypatch):
+    def run_out(ranks, calls, seconds):
+        raise RankLostError(1, Fault("out-of-memory", "OutOfMemoryError", ""))
+
+    monkeypatch.setattr("magicc.workflows.validate._send", lambda *_: [])
+    monkeypatch.setattr(Ranks, "set_up", lambda ranks, setup: None)
+    monkeypatch.setattr(Ranks, "call", run_out)
+    report = validate(Path(ulysses.bundle), None, [], Sampling(0, real_ranks="auto"), forking(options))
+    assert codes(report) == ["out-of-memory"]
+    assert any(note.startswith("skipped on real ranks") for note in report.notes)
 
 
 def test_nccl_without_gpus_is_not_reported_as_clean(ulysses, options):
@@ -98,25 +112,33 @@ def test_an_inputs_function_gets_the_shares_of_every_rank(project, options):
 
 
 @pytest.mark.parametrize(
-    ("mishap", "name"),
-    [("os._exit(3)", "rank 1 died"), ("time.sleep(600)", "rank 1 hung")],
+    ("mishap", "seconds", "name"),
+    [("os._exit(3)", 600, "rank 1 died"), ("time.sleep(600)", 3, "rank 1 hung")],
 )
-def test_a_lost_rank_is_named(project, tmp_path, mishap, name):
+def test_a_lost_rank_is_named(project, tmp_path, mishap, seconds, name):
     model = f"""
     import os, time
     import torch.distributed as dist
 
     def build():
+        dist.init_process_group("nccl")
+        group = dist.new_group(backend="nccl")
+
         def step(x):
-            if dist.get_rank() == 1:
+            if dist.get_rank() == 1 and len(x) == 4:
                 {mishap}
-            dist.all_reduce(x)
+            dist.all_reduce(x, group=group)
             return x
         return step
     """
-    config = project(model, RANGE, "timeout=5")
+    config = project(model, RANGE)
+
+    def calls(tokens):
+        return [Call(Range(config).shares({"tokens": tokens, "cp": 2, "rank": rank}), run="eager") for rank in range(2)]
+
     with Ranks([Seat(2, rank, "gloo") for rank in range(2)], {}, tmp_path / "log") as ranks:
         ranks.set_up(Setup(config))
+        assert ranks.call(calls(6), 600) == [Outcome()] * 2
         with pytest.raises(RankLostError) as lost:
-            ranks.call([Call(Range(config).shares({"tokens": 8, "cp": 2, "rank": r}), run="eager") for r in range(2)])
+            ranks.call(calls(8), seconds)
     assert (lost.value.rank, lost.value.fault.name) == (1, name)

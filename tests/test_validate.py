@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from forking import forking
 from kit import codes, reseal, serve, work
 
 from magicc.config import load_config
@@ -78,14 +79,14 @@ def bundle(warmed, tmp_path):
 
 @pytest.fixture
 def check(options):
-    def run(bundle, *overrides, config=None):
-        return validate(bundle, config, overrides, FEW, replace(options, jobs=2))
+    def run(bundle, *overrides, config=None, spawns=False):
+        return validate(bundle, config, overrides, FEW, replace(options, jobs=2) if spawns else forking(options))
 
     return run
 
 
 def test_a_moved_bundle_compiles_nothing(warmed, check):
-    report = check(warmed)
+    report = check(warmed, spawns=True)
     assert not report.findings and report.coverage.complete
     assert replace(report.counts, traces=0) == Counts() and report.counts.traces == 2 * len(report.orders)
     assert {"planned", "smallest", "largest", "random"} <= {each.why for each in report.checks}
@@ -134,7 +135,7 @@ def test_dropped_guards_fail_on_a_range_that_needs_two_graphs(warmed, check):
 
 
 def test_a_silent_fall_back_to_eager_fails(warmed, check):
-    report = check(warmed, "env.TORCHDYNAMO_DISABLE=1")
+    report = check(warmed, "env.TORCHDYNAMO_DISABLE=1", spawns=True)
     assert "eager-fallback" in codes(report) and report.counts == Counts()
 
 

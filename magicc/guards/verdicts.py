@@ -1,5 +1,6 @@
 """What the answer to one of `validate`'s requests says about the bundle."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -60,7 +61,6 @@ def notes_on(sent: Sequence[Sent]) -> list[str]:
             f"skipped {plural(len(large), 'request')} that did not fit in memory beside eager's result, "
             f"down to {spell_point(large[-1].probe.point)}"
         )
-    reasons = [each.outcome.uncompared for each in sent if each.outcome.uncompared]
-    if reasons:
-        notes.append(f"for {plural(len(reasons), 'request')} only shapes and dtypes were compared: {reasons[0]}")
+    for reason, count in Counter(each.outcome.uncompared for each in sent if each.outcome.uncompared).items():
+        notes.append(f"for {plural(count, 'request')} only shapes and dtypes were compared: {reason}")
     return notes

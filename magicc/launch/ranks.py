@@ -16,7 +16,7 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
-from magicc.errors import CannotRunError
+from magicc.errors import CannotRunError, MagiccError
 from magicc.launch.launcher import finding_magicc
 from magicc.launch.meeting import Meeting
 from magicc.launch.worker import SETUP_SECONDS, Worker, WorkerLostError
@@ -58,23 +58,26 @@ class Ranks:
 
     def set_up(self, setup: Setup) -> None:
         self._start()
-        self._timeout = setup.config.timeout
+        timeout = setup.config.timeout
         # Their own timeouts would kill them before their pulses are read.
-        patient = replace(setup, config=replace(setup.config, timeout=self._timeout + SETUP_SECONDS))
+        patient = replace(setup, config=replace(setup.config, timeout=timeout + SETUP_SECONDS))
 
         def build(seat: Seat) -> Outcome:
             try:
                 self._workers[seat.rank].set_up(replace(patient, seat=seat))
             except WorkerLostError as error:
                 return Outcome(error.fault)
+            except MagiccError as error:
+                error.context += (f"on rank {seat.rank} of {seat.cp}",)
+                raise
             return Outcome()
 
-        self._gather([self._threads.submit(build, seat) for seat in self._seats], max(SETUP_SECONDS, self._timeout))
+        self._gather([self._threads.submit(build, seat) for seat in self._seats], max(SETUP_SECONDS, timeout))
 
-    def call(self, calls: Sequence[Call]) -> list[Outcome]:
+    def call(self, calls: Sequence[Call], seconds: float) -> list[Outcome]:
         """One call for each rank. After a `RankLostError` the group is of no more use."""
         answers = [self._threads.submit(self._workers[rank].call, call) for rank, call in enumerate(calls)]
-        return self._gather(answers, self._timeout)
+        return self._gather(answers, seconds)
 
     def _gather(self, answers: list[Future[Outcome]], seconds: float) -> list[Outcome]:
         deadline, pending = time.monotonic() + seconds, set(answers)
@@ -87,7 +90,7 @@ class Ranks:
                     faults[answers.index(answer)] = fault
                     deadline = min(deadline, time.monotonic() + _GRACE_SECONDS)
         if dead := [rank for rank, fault in faults.items() if fault.kind == "died"]:
-            raise RankLostError(dead[0], Fault("died", f"rank {dead[0]} died", "torchrun's account is in the log"))
+            raise RankLostError(dead[0], Fault("died", f"rank {dead[0]} died", "its process ended without an answer"))
         if faults:
             raise RankLostError(*next(iter(faults.items())))
         if pending:
@@ -126,7 +129,7 @@ class Ranks:
                 stderr=log,
                 start_new_session=True,
             )
-        self._stack.callback(_stop, torchrun)
+        self._stack.callback(_stop, torchrun, self._log)
         deadline = time.monotonic() + SETUP_SECONDS
         for _ in range(2 * len(self._seats)):
             while not select.select([meeting.listener], [], [], _POLL_SECONDS)[0]:
@@ -145,10 +148,13 @@ def _kill_group(leader: int) -> None:
         os.killpg(leader, signal.SIGKILL)
 
 
-def _stop(torchrun: "subprocess.Popen[bytes]") -> None:
-    """Asked nicely, it reaps its ranks."""
+def _stop(torchrun: "subprocess.Popen[bytes]", log: Path) -> None:
+    """Asked nicely, it reaps its ranks. The traceback that it prints about being asked is kept out of the log."""
+    logged = log.stat().st_size if log.exists() else 0
     torchrun.terminate()
     with suppress(subprocess.TimeoutExpired):
         torchrun.wait(5 * _GRACE_SECONDS)
     torchrun.kill()
     torchrun.wait()
+    with suppress(OSError):
+        os.truncate(log, logged)

@@ -40,9 +40,9 @@ def load(
 
 def _start_blas(model: torch.nn.Module) -> None:
     """Loading cuBLAS is much of a first call, and it needs no GIL."""
-    matrix = next((each for each in model.parameters() if each.dim() == 2), None)
-    if matrix is not None and matrix.is_cuda:
-        with suppress(RuntimeError):  # only a saving
+    with suppress(Exception):  # only a saving, and a lazy or sharded parameter may refuse any question
+        matrix = next((each for each in model.parameters() if each.dim() == 2), None)
+        if matrix is not None and matrix.is_cuda:
             torch.cuda.synchronize(matrix.device)  # gives this thread its CUDA context
             square = torch.empty(64, 64, dtype=matrix.dtype, device=matrix.device)
             torch.mm(square, square)

@@ -1,6 +1,7 @@
 """Process groups: a fake one to compile in, and real ones to check with."""
 
 import inspect
+from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
@@ -15,22 +16,26 @@ MAKE_GROUP = "torch.distributed.distributed_c10d:_new_process_group_helper"
 COLLECTIVES_ENTERED = "torch.distributed:ProcessGroup._get_sequence_number_for_group"
 
 
-def join_group(seat: Seat, seconds: float) -> None:
-    """Take `seat` in the default group. The user's own `init_process_group` then does nothing."""
-    store = FileStore(seat.rendezvous, seat.cp) if seat.rendezvous else getattr(*find(FAKE_STORE))()
+def reserve_seat(seat: Seat, seconds: float, on_joining: Callable[[], None]) -> None:
+    """From now on `init_process_group` takes `seat`, whatever it is asked for, or does nothing if that is done."""
+
+    def join(original: Around, *_: Any, **__: Any) -> None:
+        if not dist.is_initialized():
+            store = FileStore(seat.rendezvous, seat.cp) if seat.rendezvous else getattr(*find(FAKE_STORE))()
+            original(seat.backend, store=store, rank=seat.rank, world_size=seat.cp, timeout=timedelta(seconds=seconds))
+            on_joining()
 
     def on_this_backend(original: Around, *args: Any, **kwargs: Any) -> Any:
         call = inspect.signature(original).bind(*args, **kwargs)
         call.arguments["backend"] = dist.Backend(seat.backend)
         return original(*call.args, **call.kwargs)
 
-    dist.init_process_group(
-        seat.backend, store=store, rank=seat.rank, world_size=seat.cp, timeout=timedelta(seconds=seconds)
-    )
-    if not seat.rendezvous:  # a subgroup that names NCCL would wait for ranks that do not exist
+    # A subgroup that names NCCL would wait for ranks that do not exist, or refuse ranks that share a GPU.
+    if seat.backend != "nccl":
         wrap(MAKE_GROUP, on_this_backend)
-    for module in ("torch.distributed", "torch.distributed.distributed_c10d"):
-        wrap(f"{module}:init_process_group", lambda *args, **kwargs: None)
+    for module in (dist, dist.distributed_c10d, dist.device_mesh):
+        if hasattr(module, "init_process_group"):
+            wrap(f"{module.__name__}:init_process_group", join)
 
 
 def collectives_entered() -> int:

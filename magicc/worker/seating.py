@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from magicc.records.config import Config
+from magicc.records.config import Config, Program
 from magicc.records.job import Seat
 
 _PULSE_SECONDS = 0.2
@@ -19,17 +19,26 @@ def seat_variables(seat: Seat, config: Config) -> dict[str, str]:
         "WORLD_SIZE": str(seat.cp),
         "LOCAL_RANK": config.device.partition(":")[2] or "0",
         "LOCAL_WORLD_SIZE": str(seat.cp),
+        "MASTER_ADDR": os.environ.get("MASTER_ADDR", "127.0.0.1"),
+        "MASTER_PORT": os.environ.get("MASTER_PORT", "29500"),
     }
     return variables | ({} if seat.gpus is None else {"CUDA_VISIBLE_DEVICES": seat.gpus})
 
 
 def take_seat(seat: Seat, config: Config) -> None:
-    from magicc.torchapi.groups import join_group
+    import torch.distributed as dist
+
+    from magicc.torchapi.groups import reserve_seat
+
+    def start_pulse() -> None:
+        if seat.rendezvous:
+            threading.Thread(target=_keep_pulse, args=(Path(seat.pulse),), daemon=True).start()
 
     # The parent gives up first, and can then say which rank was late.
-    join_group(seat, seconds=2 * config.timeout + 3600)
-    if seat.rendezvous:
-        threading.Thread(target=_keep_pulse, args=(Path(seat.pulse),), daemon=True).start()
+    reserve_seat(seat, 2 * config.timeout + 3600, start_pulse)
+    # A program joins when it asks to: its data loaders and helper scripts import torch too, and are no ranks.
+    if not isinstance(config.model, Program):
+        dist.init_process_group()
 
 
 def _keep_pulse(file: Path) -> None:

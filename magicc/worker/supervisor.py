@@ -13,7 +13,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,7 @@ from magicc.records.job import Built, Call, Job, Reply, Request, Seat, Setup, Sp
 from magicc.records.outcome import Outcome
 from magicc.store.stacks import stack_files
 from magicc.worker.answering import answer_each, exiting, jobs_from, send
-from magicc.worker.program import start_program
+from magicc.worker.program import end_program, start_program, status_of_program
 
 
 def needs_supervisor(setup: Setup) -> bool:
@@ -44,6 +44,7 @@ def live(channel: socket.socket) -> None:
 class _Child:
     channel: socket.socket
     end: Callable[[], int]  # kills it if it still runs, and gives its exit status
+    cause_of_death: Callable[[], int]  # its exit status, once it has left its channel by itself
 
 
 class Supervisor:
@@ -88,7 +89,8 @@ class Supervisor:
             self._child.channel.close()
             self._child.end()
         if isinstance(self._setup.config.model, Program):
-            self._child = _Child(*start_program(self._setup))
+            channel, process = start_program(self._setup)
+            self._child = _Child(channel, partial(end_program, process), partial(status_of_program, process))
         else:
             self._child = self._start()
         self._lines = self._child.channel.makefile("rb")
@@ -104,7 +106,7 @@ class Supervisor:
                 ours.close()
                 os.close(self._upward.fileno())
                 live(theirs)
-        return _Child(ours, lambda: _ended(pid))
+        return _Child(ours, partial(_ended, pid), partial(_ended, pid))
 
     @cached_property
     def _can_fork(self) -> bool:
@@ -121,7 +123,7 @@ class Supervisor:
             send(self._child.channel, Request(job))
             line = self._lines.readline()
         if not line.endswith(b"\n"):
-            _end_alike(self._child.end())
+            _end_alike(self._child.cause_of_death())
         return decode(Reply, json.loads(line)).answer
 
 

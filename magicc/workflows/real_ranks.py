@@ -9,7 +9,7 @@ from magicc.errors import CannotRunError, InputError
 from magicc.guards.cover import Cover
 from magicc.guards.orders import Probe, probe_of
 from magicc.guards.ranks import Uneven, uneven_finding
-from magicc.guards.verdicts import Sent
+from magicc.guards.verdicts import Sent, check_of
 from magicc.launch.gpus import visible_gpus
 from magicc.launch.ranks import RankLostError, Ranks
 from magicc.records.config import Config
@@ -52,16 +52,14 @@ class RealRanks:
             self._session.progress.stage(f"Sending requests to {order}", len(requests))
             while requests:
                 sent += self._send_to_one_group(seats, order, requests)
-                if (
-                    sent[-1].outcome.fault
-                    and sent[-1].outcome.fault.kind != "wrong-result"
-                    and not sent[-1].is_too_large
-                ):
-                    left = [f"cp={size}" for size in self._seats if size > cp]
-                    skipped = ", ".join([plural(len(requests), "more request"), *left])
-                    self.notes.append(
-                        f"the check with real ranks ended at rank {sent[-1].probe.point['rank']}; not run: {skipped}"
-                    )
+                last, fault = sent[-1].probe.point, sent[-1].outcome.fault
+                if sent[-1].is_too_large:
+                    self.notes.append(f"skipped on real ranks, for lack of memory: {spell_point(last)}")
+                elif fault and fault.kind != "wrong-result":
+                    left = [plural(len(requests), "more request")] if requests else []
+                    left += [f"cp={size}" for size in self._seats if size > cp]
+                    if left:
+                        self.notes.append(f"real ranks stopped at rank {last['rank']}; not run: {', '.join(left)}")
                     return sent
         return sent
 
@@ -78,27 +76,32 @@ class RealRanks:
                         Call(session.range.shares(probe.point), probe.mode, "both", seed=rank)
                         for rank, probe in enumerate(request)
                     ]
-                    outcomes = ranks.call(calls)
+                    outcomes = ranks.call(calls, session.config.timeout)
                     sent += [Sent(order, *pair) for pair in zip(requests.pop(0), outcomes, strict=True)]
                     self._notice_uneven(request, outcomes)
-                    session.progress.step(spell_point(request[0].point))
+                    sizes = {name: request[0].point[name] for name in session.range.names}
+                    statuses = dict.fromkeys(check_of(each).status for each in sent[-len(request) :])
+                    session.progress.step(f"{spell_point(sizes)}: {', '.join(statuses)}")
             except RankLostError as lost:
                 sent.append(Sent(order, requests.pop(0)[lost.rank], Outcome(lost.fault)))
         return sent
 
     def _requests(self, probes: Sequence[Probe], cp: int) -> list[Request]:
-        whole = {
-            (probe.mode, *(probe.point | {"rank": 0}).items()): probe for probe in probes if probe.point["cp"] == cp
-        }
-        requests = []
-        for probe in whole.values():
-            points = [probe.point | {"rank": rank} for rank in range(cp)]
-            each = [
-                probe_of(self._cover, point, probe.mode, probe.why) for point in points if point in self._session.range
-            ]
-            if len(request := list(filter(None, each))) == cp:
-                requests.append(request)
-        return requests
+        config, declared = self._session.config, self._session.range
+        # Without pins, a hit depends on the first request.
+        leading = [(config.first | {"cp": cp}, "first")] if config.first and config.pins == "off" else []
+        # `where` may keep every probe away from this CP size.
+        usual = self._session.search.nearest(declared.typical(), f"cp == {cp}")
+        chosen = [(point, mode, why) for point, why in leading for mode in config.modes]
+        chosen += [(probe.point, probe.mode, probe.why) for probe in probes if probe.point["cp"] == cp]
+        chosen += [(usual, mode, "every rank") for mode in config.modes if usual]
+        requests: dict[tuple[object, ...], Request] = {}
+        for point, mode, why in chosen:
+            seated = [each for rank in range(cp) if (each := point | {"rank": rank}) in declared]
+            request = [probe for each in seated if (probe := probe_of(self._cover, each, mode, why))]
+            if len(request) == cp:
+                requests.setdefault((mode, *(point[name] for name in declared.names)), request)
+        return list(requests.values())
 
     def _notice_uneven(self, request: Request, outcomes: Sequence[Outcome]) -> None:
         compiling = [rank for rank, outcome in enumerate(outcomes) if outcome.counts.missed]

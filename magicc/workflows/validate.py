@@ -137,11 +137,11 @@ def _validate(
     finally:
         threads.shutdown(wait=False, cancel_futures=True)
     sent += _retry_smaller(session, bundle, sent)
-    if real:
-        sent += real.send(probes)
+    on_real_ranks = real.send(probes) if real else []
+    unfitted = [*_never_fitted(session, sent), *_never_fitted(session, on_real_ranks)]
+    sent += on_real_ranks
     judged = [(each, judge(each)) for each in sent]
-    faults = [_placed(cover, finding, each.probe) for each, finding in judged if finding]
-    faults += _never_fitted(session, sent)
+    faults = [*(_placed(cover, finding, each.probe) for each, finding in judged if finding), *unfitted]
     missed = any(finding.effect == "recompile" or finding.code == "eager-fallback" for finding in faults)
     unpinned = [] if manifest.serving.pins else ["with `pins: off`, a disk hit depends on the order of the requests"]
     carried = carried_notes(session.search, session.signature, [(each.probe.point, each.outcome) for each in sent])

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from forking import forking
 from kit import CONFIGS, codes, reseal
 
 from magicc.config import load_config
@@ -64,7 +65,7 @@ def test_one_graph_that_does_not_cover_the_range_is_not_followed_by_more(config_
 
 def test_its_cache_is_in_the_bundle_and_serves_new_processes_from_another_folder(bundle, options):
     assert f"cache/{STACK}/any/graphs/PerModality_rank_0/graph.py" in read_manifest(bundle).files
-    report = validate(bundle, None, [], Sampling(2), replace(options, jobs=2))
+    report = validate(bundle, None, [], Sampling(2), forking(options))
     assert not report.findings
     assert {(check.status, check.compared) for check in report.checks} == {("hit", True)}
     assert {0, 1, 8} <= {check.point["audio"] for check in report.checks}
@@ -75,7 +76,7 @@ def test_a_wrong_stored_graph_is_seen_against_eager(bundle, options, tmp_path):
     (graph,) = copy.glob(f"cache/{STACK}/**/graph.py")
     graph.write_text(graph.read_text().replace("return (cat,)", "return (cat + 1,)"))
     reseal(copy)
-    report = validate(copy, None, ["sizes.audio=2..8", "first=null"], Sampling(2), replace(options, jobs=2))
+    report = validate(copy, None, ["sizes.audio=2..8", "first=null"], Sampling(2), forking(options))
     assert {check.status for check in report.checks} == {"failed"}
 
 
@@ -83,7 +84,7 @@ def test_a_new_file_in_its_cache_counts_as_a_compile(bundle, options, tmp_path):
     copy = Path(shutil.copytree(bundle, tmp_path / "bundle"))
     shutil.rmtree(copy / "cache" / STACK)
     reseal(copy)
-    report = validate(copy, None, ["sizes.audio=2..8", "first=null"], Sampling(0), replace(options, jobs=2))
+    report = validate(copy, None, ["sizes.audio=2..8", "first=null"], Sampling(0), forking(options))
     assert "cache-miss" in codes(report)
 
 
