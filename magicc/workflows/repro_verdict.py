@@ -119,6 +119,12 @@ def _obstacle(case: Case, runs: tuple[Run, ...]) -> str | None:
         return f"it does not fit in memory, even in eager: {eager.failure.seen}"
     if case.config.compile is not None and not any(run.compiled or run.failure for run in runs):
         return "no compiled graph ran; check TORCHDYNAMO_DISABLE and `suppress_errors`"
+    if case.failure and not any(run.failure for run in runs):
+        uncompared = next((run.uncompared for run in runs if run.uncompared), None)
+        if uncompared and case.failure.name in ("wrong value", "wrong gradient"):
+            return f"its failure is a {case.failure.name}, and values cannot be compared: {uncompared}"
+        if wanted == "timeout" and case.config.has_collectives:
+            return "a rank never waits in a fake process group; `validate --real-ranks` runs real ones"
     return None
 
 

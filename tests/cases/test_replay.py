@@ -89,6 +89,13 @@ def test_cannot_run_here_is_never_a_pass(write, replay, override, words):
     assert report.verdict == "cannot-run" and words in report.obstacle
 
 
+def test_a_wrong_value_that_only_real_ranks_can_show_is_never_a_pass(write, replay):
+    config = [*CONFIG, "context_parallel: {sizes: [2], over: [n], collectives: true}"]
+    calls = "calls: [{sizes: {n: 8, cp: 2, rank: 1}}]\nfailure: {kind: wrong-result, name: wrong value}\n"
+    report = replay(write(model("x += 1"), config, calls))
+    assert report.verdict == "cannot-run" and "fake process group" in report.obstacle
+
+
 def test_the_command_exits_3_where_it_cannot_run(write):
     code, report = magicc_json("repro", write(model("pass"), CONFIG, ONE_CALL), "--device", "cuda:99")
     assert (code, report["ok"], report["reproduced"]) == (3, False, False)
