@@ -12,7 +12,7 @@ from torch._inductor.cpp_builder import run_compile_cmd
 from torch.distributed._functional_collectives import all_gather_tensor
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
-torch._inductor.config.cpp.vec_isa_ok = True
+torch._inductor.config.cpp.vec_isa_ok = False  # the headers for vectors take most of a build
 torch._inductor.config.cpp_cache_precompile_headers = False
 is_again = sys.argv[1:] == ["again"]
 
