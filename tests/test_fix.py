@@ -7,6 +7,7 @@ from kit import codes
 from magicc.config import load_config
 from magicc.config.edit import write_changes
 from magicc.errors import InputError
+from magicc.guards.remedies import DYNAMIC_SOURCES, Candidate
 from magicc.workflows.fix import fix
 
 OBLIVIOUS = "torch.fx.experimental._config.backed_size_oblivious"
@@ -48,6 +49,14 @@ def test_a_remedy_that_leaves_code_to_eager_is_rejected(project, options):
     report = fix(project(source, CONFIG, "sizes.a=2..40", "compile={dynamic: true, backend: eager}"), None, options)
     unbacked = next(remedy for remedy in report.remedies if remedy.name == "unbacked sources")
     assert unbacked.verdict == "rejected" and "the graph breaks at" in unbacked.detail
+
+
+def test_what_a_remedy_leaves_is_not_sent_back_to_fix(project, options, monkeypatch):
+    only = Candidate("dynamic sources", {DYNAMIC_SOURCES: "L['x']"})
+    monkeypatch.setattr("magicc.workflows.fix.candidates", lambda *_: [only])
+    config = project("def build():\n    return lambda x: x.sin()", CONFIG, "sizes.a=1..40", "compile={backend: eager}")
+    report = fix(config, None, options, quick=True)
+    assert report.notes[0].endswith("a >= 2; for that, keep guards and warm each graph")
 
 
 def test_where_only_code_helps_it_says_which_line(project, options, tmp_path):

@@ -90,7 +90,7 @@ def fix(config: Config, write_to: Path | None, options: Options, quick: bool = F
         write_changes(write_to, best.candidate.changes)
     after = best or before
     remaining = [*filter(None, [after.trial.fault]), *after.assumed]
-    notes = [f"with the remedy, {finding.message}; for that, {finding.fix}" for finding in remaining]
+    notes = [f"with the remedy, {finding.message}; for that, {_advice(finding)}" for finding in remaining]
     if not before.trial.is_real:
         notes.append("the graphs of the config as it is were counted without the backend, which may add more")
     if untried := len(remedies) - len(results):
@@ -217,6 +217,11 @@ class _Judge:
                 if each.cause not in causes:
                     causes[each.cause] = _finding(session, each, group)
         return list(causes.values())
+
+
+def _advice(finding: Finding) -> str | None:
+    """The usual advice may be a setting that this very command has just rejected."""
+    return "keep guards and warm each graph" if "`magicc fix`" in (finding.fix or "") else finding.fix
 
 
 def _usual_firsts(session: Session) -> list[Point]:
