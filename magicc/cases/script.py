@@ -25,6 +25,7 @@ from magicc.records.config import (
     TensorInput,
 )
 from magicc.space.range import Range
+from magicc.torchapi.names import RECOMPILE_LIMIT
 
 _HERE = Path(__file__).parent
 _USES_MAGICC = re.compile(r"^\s*(import|from) magicc\b", re.MULTILINE)
@@ -109,7 +110,7 @@ def _settings(case: Case) -> list[str]:
     if case.config.threads:
         settings["torch.set_num_threads"] = case.config.threads
     if case.pins:
-        settings |= case.pins.settings | {"torch._dynamo.config.recompile_limit": case.pins.recompile_limit}
+        settings |= case.pins.settings | {RECOMPILE_LIMIT: case.pins.recompile_limit}
     lines = []
     for name, value in settings.items():
         is_setter = name.rpartition(".")[2].startswith(("set_", "use_", "enable_", "allow_"))

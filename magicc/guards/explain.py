@@ -7,9 +7,9 @@ from magicc.expr import tidy
 from magicc.guards.assumptions import Assumption
 from magicc.guards.binding import Bound, over_sources
 from magicc.guards.phrasing import plain_source
-from magicc.guards.remedies import OBLIVIOUS
 from magicc.records.report import Finding
 from magicc.records.words import spell_point
+from magicc.torchapi.names import OBLIVIOUS
 
 _TRY_FIX = " (`magicc fix` tries and verifies it)"
 _OBLIVIOUS = "set backed_size_oblivious"

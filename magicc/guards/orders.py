@@ -32,7 +32,7 @@ def choose_probes(cover: Cover, config: Config, random_points: int, seed: int) -
             chosen += [(served.trace.point, "planned")] if served.trace.point in search.range else []
             conditions = [guard.text for guard in served.guards]
             chosen += boundary_points(served.search, conditions, cover.signature.varying)
-        chosen += [(config.first, "first")] if config.first is not None else []
+        chosen += [(each, "first") for each in search.range.on_every_seat(config.first)] if config.first else []
         chosen += [(point, "random") for point in search.random_points(random_points, seed)]
         chosen += [(point, "every rank") for point in _on_every_rank(cover)]
         for point, why in chosen:
@@ -89,7 +89,8 @@ def arrange(cover: Cover, config: Config, probes: Sequence[Probe], seed: int) ->
         starts_over = config.pins == "auto" and _class(cover, probe) not in led
         led.add(_class(cover, probe))
         followers[at % len(orders)].append(replace(probe, first=starts_over))
-    opener = [probe for probe in probes if probe.point == config.first and config.pins == "off"]
+    firsts = cover.search.range.on_every_seat(config.first) if config.first and config.pins == "off" else []
+    opener = [probe for probe in probes if probe.point in firsts]
 
     def seat(probe: Probe) -> str:  # each change of it costs a new process
         return cover.search.range.seat_of(probe.point)

@@ -9,17 +9,18 @@ from magicc.guards.signature import Signature
 from magicc.records.config import Config
 from magicc.records.pins import Pins
 from magicc.records.trace import Trace
+from magicc.torchapi.names import DUCK, SPECIALIZE_FLOAT, VEC_ISA_OK
 
 FrameSource = tuple[str, str]  # a frame's name, and a source in it
 
 _ALWAYS = {
     # Otherwise sizes that happen to be equal in the first request share a symbol, which changes the key.
-    "torch.fx.experimental._config.use_duck_shape": False,
+    DUCK: False,
     # Otherwise every process builds and runs test programs for the CPU's instruction sets.
-    "torch._inductor.config.cpp.vec_isa_ok": True,
+    VEC_ISA_OK: True,
 }
 # Otherwise a process's first graph takes float attributes as inputs, and its later ones do not.
-_IF_DYNAMIC = {"torch._dynamo.config.specialize_float": True}
+_IF_DYNAMIC = {SPECIALIZE_FLOAT: True}
 
 
 def setting_pins(config: Config) -> Pins:

@@ -6,9 +6,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from magicc.records.config import Config, Point
+from magicc.torchapi.names import DUCK, OBLIVIOUS
 
-DUCK = "torch.fx.experimental._config.use_duck_shape"
-OBLIVIOUS = "torch.fx.experimental._config.backed_size_oblivious"
 DYNAMIC_SOURCES = "torch.compiler.config.dynamic_sources"
 UNBACKED_SOURCES = "torch.compiler.config.unbacked_sources"
 

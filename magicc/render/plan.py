@@ -13,6 +13,7 @@ from magicc.render.console import labelled
 from magicc.render.diagnostics import show_closing, show_finding, show_native
 from magicc.render.fleet import show_delivery, show_shard
 from magicc.render.table import show_table
+from magicc.torchapi.names import RECOMPILE_LIMIT
 
 
 def show_plan(out: Console, report: PlanReport) -> None:
@@ -64,7 +65,7 @@ def _show_summary(out: Console, report: PlanReport) -> None:
 
 def _spell_pins(pins: Pins) -> list[str]:
     lines = [f"{name} = {value}" for name, value in pins.settings.items()]
-    lines.append(f"torch._dynamo.config.recompile_limit = {pins.recompile_limit}")
+    lines.append(f"{RECOMPILE_LIMIT} = {pins.recompile_limit}")
     for frame, sources in pins.dynamic.items():
         shown = _spell_sources(sources)
         lines += [f"dynamic in {frame}: {', '.join(shown)}"] if shown else []

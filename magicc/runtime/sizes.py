@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from magicc.torchapi.dynamo import graph_may_break, has_compiled, mark_dynamic, mark_unbacked
+from magicc.torchapi.names import OBLIVIOUS
 from magicc.torchapi.places import is_model_code
 from magicc.torchapi.settings import read_setting
 
@@ -61,9 +62,7 @@ def _require_dynamic(tensor: torch.Tensor, dim: int) -> None:
     size, caller = tensor.size(dim), _caller()
     if size > 1:
         _started_dynamic.add(caller)
-    elif not (caller in _started_dynamic and has_compiled()) and not read_setting(
-        "torch.fx.experimental._config.backed_size_oblivious"
-    ):
+    elif not (caller in _started_dynamic and has_compiled()) and not read_setting(OBLIVIOUS):
         raise ValueError(
             f"dimension {dim} has size {size} in the first call, so torch.compile would make it static although it "
             "is marked dynamic. Send a request of size 2 or more first, or set backed_size_oblivious."

@@ -16,11 +16,11 @@ import torch
 from magicc.store.stacks import relocate, stack_root
 from magicc.torchapi.hooks import Around, wrap
 from magicc.torchapi.imports import when_imported
+from magicc.torchapi.names import DYNAMO_CONFIG
 from magicc.torchapi.settings import read_setting
 
 ROOT_VARIABLE = "MAGI_COMPILE_CACHE_ROOT_DIR"
 _PACKAGE = "magi_compiler"
-_DYNAMO_CONFIG = "torch._dynamo.config."
 
 _roots: list[Callable[[], Path]] = []
 _eager: list[bool] = []
@@ -39,7 +39,7 @@ def serve_stack(cache_folder: Path, settings: Iterable[str]) -> None:
     use_stack_root(lambda: stack_root(cache_folder, *_world_and_rank()))
     # It compiles under a copy of Dynamo's settings that it took when it was imported.
     copied = getattr(sys.modules.get(f"{_PACKAGE}._api"), "_DEFAULT_DYNAMO_CONFIG", {})
-    copied |= {name.removeprefix(_DYNAMO_CONFIG): read_setting(name) for name in settings if _DYNAMO_CONFIG in name}
+    copied |= {name.removeprefix(DYNAMO_CONFIG): read_setting(name) for name in settings if DYNAMO_CONFIG in name}
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from magicc.records.native import Package, Part
 from magicc.runtime.native.state import describe_attribute, describe_layer, describe_weight, layers_of, weight_slots
 from magicc.torchapi.export import ExportError, build_package
 from magicc.torchapi.modules import forward_hook_tables
+from magicc.torchapi.names import VEC_ISA_OK
 from magicc.torchapi.settings import apply_setting
 from magicc.torchapi.symbols import without_modules
 from magicc.worker.faults import fault_of
@@ -25,7 +26,7 @@ _SOURCE = re.compile(r"L\['t(\d+)'\]\.(size|stride)\(\)\[(\d+)\]")
 
 def export_package(job: Export, model: Any, arguments: Arguments, device: str, options: dict[str, Any]) -> Exported:
     # Its probe of the CPU takes seconds; a package is checked by running it anyway.
-    apply_setting("torch._inductor.config.cpp.vec_isa_ok", True)
+    apply_setting(VEC_ISA_OK, True)
     try:
         return Exported(_export(job, model, arguments, device, options))
     except (ExportError, ExpressionError) as error:

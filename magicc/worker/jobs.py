@@ -24,6 +24,7 @@ from magicc.runtime.stacks import use_stack_root
 from magicc.store.stacks import ANY_WORLD, STACK, relocate
 from magicc.torchapi import builds, places
 from magicc.torchapi.dynamo import sources_take_dims
+from magicc.torchapi.names import COMPILE_THREADS, RECOMPILE_LIMIT, VEC_ISA_OK
 from magicc.torchapi.pins import EVERY_FRAME
 from magicc.torchapi.settings import apply_setting, read_setting
 from magicc.worker.arguments import sign
@@ -35,7 +36,6 @@ from magicc.worker.seating import seat_variables, take_seat
 from magicc.worker.subject import Subject
 
 _CACHE_VARIABLE = "TORCHINDUCTOR_CACHE_DIR"
-_VEC_ISA_OK = "torch._inductor.config.cpp.vec_isa_ok"
 
 
 class Jobs:
@@ -71,7 +71,7 @@ class Jobs:
         self._device = choose_device(config)
         _limit_memory(self._device)
         # The meter sees only this process, and the workers are the parallelism already.
-        apply_setting("torch._inductor.config.compile_threads", 1)
+        apply_setting(COMPILE_THREADS, 1)
         if setup.bundle:
             accept_any_model()
             if not setup.native:
@@ -103,7 +103,7 @@ class Jobs:
             weight_bytes=weight_bytes(self._model),
             process_bytes=psutil.Process().memory_info().rss,
             code=self._sources.code(self._model, config),
-            recompile_limit=read_setting("torch._dynamo.config.recompile_limit"),
+            recompile_limit=read_setting(RECOMPILE_LIMIT),
             sources_take_dims=sources_take_dims(),
             takes_first_call=self._inputs.takes_first_call,
         )
@@ -132,7 +132,7 @@ def _configure(setup: Setup, device: str) -> None:
     if setup.diagnose:
         places.mark_guards()
         # The probe of the CPU takes seconds, and has no bearing on any guard.
-        apply_setting(_VEC_ISA_OK, config.settings.get(_VEC_ISA_OK, True))
+        apply_setting(VEC_ISA_OK, config.settings.get(VEC_ISA_OK, True))
 
 
 def _place_stack(setup: Setup, cache: Path) -> None:

@@ -10,11 +10,11 @@ from typing import Any
 import torch
 
 from magicc.errors import CannotRunError
+from magicc.torchapi.names import ENABLE_AOT
 from magicc.torchapi.settings import apply_setting, has_setting
 from magicc.worker.inputs import Arguments
 
 Function = Callable[..., Any]
-_ENABLE_AOT = "torch._dynamo.config.enable_aot_compile"
 
 
 @dataclass(frozen=True)
@@ -46,8 +46,8 @@ def mega_cache(ready: Ready) -> Function:
 def aot_save(ready: Ready) -> Function:
     if ready.options is None:
         raise CannotRunError("unsupported", "it needs one function to compile, and the model compiles itself")
-    if has_setting(_ENABLE_AOT):
-        apply_setting(_ENABLE_AOT, True)
+    if has_setting(ENABLE_AOT):
+        apply_setting(ENABLE_AOT, True)
     function, bound = _unbound(ready.model)
     options: dict[str, Any] = ready.options | {"fullgraph": True}
     compiled: Any = torch.compile(function, **options)

@@ -25,6 +25,7 @@ from magicc.records.report import Finding
 from magicc.records.trace import Trace
 from magicc.records.words import plural, spell_point
 from magicc.space.classes import zero_one_classes
+from magicc.torchapi.names import DUCK
 from magicc.workflows.counting import count_graphs
 from magicc.workflows.keep_cases import keep_cases
 from magicc.workflows.planner import model_never_runs
@@ -33,7 +34,7 @@ from magicc.workflows.survey import Request, branch_points, equal_size_points, o
 from magicc.workflows.witnesses import EFFECTS, LARGE, check_boundaries, find_uneven_compile, run_trials, with_effect
 
 MAX_FIRSTS = 48
-_NO_DUCK = {"torch.fx.experimental._config.use_duck_shape": False}
+_NO_DUCK = {DUCK: False}
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,7 @@ from magicc.workflows.bundles import stored_config
 from magicc.workflows.gpu_indices import checkable_gpus, index_findings, on_gpu
 from magicc.workflows.keep_cases import keep_cases
 from magicc.workflows.native import summarize
+from magicc.workflows.planner import UNPINNED_DOUBT
 from magicc.workflows.real_ranks import RealRanks, require_ranks
 from magicc.workflows.recipe import changes
 from magicc.workflows.session import Options, Session, open_session
@@ -143,7 +144,7 @@ def _validate(
     judged = [(each, judge(each)) for each in sent]
     faults = [*(_placed(cover, finding, each.probe) for each, finding in judged if finding), *unfitted]
     missed = any(finding.effect == "recompile" or finding.code == "eager-fallback" for finding in faults)
-    unpinned = [] if manifest.serving.pins else ["with `pins: off`, a disk hit depends on the order of the requests"]
+    unpinned = [] if manifest.serving.pins else [UNPINNED_DOUBT]
     carried = carried_notes(session.search, session.signature, [(each.probe.point, each.outcome) for each in sent])
     traffic = judge_traffic(session, cover, recording) if recording else None
     strays = traffic_findings(traffic) if traffic else []

@@ -47,7 +47,7 @@ def compile_missing(
 def _add_first_call(session: Session, staging: Staging) -> None:
     """Without pins a process may compile its first request static, so the bundle needs that graph as well."""
     config = session.config
-    shares = session.range.shares(config.first or session.typical)
+    firsts = [session.range.shares(point) for point in session.range.on_every_seat(config.first or session.typical)]
     for placed in [on_gpu(config, index) for index in config.gpu_indices] or [config]:
         with session.pool(replace(session.setup(), config=placed, cache=str(staging.cache))) as pool:
-            pool.outcomes([Call(shares, mode, first=True) for mode in config.modes])
+            pool.outcomes([Call(shares, mode, first=True) for shares in firsts for mode in config.modes])

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from magicc.errors import InputError
+from magicc.torchapi import names
 from magicc.torchapi.settings import apply_setting, has_setting, read_setting
 
 
@@ -56,3 +57,9 @@ def test_a_mistyped_setting_is_refused(name, value, complaint):
     with pytest.raises(InputError, match=complaint):
         apply_setting(name, value)
     assert read_setting(name) == before
+
+
+def test_this_torch_has_each_private_setting_that_magicc_names():
+    settings = [value for name, value in vars(names).items() if name.isupper() and not value.endswith(".")]
+    assert len(settings) > 5
+    assert [name for name in settings if not has_setting(name)] == []

@@ -1,0 +1,10 @@
+"""The private settings that magicc reads or sets. This module imports no torch, so the parent can name them too."""
+
+RECOMPILE_LIMIT = "torch._dynamo.config.recompile_limit"
+SPECIALIZE_FLOAT = "torch._dynamo.config.specialize_float"
+ENABLE_AOT = "torch._dynamo.config.enable_aot_compile"
+COMPILE_THREADS = "torch._inductor.config.compile_threads"
+VEC_ISA_OK = "torch._inductor.config.cpp.vec_isa_ok"
+DUCK = "torch.fx.experimental._config.use_duck_shape"
+OBLIVIOUS = "torch.fx.experimental._config.backed_size_oblivious"
+DYNAMO_CONFIG = "torch._dynamo.config."
