@@ -57,6 +57,10 @@ def test_what_a_remedy_leaves_is_not_sent_back_to_fix(project, options, monkeypa
     config = project("def build():\n    return lambda x: x.sin()", CONFIG, "sizes.a=1..40", "compile={backend: eager}")
     report = fix(config, None, options, quick=True)
     assert report.notes[0].endswith("a >= 2; for that, keep guards and warm each graph")
+    monkeypatch.setattr("magicc.workflows.fix.candidates", lambda *_: [])
+    assert {finding.fix for finding in fix(config, None, options, quick=True).findings} == {
+        "keep guards and warm each graph"
+    }
 
 
 def test_where_only_code_helps_it_says_which_line(project, options, tmp_path):

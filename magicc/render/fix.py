@@ -32,7 +32,7 @@ def show_fix(out: Console, report: FixReport) -> None:
             flags = "\n".join(f"--set {_quoted(each)}" for each in as_overrides(best.changes))
             labelled(out, "apply", f"run again with --write, or pass\n{flags}", indent=0)
     elif report.needed:
-        labelled(out, "best", "no setting is enough: it takes the change of code named above", "red", indent=0)
+        labelled(out, "best", "no setting helps; each finding above says what does", "red", indent=0)
     else:
         labelled(out, "best", "no remedy is needed", "green", indent=0)
     show_closing(out, report)

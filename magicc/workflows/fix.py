@@ -97,7 +97,7 @@ def fix(config: Config, write_to: Path | None, options: Options, quick: bool = F
         notes.append(f"--quick left {untried} of {len(remedies)} remedies untried; one may be smaller or better")
     return FixReport(
         command="fix",
-        findings=() if best else tuple(remaining),
+        findings=() if best else tuple(replace(finding, fix=_advice(finding)) for finding in remaining),
         coverage=after.trial.coverage,
         notes=tuple(notes if best else notes[len(remaining) :]),
         log=log,
