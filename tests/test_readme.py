@@ -57,6 +57,8 @@ def install(what, prefix):
     done = run(prefix / "bin/python", *PIP, "install", *OFFLINE, what, cwd=prefix)
     assert done.returncode == 0, done.stderr
     (package,) = prefix.glob("lib/*/site-packages/magicc")
+    # Only pip had to be kept from the other magicc. At its usual path, torch reuses its precompiled header.
+    package.with_name("libraries.pth").write_text("\n".join(site.getsitepackages()))
     return {str(file.relative_to(package)) for file in package.rglob("*") if file.is_file() and file.suffix != ".pyc"}
 
 
