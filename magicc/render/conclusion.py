@@ -9,7 +9,7 @@ from magicc.records.case_report import Entry, ReproReport, SuiteReport
 from magicc.records.inspection import InspectReport
 from magicc.records.report import Finding, Report, ValidateReport
 from magicc.records.words import plural, spell_point
-from magicc.render.wording import spell_coverage
+from magicc.render.wording import spell_coverage, spell_served
 
 Status = Literal["passed", "skipped", "failed", "error"]  # error: it could not be judged
 
@@ -114,11 +114,9 @@ def _or_passes(skipped: str | None) -> str:
 
 def _validation_remarks(report: ValidateReport) -> list[Remark]:
     remarks = []
-    if hits := sum(check.status == "hit" for check in report.checks):
-        text = f"{hits} of {len(report.checks)} compiled nothing and matched eager"
-        shapes_only = sum(check.status == "hit" and not check.compared for check in report.checks)
-        text += f" ({shapes_only} in shape and dtype only)" * bool(shapes_only)
-        remarks.append(Remark("requests", "passed" if hits - shapes_only == len(report.checks) else "skipped", text))
+    if any(check.status == "hit" for check in report.checks):
+        is_whole = all(check.status == "hit" and check.compared for check in report.checks)
+        remarks.append(Remark("requests", "passed" if is_whole else "skipped", spell_served(report.checks)))
     if skipped := [check for check in report.checks if check.status == "skipped"]:
         remarks.append(
             Remark("requests", "skipped", f"{len(skipped)} skipped, such as {spell_point(skipped[0].point)}")

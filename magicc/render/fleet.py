@@ -7,6 +7,7 @@ from magicc.records.manifest import Shard
 from magicc.records.plan import Coverage
 from magicc.records.words import plural
 from magicc.render.console import labelled, plain
+from magicc.render.wording import spell_served
 
 
 def show_shard(out: Console, shard: Shard, coverage: Coverage | None) -> None:
@@ -23,8 +24,7 @@ def show_shard(out: Console, shard: Shard, coverage: Coverage | None) -> None:
 
 def show_delivery(out: Console, report: FleetReport) -> None:
     if checks := report.validation.checks if report.validation else ():
-        hits = sum(check.status == "hit" for check in checks)
-        served = f"{hits} of {plural(len(checks), 'request')} compiled nothing and matched eager"
+        served = spell_served(checks, "request")
         labelled(out, "validated", served, "red" if report.validation and report.validation.findings else "", indent=0)
     for kind in report.kinds:
         work = f"for {kind.name}, by {plural(kind.tasks, 'task')} on {plural(kind.nodes, 'node')}"

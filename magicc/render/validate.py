@@ -12,6 +12,7 @@ from magicc.render.console import labelled
 from magicc.render.diagnostics import show_closing, show_finding, show_native
 from magicc.render.table import show_table
 from magicc.render.traffic import show_traffic
+from magicc.render.wording import spell_served
 
 # From best to worst. The marks differ in shape too, for logs without colour.
 _MARKS = {
@@ -29,10 +30,8 @@ def show_validation(out: Console, report: ValidateReport) -> None:
     for finding in report.findings:
         show_finding(out, finding)
     if report.counts:
-        statuses = Counter(check.status for check in report.checks)
-        served = f"{statuses.pop('hit', 0)} of {len(report.checks)} compiled nothing and matched eager"
-        if shapes_only := sum(check.status == "hit" and not check.compared for check in report.checks):
-            served += f" ({shapes_only} in shape and dtype only)"
+        statuses = Counter(check.status for check in report.checks if check.status != "hit")
+        served = spell_served(report.checks)
         rest = "".join(f", {count} {status}" for status, count in statuses.items())
         labelled(out, "requests", f"{served}{rest}", "red" if statuses.keys() - {"skipped"} else "green", indent=0)
         labelled(out, "orders", "; ".join(report.orders) + " (a fresh process each)", indent=0)

@@ -2,9 +2,10 @@
 
 import re
 import shlex
+from collections.abc import Sequence
 
 from magicc.records.plan import Coverage
-from magicc.records.report import Finding
+from magicc.records.report import Check, Finding
 from magicc.records.words import plural, spell_point
 
 _EFFECTS = {"recompile": "it compiles again", "unguarded": "right this time, but nothing checks it"}
@@ -52,3 +53,10 @@ def spell_coverage(coverage: Coverage, noun: str = "graph") -> str:
     if coverage.complete is None:
         return f"not proved: {graphs}, {sampled}"
     return f"incomplete with {graphs}" + f"; the rest is only {sampled}" * (coverage.evidence == "sampled")
+
+
+def spell_served(checks: Sequence[Check], noun: str | None = None) -> str:
+    hits = [check for check in checks if check.status == "hit"]
+    text = f"{len(hits)} of {plural(len(checks), noun) if noun else len(checks)} compiled nothing and matched eager"
+    shapes_only = sum(not check.compared for check in hits)
+    return text + f" ({shapes_only} in shape and dtype only)" * bool(shapes_only)
