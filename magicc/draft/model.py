@@ -8,6 +8,7 @@ from pathlib import Path
 from magicc.config.compiling import KEYWORDS
 from magicc.draft.calls import Calls
 from magicc.records.config import Config, ListInput, Program, Reference
+from magicc.records.environment import gpu_index
 from magicc.records.recording import WITHHELD, Importable, State
 from magicc.records.words import plural
 from magicc.store.recorded_arguments import OF_THE_PROGRAM, arguments_of, of_kind
@@ -28,7 +29,7 @@ def draft_model(calls: Calls, folder: Path, *, portable: bool = False) -> Subjec
     roots = [root for form in {request.form for request, _ in calls.counts} for root in arguments_of(calls.forms[form])]
     devices = {tensor.part.device for tensor in of_kind(roots, "tensor")}
     on_gpu = "cuda" in devices or (not devices and process.environment.device != "cpu")
-    indices = sorted({int(log.process.environment.device.partition(":")[2] or 0) for log in calls.logs})
+    indices = sorted({gpu_index(log.process.environment.device) for log in calls.logs})
     config = Config(
         str(folder),
         _program(calls, folder),

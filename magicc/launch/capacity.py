@@ -9,6 +9,7 @@ from pathlib import Path
 import psutil
 
 from magicc.launch.gpus import visible_gpus
+from magicc.records.environment import gpu_index
 from magicc.records.job import Built
 
 _GIB = 1 << 30
@@ -29,7 +30,7 @@ def worker_count(built: Built, trains: bool, gpu_bytes: list[int]) -> int:
     """One a core, as far as memory goes. `gpu_bytes` is what `free_gpu_bytes` gave."""
     limits = [host_limit(built, trains)]
     if built.device != "cpu":
-        index = int(built.device.partition(":")[2])
+        index = gpu_index(built.device)
         limits.append(card_limit(built, trains, gpu_bytes[index] if index < len(gpu_bytes) else 0))
     return max(1, min(limits))
 

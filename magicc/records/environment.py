@@ -33,3 +33,8 @@ class Code:
     sources: dict[str, str] = field(default_factory=dict)  # path to SHA-256
     libraries: dict[str, str] = field(default_factory=dict)  # import name to version
     model: dict[str, str] = field(default_factory=dict)  # "Class in file.py" to the SHA-256 of that file
+
+
+def gpu_index(device: str) -> int:
+    """The N of `cuda:N`, and 0 for a device that names none."""
+    return int(device.partition(":")[2] or 0)

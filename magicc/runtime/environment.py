@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from magicc.errors import CannotRunError
-from magicc.records.environment import Environment
+from magicc.records.environment import Environment, gpu_index
 from magicc.torchapi.dynamo import has_cpp_compiler
 
 # The CPU flags that `-march=native` may turn into instructions; the rest describe the kernel or hypervisor.
@@ -22,7 +22,7 @@ _INSTRUCTION_FLAGS = re.compile(
 
 
 def describe_environment(device: str) -> Environment:
-    on_gpu = device != "cpu" and int(device.partition(":")[2]) < torch.cuda.device_count()
+    on_gpu = device != "cpu" and gpu_index(device) < torch.cuda.device_count()
     return Environment(
         python=f"{sys.version_info.major}.{sys.version_info.minor}",
         torch=str(torch.__version__),

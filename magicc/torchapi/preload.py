@@ -11,6 +11,7 @@ from importlib import import_module
 
 import torch
 
+from magicc.records.environment import gpu_index
 from magicc.torchapi.hooks import find
 
 TORCH_HASH = "torch._inductor.codecache:torch_key"
@@ -94,7 +95,7 @@ def spare_first_trace() -> None:
 
 def start_gpu(device: str) -> None:
     """Make the CUDA context, and import during the wait: the driver serves the workers one at a time."""
-    waiting = threading.Thread(target=_make_context, args=(int(device.partition(":")[2]),))
+    waiting = threading.Thread(target=_make_context, args=(gpu_index(device),))
     waiting.start()
     _import_all(_IN_A_FIRST_COMPILE)
     waiting.join()

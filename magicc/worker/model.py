@@ -15,7 +15,7 @@ import torch
 
 from magicc.errors import CannotRunError, InputError, did_you_mean
 from magicc.records.config import Config, Reference
-from magicc.records.environment import Code
+from magicc.records.environment import Code, gpu_index
 from magicc.runtime.fit import model_digests
 from magicc.torchapi import places
 from magicc.torchapi.preload import start_gpu
@@ -29,7 +29,7 @@ def choose_device(config: Config) -> str:
     gpus = torch.cuda.device_count()
     if config.device == "auto":
         return "cuda:0" if gpus else "cpu"
-    index = int(config.device.partition(":")[2] or 0)
+    index = gpu_index(config.device)
     if index >= gpus:
         raise CannotRunError(
             "no-device",

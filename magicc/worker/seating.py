@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from magicc.records.config import Config, Program
+from magicc.records.environment import gpu_index
 from magicc.records.job import Seat
 
 _PULSE_SECONDS = 0.2
@@ -17,7 +18,7 @@ def seat_variables(seat: Seat, config: Config) -> dict[str, str]:
     variables = {
         "RANK": str(seat.rank),
         "WORLD_SIZE": str(seat.cp),
-        "LOCAL_RANK": config.device.partition(":")[2] or "0",
+        "LOCAL_RANK": str(gpu_index(config.device)),
         "LOCAL_WORLD_SIZE": str(seat.cp),
         "MASTER_ADDR": os.environ.get("MASTER_ADDR", "127.0.0.1"),
         "MASTER_PORT": os.environ.get("MASTER_PORT", "29500"),

@@ -9,7 +9,7 @@ from magicc.errors import CannotRunError
 from magicc.launch.cluster import Node
 from magicc.records.codec import digest
 from magicc.records.config import Config
-from magicc.records.environment import Environment
+from magicc.records.environment import Environment, gpu_index
 from magicc.records.words import plural
 
 # Each task imports torch and traces the range for itself, so more of them stop paying.
@@ -40,7 +40,7 @@ def device_for(config: Config, nodes: Sequence[Node]) -> tuple[str, int]:
         config.device == "auto" and not config.gpu_indices and not any(n.gpus for n in nodes)
     ):
         return "cpu", 0
-    indices = config.gpu_indices or (int(config.device.partition(":")[2] or 0),)
+    indices = config.gpu_indices or (gpu_index(config.device),)
     return f"cuda:{indices[0]}", indices[-1] + 1
 
 

@@ -13,7 +13,7 @@ from magicc.guards.verdicts import Sent, check_of
 from magicc.launch.gpus import visible_gpus
 from magicc.launch.ranks import RankLostError, Ranks
 from magicc.records.config import Config
-from magicc.records.environment import Environment
+from magicc.records.environment import Environment, gpu_index
 from magicc.records.job import Call, Seat, Setup
 from magicc.records.outcome import Outcome
 from magicc.records.report import Finding
@@ -114,7 +114,7 @@ class RealRanks:
 
 def _seats(cp: int, environment: Environment, backend: str) -> list[Seat]:
     """Each rank sees its card under the bundle's index. With fewer cards than ranks they share, which needs gloo."""
-    index = int(environment.device.partition(":")[2] or 0)
+    index = gpu_index(environment.device)
     views = [view for view, _ in visible_gpus(os.environ).views(index, environment.gpu)] if environment.gpu else []
     if backend == "nccl" and cp > len(views):
         raise CannotRunError(

@@ -18,7 +18,7 @@ from magicc.launch.gpus import Gpus, visible_gpus
 from magicc.launch.launcher import Launcher
 from magicc.launch.pool import Pool
 from magicc.records.config import Config, Point, Reference
-from magicc.records.environment import Environment
+from magicc.records.environment import Environment, gpu_index
 from magicc.records.job import Built, Describe, Described, Setup, Sign, Signed
 from magicc.records.progress import Progress
 from magicc.space.range import Range
@@ -127,7 +127,7 @@ class Session:
         built, gpus, trains = self.built, self._gpus.result(), "train" in self.config.modes
         views = []
         if built.device != "cpu" and len(gpus.cards) > 1:
-            views = gpus.views(int(built.device.partition(":")[2]), self.environment.gpu)
+            views = gpus.views(gpu_index(built.device), self.environment.gpu)
         limits = [card_limit(built, trains, card.free_bytes) for _, card in views]
         if len(views) < 2 or not any(limits):
             return [self.launcher] * self.jobs
