@@ -32,7 +32,7 @@ def choose_probes(cover: Cover, config: Config, random_points: int, seed: int) -
             chosen += [(served.trace.point, "planned")] if served.trace.point in search.range else []
             conditions = [guard.text for guard in served.guards]
             chosen += boundary_points(served.search, conditions, cover.signature.varying)
-        chosen += [(each, "first") for each in search.range.on_every_seat(config.first)] if config.first else []
+        chosen += [(each, "first") for each in _firsts(cover, config)]
         chosen += [(point, "random") for point in search.random_points(random_points, seed)]
         chosen += [(point, "every rank") for point in _on_every_rank(cover)]
         for point, why in chosen:
@@ -89,7 +89,7 @@ def arrange(cover: Cover, config: Config, probes: Sequence[Probe], seed: int) ->
         starts_over = config.pins == "auto" and _class(cover, probe) not in led
         led.add(_class(cover, probe))
         followers[at % len(orders)].append(replace(probe, first=starts_over))
-    firsts = cover.search.range.on_every_seat(config.first) if config.first and config.pins == "off" else []
+    firsts = _firsts(cover, config) if config.pins == "off" else []
     opener = [probe for probe in probes if probe.point in firsts]
 
     def seat(probe: Probe) -> str:  # each change of it costs a new process
@@ -99,6 +99,10 @@ def arrange(cover: Cover, config: Config, probes: Sequence[Probe], seed: int) ->
         name: sorted([*opener, *leaders, *sorted(others, key=lambda probe: probe.first)], key=seat)
         for (name, leaders), others in zip(orders.items(), followers, strict=True)
     }
+
+
+def _firsts(cover: Cover, config: Config) -> list[Point]:
+    return [] if config.first is None else cover.search.range.on_every_seat(config.first)
 
 
 def _class(cover: Cover, probe: Probe) -> tuple[Mode, str, str]:
