@@ -93,7 +93,19 @@ def _adapt() -> None:
     def hash_without_paths(original: Around, contents: dict[str, str]) -> Any:
         return original({str(at): text for at, text in enumerate(sorted(contents.values()))})
 
+    def save_by_rename(original: Around, manager: Any) -> None:
+        index = manager.cache_file_path
+        manager.cache_file_path = draft = index.with_name(f".{index.name}.{os.getpid()}")
+        try:
+            original(manager)
+        finally:
+            manager.cache_file_path = index
+        if draft.exists():  # not if its cache is switched off
+            draft.replace(index)
+
     wrap(f"{_PACKAGE}._api:_run_orchestration", orchestrate)
+    # Each process writes the index again in place, even after a hit, and another worker could read it empty.
+    wrap(f"{_PACKAGE}.magi_backend.magi_backend:CompilerManager.save_to_file", save_by_rename)
     # Its key has the folder of its cache and the paths of the model's files, and a bundle moves.
     wrap(f"{_PACKAGE}.utils.hash:compute_hash", hash_without_root)
     wrap(f"{_PACKAGE}.utils.hash:compute_code_hash_with_content", hash_without_paths)

@@ -103,7 +103,9 @@ class TestMagiCompiler:
     def test_a_moved_bundle_serves_video_only_and_mixed_requests(self, config, tmp_path):
         remedy = "settings={torch.fx.experimental._config.backed_size_oblivious: true}"
         status, report = magicc_json("warm", *config, "--set", remedy, "--out", tmp_path / "built", "-j", 8)
-        assert (status, report["coverage"]["evidence"], report["coverage"]["complete"]) == (0, "proved", True), report
+        assert (status, report["coverage"]["evidence"], report["coverage"]["complete"]) == (0, "proved", True), (
+            json.dumps(report["findings"])
+        )
         elsewhere = tmp_path / "elsewhere"
         shutil.move(tmp_path / "built", elsewhere / "bundle")
         for name in ("model.py", "multimodal.py"):
