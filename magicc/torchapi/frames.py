@@ -91,11 +91,13 @@ class CompiledFrame:
         layouts = self._output.input_source_to_sizes_strides
         for guard in sorted(self._output.guards, key=lambda guard: (guard.name, guard.create_fn_name())):
             if guard.name:
-                layout = layouts.get(guard.originating_source, {})
+                layout, source = layouts.get(guard.originating_source, {}), guard.originating_source
+                if guard.create_fn_name() == "HASATTR" and not hasattr(guard.create_fn, "keywords"):
+                    source = source.base  # torch 2.11 names the attribute itself, which may be absent
                 yield SourceGuard(
                     guard.create_fn_name(),
-                    guard.name,
-                    self._builder.get(guard),
+                    source.name,
+                    self._builder.get(source),
                     places.in_stack(guard.user_stack),
                     tuple(layout.get("size") or ()),
                     tuple(layout.get("stride") or ()),
