@@ -282,3 +282,5 @@ def test_warm_says_what_stays_on_the_ordinary_cache(project, options, tmp_path, 
     config = project("def build(): return torch.nn.PReLU()", SMALL, override, "compile.backend=aot_eager")
     report = warm(config, tmp_path / "bundle", options, native=True)
     assert report.coverage.complete and report.native.packages == 0 and why in report.native.left[0]
+    assert [(each.code, each.severity) for each in report.findings] == [("not-native", "error")]
+    assert why in report.findings[0].because

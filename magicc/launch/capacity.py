@@ -15,6 +15,7 @@ from magicc.records.job import Built
 _GIB = 1 << 30
 _COMPILER_BYTES = _GIB  # Inductor and one g++ or ptxas, beyond the model
 _CUDA_CONTEXT_BYTES = 2 * _GIB  # with room for autotuning buffers and activations
+_LEAST_SHARED_BYTES = _GIB // 2  # the lender's own CUDA context takes as much
 
 
 def usable_cores() -> int:
@@ -26,22 +27,31 @@ def usable_cores() -> int:
     return cores
 
 
-def worker_count(built: Built, trains: bool, gpu_bytes: list[int]) -> int:
+def worker_count(built: Built, trains: bool, gpu_bytes: list[int], borrowing: bool = False) -> int:
     """One a core, as far as memory goes. `gpu_bytes` is what `free_gpu_bytes` gave."""
-    limits = [host_limit(built, trains)]
+    limits = [host_limit(built, trains, borrowing)]
     if built.device != "cpu":
         index = gpu_index(built.device)
-        limits.append(card_limit(built, trains, gpu_bytes[index] if index < len(gpu_bytes) else 0))
+        limits.append(card_limit(built, trains, gpu_bytes[index] if index < len(gpu_bytes) else 0, borrowing))
     return max(1, min(limits))
 
 
-def host_limit(built: Built, trains: bool) -> int:
-    gradients = built.weight_bytes if trains else 0
-    return max(1, min(usable_cores(), _free_bytes() // (built.process_bytes + gradients + _COMPILER_BYTES)))
+def is_worth_sharing(built: Built) -> bool:
+    return built.device != "cpu" and built.weight_bytes >= _LEAST_SHARED_BYTES
 
 
-def card_limit(built: Built, trains: bool, free_bytes: int) -> int:
+def host_limit(built: Built, trains: bool, borrowing: bool = False) -> int:
+    """A worker that borrows its weights builds the model in host memory."""
+    gradients, building = built.weight_bytes if trains else 0, built.build_bytes if borrowing else 0
+    each = built.process_bytes + gradients + max(_COMPILER_BYTES, building)
+    return max(1, min(usable_cores(), _free_bytes() // each))
+
+
+def card_limit(built: Built, trains: bool, free_bytes: int, borrowing: bool = False) -> int:
     gradients = built.weight_bytes if trains else 0
+    if borrowing:
+        left = free_bytes - built.weight_bytes - _CUDA_CONTEXT_BYTES
+        return max(0, left // (built.weight_bytes // 16 + gradients + _CUDA_CONTEXT_BYTES))
     return free_bytes // (3 * built.weight_bytes // 2 + gradients + _CUDA_CONTEXT_BYTES)
 
 

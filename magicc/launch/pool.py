@@ -8,17 +8,26 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import Self
 
 from magicc.launch.launcher import Launcher
+from magicc.launch.lenders import Lenders
 from magicc.launch.worker import Worker
 from magicc.records.job import Call, Setup
 from magicc.records.outcome import Outcome
 
 
 class Pool:
-    def __init__(self, launcher: Launcher, setup: Setup, size: int, launchers: Sequence[Launcher] = ()) -> None:
+    def __init__(
+        self,
+        launcher: Launcher,
+        setup: Setup,
+        size: int,
+        launchers: Sequence[Launcher] = (),
+        lenders: Lenders | None = None,
+    ) -> None:
         """`launchers` has a launcher for each worker, where they are not all `launcher`'s."""
         self.size = size
         self._launcher = launcher
         self._launchers = list(launchers)
+        self._lenders = lenders
         self._slots: dict[int, Worker | None] = {}  # None: it is starting
         self._setup = setup
         self._idle: list[Worker] = []
@@ -61,8 +70,7 @@ class Pool:
         with self._lock:
             worker = self._idle.pop() if self._idle else None
         if worker is None:
-            worker = self._fork()
-            worker.set_up(self._setup)
+            worker = self._start_worker()
         outcome = worker.call(call)
         if outcome.fault:
             worker.close()  # a fault may have broken its memory or its CUDA context
@@ -71,12 +79,14 @@ class Pool:
                 self._idle.append(worker)
         return outcome
 
-    def _fork(self) -> Worker:
+    def _start_worker(self) -> Worker:
         with self._lock:
             taken = {at for at, worker in self._slots.items() if worker is None or worker.alive}
             slot = next(at for at in itertools.count() if at not in taken)
             self._slots[slot] = None
-        worker = (self._launchers[slot] if slot < len(self._launchers) else self._launcher).fork()
+        launcher = self._launchers[slot] if slot < len(self._launchers) else self._launcher
+        worker = launcher.fork()
         with self._lock:
             self._slots[slot] = worker
+        worker.set_up(self._lenders.borrowing(launcher, self._setup) if self._lenders else self._setup)
         return worker

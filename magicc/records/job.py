@@ -44,6 +44,8 @@ class Setup:
     inputs_only: bool = False  # do not build the model
     seat: Seat | None = None  # with collectives and no seat, the worker takes that of each call
     keeps_stack: bool = False  # another compile stack's cache is in `cache` too, not new for each first call
+    weights: str | None = None  # the file through which another worker lends its weights
+    temporary: str | None = None  # the folder in which `load` keeps its copy of the bundle's cache
     kind: Literal["setup"] = "setup"
 
 
@@ -57,6 +59,7 @@ class Built:
     recompile_limit: int
     sources_take_dims: bool  # whether `unbacked_sources` can name one dimension of a tensor
     takes_first_call: bool = False  # the inputs function cannot run without the program
+    build_bytes: int = 0  # the most GPU memory that building the model took
     kind: Literal["built"] = "built"
 
 
@@ -123,6 +126,27 @@ class Exported:
 
 
 @dataclass(frozen=True)
+class Lend:
+    """Put the weights on the GPU, and write to `file` what other workers need to use them."""
+
+    file: str
+    kind: Literal["lend"] = "lend"
+
+
+@dataclass(frozen=True)
+class VaryWeights:
+    """Change the lent weights in place."""
+
+    kind: Literal["vary-weights"] = "vary-weights"
+
+
+@dataclass(frozen=True)
+class Lent:
+    obstacle: str | None = None
+    kind: Literal["lent"] = "lent"
+
+
+@dataclass(frozen=True)
 class Spent:
     """The call needs a new process. A worker's supervisor sees to that, so the parent never gets this."""
 
@@ -142,7 +166,7 @@ class Refusal:
     kind: Literal["refusal"] = "refusal"
 
 
-Job = Setup | Describe | Sign | Call | Export
+Job = Setup | Describe | Sign | Call | Export | Lend | VaryWeights
 
 
 @dataclass(frozen=True)
@@ -152,4 +176,4 @@ class Request:
 
 @dataclass(frozen=True)
 class Reply:
-    answer: Built | Described | Signed | Exported | Outcome | Spent | Refusal
+    answer: Built | Described | Signed | Exported | Lent | Outcome | Spent | Refusal

@@ -23,6 +23,7 @@ from magicc.store.files import (
     NATIVE,
     SOURCES,
     TRACES,
+    file_names,
     is_triton_group,
     list_artifacts,
     read_checked,
@@ -107,12 +108,33 @@ class Staging:
         swap_in(Path(shutil.copytree(bundle, self._folder / "bundle")), self.out)
         self.clear()
 
+    def add_to_cache(self, cache: Path) -> None:
+        """Take from another cache the files that this one lacks."""
+        for name in file_names(cache):
+            if not (file := self.cache / name).exists():
+                file.parent.mkdir(parents=True, exist_ok=True)
+                Path(shutil.copyfile(cache / name, f"{file}.tmp")).replace(file)
+
     def publish(
         self, manifest: Manifest, traces: list[Trace], sources: dict[str, bytes], signature: bytes | None = None
     ) -> Manifest:
-        """Seal the cache into a bundle and put it in place of any earlier one. No worker may be running."""
+        """Seal the cache into a bundle and put it in place of any earlier one. No worker may be compiling."""
         require_replaceable(self.out)  # again, as compiling takes long
-        bundle = self._folder / "bundle"
+        manifest = self.seal(bundle := self._folder / "bundle", manifest, traces, sources, signature)
+        self._journal.unlink(missing_ok=True)  # or a rerun would build on files that the bundle shares
+        swap_in(bundle, self.out)
+        self.clear()
+        return manifest
+
+    def seal(
+        self,
+        bundle: Path,
+        manifest: Manifest,
+        traces: list[Trace],
+        sources: dict[str, bytes],
+        signature: bytes | None = None,
+    ) -> Manifest:
+        """Write a bundle of what has been built so far."""
         shutil.rmtree(bundle, ignore_errors=True)
         (bundle / SOURCES / manifest.config_folder).mkdir(parents=True)
         # Links leave the staging folder whole until the bundle is in place.
@@ -127,9 +149,6 @@ class Staging:
             (bundle / SIGNATURE).write_bytes(signature)
         manifest = replace(manifest, files=list_artifacts(bundle))
         write_manifest(bundle, manifest)
-        self._journal.unlink(missing_ok=True)  # or a rerun would build on files that the bundle shares
-        swap_in(bundle, self.out)
-        self.clear()
         return manifest
 
 

@@ -14,7 +14,22 @@ import torch
 
 from magicc.errors import InputError
 from magicc.records.config import Program
-from magicc.records.job import Built, Call, Describe, Described, Export, Exported, Job, Setup, Sign, Signed, Spent
+from magicc.records.job import (
+    Built,
+    Call,
+    Describe,
+    Described,
+    Export,
+    Exported,
+    Job,
+    Lend,
+    Lent,
+    Setup,
+    Sign,
+    Signed,
+    Spent,
+    VaryWeights,
+)
 from magicc.records.outcome import Outcome
 from magicc.runtime.environment import describe_environment, require_compiler
 from magicc.runtime.fit import accept_any_model
@@ -24,6 +39,7 @@ from magicc.runtime.stacks import use_stack_root
 from magicc.store.stacks import ANY_WORLD, STACK, relocate
 from magicc.torchapi import builds, places
 from magicc.torchapi.dynamo import sources_take_dims
+from magicc.torchapi.keys import keep_variables_out
 from magicc.torchapi.names import COMPILE_THREADS, RECOMPILE_LIMIT, VEC_ISA_OK
 from magicc.torchapi.pins import EVERY_FRAME
 from magicc.torchapi.settings import apply_setting, read_setting
@@ -34,16 +50,22 @@ from magicc.worker.inputs import Arguments, Inputs
 from magicc.worker.model import SourceWatch, build_model, choose_device, place_model, weight_bytes
 from magicc.worker.seating import seat_variables, take_seat
 from magicc.worker.subject import Subject
+from magicc.worker.weights import build_with_borrowed_weights, lend_weights, vary_weights
 
 _CACHE_VARIABLE = "TORCHINDUCTOR_CACHE_DIR"
 
 
 class Jobs:
-    def answer(self, job: Job) -> Built | Described | Signed | Exported | Outcome | Spent:
+    def answer(self, job: Job) -> Built | Described | Signed | Exported | Lent | Outcome | Spent:
         match job:
             case Setup():
                 self.prepare(job)
-                return self.adopt(None if job.inputs_only else build_model(job.config))
+                return self.adopt(None if job.inputs_only else self._build(job))
+            case Lend():
+                return lend_weights(self._model, self._device, Path(job.file))
+            case VaryWeights():
+                vary_weights(self._model, borrowed=set())
+                return Lent()
             case Describe():
                 return Described(describe_environment(self._device))
             case Sign():
@@ -56,6 +78,16 @@ class Jobs:
                 return Spent()
             case Call():
                 return replace(self._subject.call(job), sources=self._sources.new_sources())
+
+    def _build(self, setup: Setup) -> Any:
+        if setup.weights:
+            model, borrowed = build_with_borrowed_weights(setup.config, self._device, Path(setup.weights))
+        else:
+            model, borrowed = build_model(setup.config), set()
+        if setup.packages:
+            place_model(model, self._device)
+            vary_weights(model, borrowed)
+        return model
 
     @cached_property
     def _subject(self) -> Subject:
@@ -72,6 +104,9 @@ class Jobs:
         _limit_memory(self._device)
         # The meter sees only this process, and the workers are the parallelism already.
         apply_setting(COMPILE_THREADS, 1)
+        if setup.temporary:
+            tempfile.tempdir = setup.temporary
+            keep_variables_out()  # what this process builds goes into the bundle
         if setup.bundle:
             accept_any_model()
             if not setup.native:
@@ -106,6 +141,7 @@ class Jobs:
             recompile_limit=read_setting(RECOMPILE_LIMIT),
             sources_take_dims=sources_take_dims(),
             takes_first_call=self._inputs.takes_first_call,
+            build_bytes=torch.cuda.max_memory_reserved() if torch.cuda.is_initialized() else 0,
         )
 
 

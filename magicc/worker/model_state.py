@@ -126,12 +126,3 @@ def state_restored(model: Any) -> Iterator[None]:
                 # Batch norm's kernel writes its statistics without counting it.
                 if write_count(tensor) != writes or (is_strided(tensor) and not torch.equal(tensor, copy)):
                     tensor.resize_as_(copy).copy_(copy)
-
-
-def vary_weights(model: Any) -> None:
-    """Stand in for another checkpoint, so that a weight that was built into a package shows as a wrong result."""
-    tensors = {id(table[key]): table[key] for table, key in weight_slots(layers_of(model)).values()}
-    with torch.no_grad():
-        for tensor in tensors.values():
-            if tensor.is_floating_point():
-                tensor.mul_(0.75 + 0.25 * torch.rand(tensor.shape, device=tensor.device).to(tensor.dtype))

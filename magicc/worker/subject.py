@@ -33,7 +33,6 @@ from magicc.worker.eager import Eager
 from magicc.worker.faults import fault_of
 from magicc.worker.inputs import Arguments, Inputs
 from magicc.worker.model import place_model
-from magicc.worker.model_state import vary_weights
 from magicc.worker.saved import load_arguments
 
 
@@ -116,7 +115,6 @@ class Subject:
         if setup.bundle:
             return load(setup.bundle, self._model, native=setup.native, strict=setup.native)
         if setup.packages:
-            vary_weights(self._model)
             folder = Path(setup.packages)
             return NativeModel(self._model, read_index(folder), folder, self._device, fallback=None)
         if self._config.compile is None:

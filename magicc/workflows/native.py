@@ -15,7 +15,7 @@ from magicc.launch.worker import WorkerLostError
 from magicc.records.config import Config, Point
 from magicc.records.job import Call, Export, Exported
 from magicc.records.native import Index, Package
-from magicc.records.report import NativeSummary
+from magicc.records.report import Finding, NativeSummary
 from magicc.records.trace import Trace
 from magicc.records.words import spell_point
 from magicc.space.classes import class_of, zero_one_classes
@@ -24,6 +24,8 @@ from magicc.workflows.session import Session
 
 MAX_CHECKED_CLASSES = 64
 _MAX_FIXED_VALUES = 8
+_MAX_EARLY_BUILDS = 4
+_EVERYTHING = "everything: "
 _LONE_BUILDS = 2  # one package often serves everything, so only then is each class given its own
 
 
@@ -45,15 +47,28 @@ def summarize(session: Session, packages: Sequence[Package], gaps: Sequence[str]
     return NativeSummary(len(packages), cover.coverage(hole is not None), tuple(left))
 
 
+def not_native_finding(summary: NativeSummary) -> Finding:
+    return Finding(
+        "not-native",
+        "no native package could be built",
+        because="; ".join(part.removeprefix(_EVERYTHING) for part in summary.left),
+        fix="remove that obstacle, or warm without --native: the bundle's cache serves the range without packages",
+    )
+
+
 class NativeBuild:
-    """Starts on the first package at once, so that it is built beside the ordinary graphs."""
+    """Starts on the first packages at once, so that they are built beside the ordinary graphs."""
 
     def __init__(self, session: Session) -> None:
         self._session = session
         self._numbers = itertools.count(1)
         self._obstacle = _ruled_out(session.config)
         self._threads = ThreadPoolExecutor(session.jobs)
-        self._first = None if self._obstacle else self._start(session.typical, oblivious=True)
+        self._early: dict[str, _Build] = {}  # exports without backed_size_oblivious, by their class
+        self._first: _Build | None = None
+        # A GPU with room for one worker has none for an export beside it.
+        if not self._obstacle and (session.jobs > 1 or session.built.device == "cpu"):
+            self._first = self._start_first()
 
     def finish(self, traces: list[Trace], folder: Path) -> NativeSummary:
         """Put the packages and their index in `folder`, given what the ordinary graphs turned out to be."""
@@ -62,12 +77,12 @@ class NativeBuild:
         breaks = [f"its graph breaks at {frame.graph_break}" for frame in frames if frame.graph_break]
         try:
             if obstacle := self._obstacle or next(iter(breaks), None):
-                return NativeSummary(0, None, (f"everything: {obstacle}",))
+                return NativeSummary(0, None, (_EVERYTHING + obstacle,))
             packages, gaps = self._cover()
         finally:
             self._threads.shutdown(wait=False, cancel_futures=True)
         if not packages:
-            return NativeSummary(0, None, tuple(f"everything: {gap}" for gap in gaps[:1]))
+            return NativeSummary(0, None, tuple(_EVERYTHING + gap for gap in gaps[:1]))
         folder.mkdir(parents=True, exist_ok=True)
         for package in packages:
             shutil.move(self._home(package.file) / package.file, folder / package.file)
@@ -76,11 +91,10 @@ class NativeBuild:
 
     def _cover(self) -> tuple[list[Package], list[str]]:
         session, search, signature = self._session, self._session.search, self._session.signature
-        assert self._first is not None
         packages: list[Package] = []
         gaps: list[str] = []
         hopeless: list[str] = []
-        builds, built = [self._first], 0
+        builds, built = [self._first or self._start_first()], 0
         while builds:
             session.progress.stage("Building native packages", len(builds))
             built, retries = built + len(builds), []
@@ -103,19 +117,40 @@ class NativeBuild:
             spare = session.config.max_graphs - built
             limit = 0 if retries else max(0, min(spare, 1 if built < _LONE_BUILDS else spare))
             holes = points_in(search, zero_one_classes(search, signature.varying, outside), limit)
-            builds = [*(self._start(point, False) for point in retries), *(self._start(point, True) for point in holes)]
+            builds = [*(self._next(point, False) for point in retries), *(self._next(point, True) for point in holes)]
         return reasoning.fewest(search, signature, packages), gaps
 
+    def _start_first(self) -> "_Build":
+        """An export that cannot keep 0 and 1 dynamic fails early. Each class then starts on its own package."""
+        session = self._session
+        classes = zero_one_classes(session.search, session.signature.varying)
+        points = [session.typical, *points_in(session.search, classes, min(session.jobs, _MAX_EARLY_BUILDS))]
+        by_class = {self._class_of(point): point for point in points[::-1]}
+
+        def export() -> _Attempt:
+            attempt = self._export(session.typical, oblivious=True)
+            if attempt.package is None and not attempt.is_final:
+                for name, point in reversed(by_class.items()):
+                    self._early[name] = self._start(point, oblivious=False)
+            return attempt
+
+        return _Build(self._threads.submit(export), oblivious=True)
+
+    def _next(self, point: Point, oblivious: bool) -> "_Build":
+        return self._early.pop(self._class_of(point), None) or self._start(point, oblivious)
+
+    def _class_of(self, point: Point) -> str:
+        return class_of(self._session.range.shares(point), self._session.signature.varying)
+
     def _start(self, point: Point, oblivious: bool) -> "_Build":
+        return _Build(self._threads.submit(self._export, point, oblivious), oblivious)
+
+    def _export(self, point: Point, oblivious: bool) -> _Attempt:
         session, file = self._session, f"graph-{next(self._numbers)}.pt2"
         self._home(file).mkdir(parents=True)
         varying = reasoning.varying_arguments(session.signature)
         job = Export(session.range.shares(point), varying, oblivious, str(self._home(file) / file))
-        return _Build(self._threads.submit(self._export, point, job), oblivious)
-
-    def _export(self, point: Point, job: Export) -> _Attempt:
-        with self._session.launcher.fork() as worker:
-            worker.set_up(self._session.setup())
+        with session.worker() as worker:
             try:
                 exported = worker.ask(job, Exported)
             except WorkerLostError as error:
@@ -145,6 +180,8 @@ class NativeBuild:
         ]
         write_index(self._home(package.file), Index((package,)))
         calls = [Call(session.range.shares(point), run="both") for point in points]
+        if session.lenders:
+            session.lenders.vary_weights()
         with session.pool(replace(session.setup(), packages=str(self._home(package.file))), at_most=2) as pool:
             outcomes = pool.outcomes(calls)
         for call, outcome in zip(calls, outcomes, strict=True):

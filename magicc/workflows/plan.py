@@ -14,7 +14,7 @@ from magicc.workflows.survey import choose_pins, opening
 
 def plan(config: Config, options: Options) -> PlanReport:
     started = time.monotonic()
-    with open_session(config, options) as session:
+    with open_session(config, options, share_weights=True) as session:
         first_wave = opening(session)
         result = Planner(session, replace(session.setup(), pins=choose_pins(session))).run(first_wave)
         return PlanReport(command="plan", **plan_fields(session, result, started))
@@ -25,7 +25,7 @@ def plan_fields(session: Session, result: Plan, started: float) -> dict[str, Any
     return {
         "findings": tuple(result.findings),
         "coverage": result.coverage,
-        "notes": backend_notes(result.traces),
+        "notes": (*backend_notes(result.traces), *_sharing_notes(session)),
         "log": str(session.launcher.log),
         "points": tuple(cell.point for cell in cells),
         "cells": cells,
@@ -35,3 +35,9 @@ def plan_fields(session: Session, result: Plan, started: float) -> dict[str, Any
         "jobs": len(session.launchers),
         "seconds": round(time.monotonic() - started, 2),
     }
+
+
+def _sharing_notes(session: Session) -> list[str]:
+    if session.lenders and session.lenders.obstacle:
+        return [f"each worker held weights of its own, since CUDA IPC failed: {session.lenders.obstacle}"]
+    return []

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from magicc.errors import InputError
 from magicc.expr import all_of, negate
@@ -48,12 +49,15 @@ class Planner:
         on_trace: Callable[[Trace], None] = lambda trace: None,
         modest: bool = False,
         within: Mapping[Mode, str] | None = None,
+        confirmed: bool = False,
     ) -> None:
         """`known` traces have their graphs in the setup's cache. `modest` points suit graphs that nobody keeps.
 
         `within` is the part of the range to cover. A hole outside it makes the cover incomplete, but is no finding.
+        `confirmed` says that the known traces come from a run that ended, so that it has tried other points on them.
         """
         self._within = within or dict.fromkeys(session.config.modes, "True")
+        self._confirmed = len(known) if confirmed else 0
         self._near = session.modest if modest else None
         self._session = session
         self._config = session.config
@@ -63,6 +67,7 @@ class Planner:
         self._traces = list(known)
         self._tried: list[Request] = [(trace.mode, trace.point) for trace in known]
         self._failed: list[Request] = []
+        self._reused: list[Request] = []  # seen to pass the guards of the graph that should serve them
         self._findings: list[Finding] = []
         self._counts = Counts()
         self._sources: dict[str, str] = {}
@@ -73,7 +78,10 @@ class Planner:
         stop = None
         with self._session.spread_pool(self._setup) as pool:
             self._visit(pool, self._uncovered(first_wave), title)
-            extras = [lambda: self._probes(probes), self._confirmations, self._confirmations] if probes else []
+            confirmations = partial(self._confirmations, pool)
+            extras: list[Callable[[], list[Request]]] = []
+            if probes:
+                extras = [partial(self._probes, probes), confirmations, confirmations]
             while not (stop := self._reason_to_stop()):
                 if not self._visit(pool, self._holes(), title):
                     if not extras:
@@ -114,10 +122,11 @@ class Planner:
             for point in list(points)[-most * len(self._session.range.seats) :]
         ]
 
-    def _confirmations(self) -> list[Request]:
+    def _confirmations(self, pool: Pool) -> list[Request]:
         """More points, where a guard may depend on the sizes in a way that one trace cannot show."""
         session = self._session
         points: Sequence[Point | None] = []
+        surprises: list[Request] = []
         if self._cover.doubts():
             points = [
                 *spread_points(session, 3),
@@ -125,11 +134,35 @@ class Planner:
                 session.search.smallest(),
                 *kernel_points(session, self._traces),
             ]
-        elif isinstance(self._config.inputs, Reference) or _reads_model_state(self._traces):
-            points = spread_points(session, 2)
+        elif len(self._traces) > self._confirmed and (
+            isinstance(self._config.inputs, Reference) or _reads_model_state(self._traces)
+        ):
+            surprises = [
+                each for each in self._in_every_mode(spread_points(session, 2)) if not self._reuses(pool, each)
+            ]
+        return surprises + self._in_every_mode([*points, *branch_points(session)])
+
+    def _reuses(self, pool: Pool, request: Request) -> bool:
+        """Whether Dynamo's own guards accept the request where they were predicted to. That takes no trace to see."""
+        mode, point = request
+        if request in (*self._tried, *self._reused):
+            return True
+        served = self._cover.serving(point, mode)
+        if served is None or not all(frame.guarded for frame in served.trace.frames):
+            return False
+        outcome = pool.call(Call(self._session.range.shares(point), mode, history=(served.trace.shares,)))
+        self._counts += outcome.counts
+        self._sources |= outcome.sources
+        if outcome.fault or outcome.counts.traces:
+            return False
+        self._reused.append(request)
+        return True
+
+    def _in_every_mode(self, points: Sequence[Point | None]) -> list[Request]:
+        session = self._session
         return [
             (mode, point)
-            for mode, point in itertools.product(self._config.modes, [*points, *branch_points(session)])
+            for mode, point in itertools.product(self._config.modes, points)
             if point is not None and session.range.satisfies(point, self._avoid(mode))
         ]
 

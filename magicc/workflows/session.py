@@ -5,7 +5,7 @@ import os
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -13,10 +13,12 @@ from pathlib import Path
 from magicc.cases.write import check_destination
 from magicc.errors import InputError
 from magicc.guards.signature import Signature, declared_signature, function_signature
-from magicc.launch.capacity import card_limit, host_limit, take_turns, worker_count
+from magicc.launch.capacity import card_limit, host_limit, is_worth_sharing, take_turns, worker_count
 from magicc.launch.gpus import Gpus, visible_gpus
 from magicc.launch.launcher import Launcher
+from magicc.launch.lenders import Lenders
 from magicc.launch.pool import Pool
+from magicc.launch.worker import Worker
 from magicc.records.config import Config, Point, Reference
 from magicc.records.environment import Environment, gpu_index
 from magicc.records.job import Built, Describe, Described, Setup, Sign, Signed
@@ -37,7 +39,8 @@ class Options:
 
 
 @contextmanager
-def open_session(config: Config, options: Options) -> Iterator["Session"]:
+def open_session(config: Config, options: Options, *, share_weights: bool = False) -> Iterator["Session"]:
+    """`share_weights` is for a command that judges no result of a model that may write to its parameters."""
     search = searchable(config)
     if options.save_case:
         check_destination(options.save_case)  # now, or the report would be lost to it
@@ -48,7 +51,10 @@ def open_session(config: Config, options: Options) -> Iterator["Session"]:
         nullcontext(options.launcher) if options.launcher else Launcher(config.env) as launcher,
     ):
         try:
-            yield Session(config, options, search, launcher, Path(scratch), background)
+            session = Session(config, options, search, launcher, Path(scratch), background, share_weights)
+            yield session
+            if session.lenders:
+                session.lenders.close()
         except KeyboardInterrupt:
             launcher.close(patiently=True)
             raise
@@ -84,7 +90,10 @@ class Session:
         launcher: Launcher,
         scratch: Path,
         background: ThreadPoolExecutor,
+        share_weights: bool,
     ) -> None:
+        # A rank may hold other weights than its neighbours, and a model that compiles itself may keep their addresses.
+        self._may_share = share_weights and config.compile is not None and not config.has_collectives
         self.config = config
         self.options = options
         self.progress = options.progress
@@ -99,6 +108,7 @@ class Session:
         self._scout = background.submit(launcher.fork)
         self._built = background.submit(lambda: self._scout.result().set_up(self.setup()))
         self._environment = background.submit(self._describe)
+        self._lenders = background.submit(self._start_lending)
 
     def setup(self) -> Setup:
         return Setup(self.config, cache=str(self.scratch / "cache"))
@@ -112,11 +122,17 @@ class Session:
         return self._environment.result()
 
     @cached_property
+    def shares_weights(self) -> bool:
+        return self._may_share and is_worth_sharing(self.built) and self._jobs(borrowing=True) > 1
+
+    @property
+    def lenders(self) -> Lenders | None:
+        return self._lenders.result() if self.shares_weights else None
+
+    @cached_property
     def jobs(self) -> int:
         """The workers that the model's own device can hold."""
-        free = [card.free_bytes for card in self._gpus.result().cards]
-        fitting = worker_count(self.built, "train" in self.config.modes, free)
-        return self.options.jobs or min(fitting, self.options.cores or fitting)
+        return self._jobs(self.shares_weights)
 
     @cached_property
     def launchers(self) -> list[Launcher]:
@@ -128,10 +144,11 @@ class Session:
         views = []
         if built.device != "cpu" and len(gpus.cards) > 1:
             views = gpus.views(gpu_index(built.device), self.environment.gpu)
-        limits = [card_limit(built, trains, card.free_bytes) for _, card in views]
+        limits = [card_limit(built, trains, card.free_bytes, self.shares_weights) for _, card in views]
         if len(views) < 2 or not any(limits):
             return [self.launcher] * self.jobs
-        count = self.options.jobs or min(host_limit(built, trains), sum(limits), self.options.cores or sum(limits))
+        fitting = min(host_limit(built, trains, self.shares_weights), sum(limits))
+        count = self.options.jobs or min(fitting, self.options.cores or fitting)
         orders = [views[at][0] for at in take_turns(limits, count)]
         return [self.launcher.seeing(order) if order else self.launcher for order in orders]
 
@@ -172,12 +189,32 @@ class Session:
         return other
 
     def pool(self, setup: Setup, at_most: int | None = None) -> Pool:
-        return Pool(self.launcher, setup, min(self.jobs, at_most or self.jobs))
+        return Pool(self.launcher, setup, min(self.jobs, at_most or self.jobs), lenders=self.lenders)
 
     def spread_pool(self, setup: Setup) -> Pool:
-        return Pool(self.launcher, setup, len(self.launchers), self.launchers)
+        return Pool(self.launcher, setup, len(self.launchers), self.launchers, self.lenders)
+
+    @contextmanager
+    def worker(self) -> Iterator[Worker]:
+        """A new worker that has built the model."""
+        with self.launcher.fork() as worker:
+            worker.set_up(self.lenders.borrowing(self.launcher, self.setup()) if self.lenders else self.setup())
+            yield worker
+
+    def _jobs(self, borrowing: bool) -> int:
+        free = [card.free_bytes for card in self._gpus.result().cards]
+        fitting = worker_count(self.built, "train" in self.config.modes, free, borrowing)
+        return self.options.jobs or min(fitting, self.options.cores or fitting)
 
     def _describe(self) -> Environment:
-        with self._scout.result() as scout:
+        with ExitStack() as dismissal:
+            scout = dismissal.enter_context(self._scout.result())
             self._built.result()
-            return scout.ask(Describe(), Described).environment
+            environment = scout.ask(Describe(), Described).environment
+            if self.shares_weights:
+                dismissal.pop_all()  # it stays, as the first lender
+            return environment
+
+    def _start_lending(self) -> Lenders:
+        self._environment.result()  # a worker takes one job at a time
+        return Lenders(self.setup(), self.scratch, self.launcher, self._scout.result())

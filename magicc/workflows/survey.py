@@ -103,13 +103,25 @@ def choose_pins(session: Session) -> Pins:
         return pins
     session.progress.stage("Finding the dynamic dimensions")
     points = with_every_argument(session, spread_points(session, 2))
-    traces = observe(session, points, pins)
+    is_declared = not isinstance(config.inputs, Reference)
+    traces = observe(session, points[:1] if is_declared else points, pins)
+    if is_declared and not all(map(_reads_only_arguments, traces)):
+        traces += observe(session, points[1:], pins)
     dynamic = varying_sources(session.signature, traces)
     if floats := varying_floats(traces):
         # Where a float cannot be an input after all, torch starts its compile over, and that never hits on disk.
         hoped = replace(pins, dynamic=with_sources(dynamic, floats))
         dynamic = with_sources(dynamic, floats & float_inputs(observe(session, points, hoped, "aot_eager")))
     return replace(pins, dynamic=dynamic)
+
+
+def _reads_only_arguments(trace: Trace) -> bool:
+    """Then the signature says what varies, and no second trace is needed to see it."""
+    return len(trace.frames) == 1 and all(
+        frame.is_entry and not frame.graph_break and (quantity.argument or quantity.ambient)
+        for frame in trace.frames
+        for quantity in frame.quantities.values()
+    )
 
 
 def opening(session: Session, near: Point | None = None) -> list[Request]:

@@ -20,11 +20,10 @@ from magicc.store.manifest import bundle_digest, read_manifest
 from magicc.store.native import copy_native
 from magicc.store.stacks import stack_files
 from magicc.store.staging import Staging, read_traces, staging_for
-from magicc.store.unused import drop_unused
 from magicc.workflows.accept import apply_ignores_to_warm
 from magicc.workflows.gpu_indices import on_first_gpu, require_gpus
 from magicc.workflows.keep_cases import keep_cases
-from magicc.workflows.native import NativeBuild, summarize
+from magicc.workflows.native import NativeBuild, not_native_finding, summarize
 from magicc.workflows.plan import plan_fields
 from magicc.workflows.planner import Plan
 from magicc.workflows.recipe import read_sources
@@ -65,7 +64,7 @@ def warm(
     started, out = time.monotonic(), out or default_place(config, shard)
     with (
         staging_for(out, lambda: options.progress.stage(f"Waiting for another warm of {out}")) as staging,
-        open_session(on_first_gpu(config), options) as session,
+        open_session(on_first_gpu(config), options, share_weights=True) as session,
     ):
         found = examine(staging.out)
         if shard and found.sound and not found.sound.shard and found.sound.coverage.complete is not False:
@@ -100,6 +99,8 @@ def warm(
             if withheld := manifest.serving.withheld:
                 notes.append(f"left out of the bundle as secret: {', '.join(withheld)}; supply that where it is used")
         fields = plan_fields(session, plan, started)
+        if native and summary and not summary.packages:
+            fields["findings"] += (not_native_finding(summary),)
         fields["notes"] = (*notes, *more_notes, *fields["notes"])
         report = FleetReport(
             command="warm",
@@ -158,6 +159,5 @@ def _publish(
         return None
     session.progress.stage("Sealing the bundle")
     config = session.config
-    drop_unused(staging.cache)
     signature = dump_signature(session.signature) if isinstance(config.inputs, Reference) else None
     return staging.publish(manifest, plan.traces, read_sources(config, manifest.recipe.code.sources), signature)

@@ -2,11 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import product, zip_longest
 
 from magicc.records.job import Call
 from magicc.records.manifest import Manifest, Shard
 from magicc.records.pins import Pins
+from magicc.records.point import Point
+from magicc.records.report import Finding
+from magicc.store.stacks import stack_files
 from magicc.store.staging import Staging
+from magicc.store.unused import drop_unused
 from magicc.workflows.gpu_indices import on_gpu, repeat_on_others
 from magicc.workflows.planner import Plan, Planner
 from magicc.workflows.recipe import relative_sources
@@ -14,6 +19,7 @@ from magicc.workflows.session import Session
 from magicc.workflows.sharding import share_of
 from magicc.workflows.survey import Request
 from magicc.workflows.warm_manifest import full_recipe, manifest_of
+from magicc.workflows.warm_restart import restart_until_warm
 from magicc.workflows.warm_start import Start
 
 
@@ -25,15 +31,23 @@ def compile_missing(
     staging.begin(start.traces, lambda: full_recipe(session, pins, start.sources))
     setup = replace(session.setup(), cache=str(staging.cache), pins=pins, keeps_stack=True)
     share = share_of(session, shard, pins, start.traces) if shard else None
-    planner = Planner(session, setup, start.traces, staging.record, within=share.within if share else None)
+    planner = Planner(
+        session,
+        setup,
+        start.traces,
+        staging.record,
+        within=share.within if share else None,
+        confirmed=bool(start.warm_on),
+    )
     plan = planner.run(share.first_wave if share else first_wave)
     repeated = repeat_on_others(session, setup, plan.traces, start.warm_on)
     plan = replace(plan, counts=plan.counts + repeated.counts)
-    if more := [*(share.findings if share else []), *repeated.findings]:
-        plan = replace(plan, findings=[*plan.findings, *more], coverage=replace(plan.coverage, complete=False))
+    plan = _with_findings(plan, [*(share.findings if share else []), *repeated.findings])
     if config.pins == "off" and not plan.findings and plan.counts.traces:
         _add_first_call(session, staging)
     recipe = full_recipe(session, pins, start.sources | relative_sources(config, plan.sources))
+    drop_unused(staging.cache)
+    plan = _restarted(session, staging, plan, manifest_of(session, plan, recipe, repeated.indices), start)
     manifest = manifest_of(session, plan, recipe, repeated.indices)
     if share is None:
         return plan, manifest, []
@@ -44,10 +58,41 @@ def compile_missing(
     return plan, replace(manifest, shard=replace(share.shard, built=built)), notes
 
 
+def _with_findings(plan: Plan, more: list[Finding]) -> Plan:
+    if not more:
+        return plan
+    return replace(plan, findings=[*plan.findings, *more], coverage=replace(plan.coverage, complete=False))
+
+
+def _restarted(session: Session, staging: Staging, plan: Plan, manifest: Manifest, start: Start) -> Plan:
+    """Start from the bundle with each new graph, on each GPU index."""
+    config = session.config
+    # Another stack's cache has had its second start from the worker's supervisor.
+    if not any(frame.key for trace in plan.traces for frame in trace.frames) or stack_files(staging.cache):
+        return plan
+    for placed in [on_gpu(config, index) for index in manifest.serving.gpu_indices] or [config]:
+        new = [
+            (served.trace.mode, served.trace.point)
+            for served, devices in zip_longest(plan.cover.served, start.warm_on)
+            if served.is_new and (devices is None or (config.gpu_indices and placed.device not in devices))
+        ]
+        if new and config.pins == "off":  # only the first request is sure to hit
+            new = [] if plan.findings else list(product(config.modes, _first_points(session)))
+        counts, findings = restart_until_warm(
+            session, placed, staging, lambda folder: staging.seal(folder, manifest, [], {}), new
+        )
+        plan = _with_findings(replace(plan, counts=plan.counts + counts), findings)
+    return plan
+
+
+def _first_points(session: Session) -> list[Point]:
+    return session.range.on_every_seat(session.config.first or session.typical)
+
+
 def _add_first_call(session: Session, staging: Staging) -> None:
     """Without pins a process may compile its first request static, so the bundle needs that graph as well."""
     config = session.config
-    firsts = [session.range.shares(point) for point in session.range.on_every_seat(config.first or session.typical)]
+    firsts = [session.range.shares(point) for point in _first_points(session)]
     for placed in [on_gpu(config, index) for index in config.gpu_indices] or [config]:
         with session.pool(replace(session.setup(), config=placed, cache=str(staging.cache))) as pool:
             pool.outcomes([Call(shares, mode, first=True) for shares in firsts for mode in config.modes])
