@@ -1,13 +1,14 @@
-"""A case as one script that needs only torch."""
+"""Export a case as one script that needs only torch, by filling in `script.py.jinja`."""
 
 import base64
 import re
 import textwrap
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from itertools import takewhile
 from pathlib import Path
-from string import Template
 from typing import Any
+
+import jinja2
 
 from magicc.errors import InputError
 from magicc.expr import evaluate
@@ -29,7 +30,6 @@ from magicc.torchapi.names import RECOMPILE_LIMIT
 
 _HERE = Path(__file__).parent
 _USES_MAGICC = re.compile(r"^\s*(import|from) magicc\b", re.MULTILINE)
-_PART = re.compile(r"^#if (\w+)\n(.*?)^#end\n", re.MULTILINE | re.DOTALL)
 _MARK = b"# Needs only torch and what the model imports. Run it without arguments;"
 
 
@@ -52,56 +52,43 @@ def require_exportable(case: Case) -> None:
 
 
 def script_of(case: Case, failure: Failure, device: str, seen_in: Mapping[str, str]) -> str:
-    config, kind, folder = case.config, failure.signature.kind, Path(case.config.folder)
-    assert isinstance(config.model, Reference)
-    sources = {name: (folder / name).read_text("utf-8") for name in case.files if name.endswith(".py")}
+    config, folder = case.config, Path(case.config.folder)
+    # A source may declare another encoding, so bytes that are not UTF-8 go through as they are.
+    sources = {
+        name: (folder / name).read_text("utf-8", "surrogateescape") for name in case.files if name.endswith(".py")
+    }
     saved = {call.saved: (folder / call.saved).read_bytes() for call in case.calls if call.saved}
     if any(map(_USES_MAGICC.search, sources.values())):
         sources["magicc.py"] = (_HERE / "helpers.py.tmpl").read_text("utf-8")
     if saved:
         sources["saved_arguments.py"] = (_HERE.parent / "torchapi" / "saved.py").read_text("utf-8")
-    processes: list[list[str]] = []
+    processes: list[list[tuple[str, Step]]] = []
     for call in case.calls:
         if call.restart or not processes:
             processes.append([])
-        processes[-1].append(f"(lambda: {_arguments(case, call)}, {call.mode!r}, {call.seed})")
-    keywords = config.compile or {}
+        processes[-1].append((_arguments(case, call), call))
+    keywords = {name: repr(value) for name, value in (config.compile or {}).items()}
+    patches_guards = config.guards == "dropped"
     # The public way to drop guards is one of torch.compile's options, which cannot be given with a mode.
-    has_options = config.compile is not None and "mode" not in keywords
-    spelt = {name: repr(value) for name, value in keywords.items()}
-    if config.guards == "dropped" and has_options:
-        options = [f"{name!r}: {value!r}" for name, value in keywords.get("options", {}).items()]
-        spelt["options"] = "{" + ", ".join([*options, "'guard_filter_fn': drop_guards"]) + "}"
-    parts = {
-        "saved": bool(saved),
-        "function": isinstance(config.inputs, Reference),
-        "marks": "marked(" in repr(processes),
-        "dropped": config.guards == "dropped",
-        "patched": config.guards == "dropped" and not has_options,
-        "recompile": kind == "recompile",
-        "miss": kind == "cache-miss",
-        "fallback": kind == "eager-fallback",
-    }
-    template = _PART.sub(lambda part: part[2] * parts[part[1]], (_HERE / "script.py.tmpl").read_text("utf-8"))
-    arguments = ", ".join(["model", *(f"{name}={value}" for name, value in spelt.items())])
-    about = [case.about, f"Fails with {failure.seen}", "Seen with " + ", ".join(map(" ".join, seen_in.items()))]
-    return Template(template).substitute(
-        about="\n#\n".join(
-            textwrap.fill(text, 110, initial_indent="# ", subsequent_indent="# ") for text in about if text
-        ),
-        device=repr(device),
-        env=repr(config.env),
-        sources=_lines(f"{name!r}: {_literal(text)}" for name, text in sources.items()),
-        saved=_lines(f"{name!r}: {base64.b64encode(data).decode()!r}" for name, data in saved.items()),
-        processes=_lines("[\n" + _lines(calls, 8) + "\n    ]" for calls in processes),
-        settings="".join(f"    {line}\n" for line in _settings(case)),
-        model=f"{_find(config.model)}(**{config.model_args!r})",
-        dtype=f", torch.{config.dtype}" if config.dtype else "",
-        inputs=_find(config.inputs) if isinstance(config.inputs, Reference) else "",
-        compiled="model" if config.compile is None else f"torch.compile({arguments})",
-        rtol=repr(config.tolerance.rtol),
-        atol=repr(config.tolerance.atol),
-        timeout=f"{config.timeout:g}",
+    if patches_guards and config.compile is not None and "mode" not in keywords:
+        options = [f"{name!r}: {value!r}" for name, value in config.compile.get("options", {}).items()]
+        keywords["options"] = "{" + ", ".join([*options, "'guard_filter_fn': drop_guards"]) + "}"
+        patches_guards = False
+    templates = jinja2.Environment(undefined=jinja2.StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
+    templates.filters.update(repr=repr, comment=_comment, literal=_literal)
+    return templates.from_string((_HERE / "script.py.jinja").read_text("utf-8")).render(
+        about=[case.about, f"Fails with {failure.seen}", "Seen with " + ", ".join(map(" ".join, seen_in.items()))],
+        config=config,
+        kind=failure.signature.kind,
+        device=device,
+        sources=sources,
+        saved={name: base64.b64encode(data).decode() for name, data in saved.items()},
+        processes=processes,
+        settings=_settings(case),
+        keywords=keywords,
+        inputs=config.inputs if isinstance(config.inputs, Reference) else None,
+        has_marks=any("marked(" in arguments for calls in processes for arguments, _ in calls),
+        patches_guards=patches_guards,
     )
 
 
@@ -120,10 +107,6 @@ def _settings(case: Case) -> list[str]:
             # Only torch can tell a function called `allow_x` from a flag called so.
             lines.append(f"configure({name!r}, {value!r})" if is_setter else f"{name} = {value!r}")
     return lines
-
-
-def _find(reference: Reference) -> str:
-    return f"find({reference.target!r}, {reference.name!r})"
 
 
 def _arguments(case: Case, call: Step) -> str:
@@ -154,7 +137,7 @@ def _input(declared: Input, shares: Point) -> str:
 
 
 def _tensor(declared: TensorInput, shares: Point) -> str:
-    """Draws the same numbers as a worker does, since a fault may depend on them."""
+    """Code that makes the tensor with the same random numbers as a worker, since a fault may depend on them."""
     shape = [evaluate(size, shares) for size in declared.shape]
     is_float = "float" in declared.dtype
     low, high = (evaluate(bound, shares) for bound in declared.values or ("0", "1"))
@@ -168,7 +151,8 @@ def _tensor(declared: TensorInput, shares: Point) -> str:
         code = f"({low} + {high - low} * torch.rand({shape}, device=DEVICE)){cast}"
     else:
         code = f"torch.randint({low}, {max(low, high) + 1}, {shape}, device=DEVICE){cast}"
-    code += ".requires_grad_()" * declared.requires_grad
+    if declared.requires_grad:
+        code += ".requires_grad_()"
     if declared.dynamic or declared.unbacked:
         return f"marked({code}, dynamic={list(declared.dynamic)}, unbacked={list(declared.unbacked)})"
     return code
@@ -179,12 +163,14 @@ def _number(value: object) -> str:
 
 
 def _literal(source: str) -> str:
-    """The source as it was written, wherever quotes allow that."""
-    for quotes in ("'''", '"""'):
-        if quotes not in source and source.endswith("\n"):
-            return f"r{quotes}{source}{quotes}"
+    """A string literal that shows the source as it was written, unless its quotes or characters forbid that."""
+    if source.endswith("\n") and re.sub("[\n\t]", "", source).isprintable():
+        for quotes in ("'''", '"""'):
+            if quotes not in source:
+                return f"r{quotes}{source}{quotes}"
     return "(\n" + "".join(f"        {line!r}\n" for line in source.splitlines(keepends=True) or [""]) + "    )"
 
 
-def _lines(items: Iterable[str], indent: int = 4) -> str:
-    return "\n".join(f"{' ' * indent}{item}," for item in items)
+def _comment(text: str) -> str:
+    printable = "".join(each if each.isprintable() or each in "\n\t" else ascii(each)[1:-1] for each in text)
+    return textwrap.fill(printable, 110, initial_indent="# ", subsequent_indent="# ")

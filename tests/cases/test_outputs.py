@@ -1,11 +1,15 @@
+import runpy
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from magicc.cases import script
 from magicc.cases.read import read_case
+from magicc.cases.script import script_of
 from magicc.cases.write import check_destination, write_case
 from magicc.errors import InputError
+from magicc.records.case import Signature
+from magicc.records.case_report import Failure
 from magicc.workflows.export import check_script_path
 from magicc.workflows.repro import Extras, repro
 
@@ -43,5 +47,22 @@ def test_an_export_replaces_only_an_earlier_one(case, tmp_path):
         repro(case, Extras(export=file), None)
     with pytest.raises(InputError, match="part of the case"):
         repro(case, Extras(shrink=tmp_path / "small", export=tmp_path / "small/model.py"), None)
-    file.write_text(Path(script.__file__).with_name("script.py.tmpl").read_text().replace("$about", "# Fails."))
+    file.write_text(script_of(case, Failure(1, Signature("crash"), "an error"), "cpu", {}))
     check_script_path(file, case)
+    file.write_text("# Fails.\n#\n# Needs only torch and what the model imports. Run it without arguments; it exits")
+    check_script_path(file, case)
+
+
+@pytest.mark.parametrize(
+    "text", ["decoding: failed", "a\0b", "a\rb(\n)c\x0c\x1b\x85\u2028", "\udce9", "{{ x }} {% $y", "''' \"\"\" \\", "é"]
+)
+def test_an_export_is_python_whatever_the_text(case, tmp_path, text):
+    source = f"# {text}\n".replace("\r", "")
+    Path(case.config.folder, "model.py").write_text(source, "utf-8", "surrogateescape")
+    config = replace(case.config, env={text: text}, model_args={text: text}, compile={"options": {text: text}})
+    case = replace(case, about=text, config=replace(config, guards="dropped"))
+    script = script_of(case, Failure(1, Signature("crash"), text), "cpu", {"gpu": text})
+    (tmp_path / "bug.py").write_text(script, "utf-8")
+    compile((tmp_path / "bug.py").read_bytes(), "bug.py", "exec")
+    defined = runpy.run_path(str(tmp_path / "bug.py"))
+    assert (defined["ENV"], defined["SOURCES"]) == ({text: text}, {"model.py": source})

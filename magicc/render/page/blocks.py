@@ -1,4 +1,4 @@
-"""The shapes in a grid of cell numbers."""
+"""Find the rectangles and borders in a grid that says which cell serves each square."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -49,7 +49,7 @@ def labelled_blocks(found: Sequence[Block]) -> Iterator[Block]:
 
 
 def edges(rows: Rows) -> Iterator[tuple[int, int, int, int]]:
-    """The two ends, as column and row, of each side that parts different cells."""
+    """Each border between squares of different cells, as the column and row of its two ends."""
     for row, served in enumerate(rows):
         for column, cell in enumerate(served):
             if column and served[column - 1] != cell:

@@ -1,72 +1,62 @@
-"""The page around the picture: the verdict, what was checked, and the findings."""
+"""Fill in `page.html.jinja`: the verdict, what was checked, the findings and the picture of the range."""
 
-from importlib.resources import files
+from pathlib import Path
+
+import jinja2
 
 import magicc
 from magicc.records.config import Size
 from magicc.records.declared import Declared
-from magicc.records.report import Finding
+from magicc.records.words import spell_point
 from magicc.render.conclusion import Conclusion
-from magicc.render.page.markup import Markup, tag
-from magicc.render.page.picture import range_sections
+from magicc.render.page.drawing import RADIUS, colour, graph_label
+from magicc.render.page.picture import Card, Picture
 from magicc.render.repository import Repository
-from magicc.render.wording import finding_details
+from magicc.render.wording import finding_details, visible
+from magicc.space.slices import EXCLUDED, HOLE
 
-_HEAD = Markup(
-    '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
-    "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">"
-)
-_MARKS = {"passed": "\u2713", "skipped": "?", "failed": "\u2717", "error": "!"}
 _MAX_LISTED = 12
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(Path(__file__).parent),
+    undefined=jinja2.StrictUndefined,
+    autoescape=True,
+    # Escaping leaves control characters as they are. What has `__html__` is markup that jinja made itself.
+    finalize=lambda value: value if hasattr(value, "__html__") else visible(value),
+    trim_blocks=True,
+    lstrip_blocks=True,
+    keep_trailing_newline=True,
+)
+_TEMPLATES.globals.update(HOLE=HOLE, EXCLUDED=EXCLUDED, RADIUS=RADIUS, version=magicc.__version__)
+_TEMPLATES.globals.update({each.__name__: each for each in (colour, finding_details, graph_label, spell_point)})
 
 
 def html_page(conclusion: Conclusion) -> str:
-    report, repository = conclusion.report, Repository(conclusion)
-    listed = [(finding, None) for finding in report.findings]
-    listed += [(each.finding, each.reason) for each in report.accepted]  # type: ignore[misc]
-    cards = [_card(number, *each, repository) for number, each in enumerate(listed, start=1)]
-    header = tag(
-        "header",
-        conclusion.status,
-        tag("p", "command", conclusion.title, " ", tag("code", "", conclusion.subject)),
-        tag("h1", "", conclusion.headline),
+    report, declared = conclusion.report, conclusion.report.declared
+    cards = [Card(number, finding, None) for number, finding in enumerate(report.findings, start=1)]
+    cards += [Card(number, each.finding, each.reason) for number, each in enumerate(report.accepted, len(cards) + 1)]
+    pictures = []
+    if declared and report.coverage:
+        pictures = [Picture(report, declared, mode, cards) for mode in declared.modes]
+    return _TEMPLATES.get_template("page.html.jinja").render(
+        conclusion=conclusion,
+        repository=Repository(conclusion),
+        facts=declared and _facts(declared),
+        cards=cards,
+        pictures=pictures,
     )
-    remarks = [
-        tag(
-            "li",
-            each.status,
-            tag("span", "mark", _MARKS[each.status], title=each.status),
-            tag("b", "", each.name),
-            tag("span", "", each.text),
-        )
-        for each in conclusion.remarks
-    ]
-    pictures = range_sections(report)
-    transcript = [tag("summary", "", "Full output"), tag("pre", "", conclusion.transcript)]
-    body = [
-        header,
-        tag("div", "overview", tag("ul", "remarks", remarks), _facts(report.declared) if report.declared else None),
-        [tag("h2", "", "Findings"), cards] if cards else None,
-        pictures,
-        tag("details", "", transcript, **({} if pictures else {"open": ""})) if conclusion.transcript else None,
-        tag("footer", "", f"magicc {magicc.__version__}"),
-    ]
-    style = Markup(files("magicc.render.page").joinpath("style.css.tmpl").read_text(encoding="utf-8"))
-    head = [_HEAD, tag("title", "", f"{conclusion.headline} - {conclusion.title}"), tag("style", "", style)]
-    return f"<!doctype html>\n{tag('html', '', tag('head', '', head), tag('body', '', body), lang='en')}\n"
 
 
-def _facts(declared: Declared) -> Markup:
-    parallel = declared.context_parallel
-    facts = {
+def _facts(declared: Declared) -> dict[str, str]:
+    ranks = ""
+    if parallel := declared.context_parallel:
+        ranks = f"{', '.join(map(str, parallel.sizes))}; {parallel.split} over {', '.join(parallel.over)}"
+    return {
         "model": declared.model,
         "sizes": "\n".join(f"{size.name}: {_values(size)}" for size in declared.sizes),
         "where": "\n".join(declared.where),
-        "ranks": parallel
-        and f"{', '.join(map(str, parallel.sizes))}; {parallel.split} over {', '.join(parallel.over)}",
+        "ranks": ranks,
         "guards": declared.guards,
     }
-    return tag("dl", "facts", [[tag("dt", "", name), tag("dd", "", text)] for name, text in facts.items() if text])
 
 
 def _values(size: Size) -> str:
@@ -74,37 +64,4 @@ def _values(size: Size) -> str:
         return f"{len(size.listed)} values from {size.low} to {size.high}"
     if size.listed or size.low == size.high:
         return ", ".join(map(str, size.values))
-    return f"{size.low}..{size.high}" + f" in steps of {size.step}" * (size.step > 1)
-
-
-def _card(number: int, finding: Finding, reason: str | None, repository: Repository) -> Markup:
-    kind = "accepted" if reason else finding.severity
-    place = finding.location and repository.shown(finding.location)
-    details = [*([("accepted", reason)] if reason else []), *finding_details(finding)]
-    return tag(
-        "article",
-        kind,
-        tag(
-            "h3",
-            "",
-            tag("span", "number", number),
-            tag("span", "code", f"{kind}[{finding.code}]"),
-            " ",
-            tag("span", "", finding.message),
-        ),
-        tag("pre", "source", tag("span", "place", place), "  ", place.text.strip()) if place else None,
-        tag(
-            "dl",
-            "",
-            [
-                [tag("dt", "", label), tag("dd", "", _advice(text) if label == "fix" else text)]
-                for label, text in details
-            ],
-        ),
-        id=f"finding-{number}",
-    )
-
-
-def _advice(text: str) -> list[str]:
-    """A fix is in magicc's own words, where backticks mean code."""
-    return [tag("code", "", part) if at % 2 else part for at, part in enumerate(text.split("`"))]
+    return f"{size.low}..{size.high}" + (f" in steps of {size.step}" if size.step > 1 else "")

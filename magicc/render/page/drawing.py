@@ -1,20 +1,21 @@
-"""One slice of the range as SVG. Every value has a square of the same size, so 0 and 1 are as plain as the rest."""
+"""Lay out one slice of the range. Every value has a square of the same size, so 0 and 1 are as plain as the rest."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from magicc.records.plan import Cell
 from magicc.records.point import Point
-from magicc.records.words import spell_point
 from magicc.render.page.blocks import Block, blocks, edges, labelled_blocks
-from magicc.render.page.markup import Markup, tag
 from magicc.space.axes import Axis
 from magicc.space.slices import EXCLUDED, HOLE, Slice
 
+RADIUS = 8  # of the circle around a finding's number
 _LETTER = 5.6  # the width of a digit in a tick's label
 _TITLE = 22  # room for an axis's name
 _MARGIN = 10  # room for a mark on the edge
-_RADIUS = 8
+_DIRECTIONS = [(1, -1), (0, -1), (1, 0), (-1, -1), (1, 1), (-1, 0), (0, 1), (-1, 1)]
+
+Spot = tuple[float, float]
 
 
 @dataclass(frozen=True)
@@ -25,22 +26,8 @@ class Mark:
     name: str
 
 
-@dataclass(frozen=True)
-class _Grid:
-    left: float
-    bottom: float
-    width: float  # of a square
-    height: float
-
-    def x(self, column: float) -> int:
-        return round(self.left + column * self.width)
-
-    def y(self, row: float) -> int:
-        return round(self.bottom - row * self.height)
-
-
 def colour(index: int) -> str:
-    """Pale, far from its neighbours' and from the red of holes."""
+    """A pale colour that is far from its neighbours' and from the red of holes."""
     saturation, lightness = ((62, 76), (45, 66), (70, 86))[index // 3 % 3]
     return f"hsl({40 + (170 + index * 108.3) % 260:.0f} {saturation}% {lightness}%)"
 
@@ -49,111 +36,78 @@ def graph_label(cell: Cell) -> str:
     return "+".join(map(str, cell.graphs)) or "eager"
 
 
-def hatching() -> Markup:
-    stripes = [tag("rect", "hole-ground", width=6, height=6), tag("rect", "hole-stripe", width=1.5, height=6)]
-    pattern = tag(
-        "pattern",
-        "",
-        stripes,
-        id="hole",
-        width=6,
-        height=6,
-        patternUnits="userSpaceOnUse",
-        patternTransform="rotate(45)",
-    )
-    return tag("svg", "patterns", pattern, aria_hidden="true")
+class Figure:
+    """The pixel coordinates of everything in one slice's SVG."""
 
+    def __init__(self, cut: Slice, cells: Sequence[Cell], is_alone: bool) -> None:
+        self.cut, self.blocks, self._cells = cut, blocks(cut.rows), cells
+        self._columns, self._rows = len(cut.across.ticks), len(cut.up.ticks)
+        self._left = _TITLE + _label_width(cut.up) + 10 if cut.up.name else _MARGIN
+        room_across, room_up = (1060, 420) if is_alone else (520, 320)
+        self._column_width = min(64, max(10, (room_across - self._left) / self._columns))
+        self._row_height = min(48, max(11, room_up / self._rows))
+        self._bottom = _MARGIN + self._rows * self._row_height
+        self._turns_ticks = _label_width(cut.across) > self._column_width - 4
+        below = (_label_width(cut.across) if self._turns_ticks else 10) + 10 + _TITLE
+        self.width, self.height = self._x(self._columns) + _MARGIN, round(self._bottom + below)
 
-def draw(cut: Slice, cells: Sequence[Cell], marks: Sequence[Mark], is_alone: bool) -> Markup:
-    columns, rows = len(cut.across.ticks), len(cut.up.ticks)
-    left = _TITLE + _label_width(cut.up) + 10 if cut.up.name else _MARGIN
-    room = (1060, 420) if is_alone else (520, 320)
-    width, height = min(64, max(10, (room[0] - left) / columns)), min(48, max(11, room[1] / rows))
-    grid = _Grid(left, _MARGIN + rows * height, width, height)
-    is_turned = _label_width(cut.across) > width - 4
-    below = (_label_width(cut.across) if is_turned else 10) + 10 + _TITLE
-    size = round(grid.x(columns) + _MARGIN), round(grid.bottom + below)
-    names = " \u00d7 ".join(filter(None, [cut.across.name, cut.up.name])) or "the only request"
-    borders = "".join(f"M{grid.x(a)} {grid.y(b)}L{grid.x(c)} {grid.y(d)}" for a, b, c, d in edges(cut.rows))
-    found = blocks(cut.rows)
-    parts = [
-        [_rectangle(block, cut, cells, grid) for block in found],
-        tag("path", "borders", d=borders),
-        [_name(block, cells, grid) for block in labelled_blocks(found) if block.cell not in (HOLE, EXCLUDED)],
-        _ticks(cut, grid, is_turned),
-        tag("text", "axis", cut.across.name, x=grid.x(columns / 2), y=size[1] - 8),
-        tag("text", "axis", cut.up.name, transform=f"translate(10 {grid.y(rows / 2)}) rotate(-90)"),
-        list(_marks(cut, marks, grid)),
-    ]
-    svg = tag("svg", "", parts, viewBox=f"0 0 {size[0]} {size[1]}", width=size[0], aria_label=names)
-    held = f" at {_spell(cut.held)}" if cut.held else ""
-    return tag("figure", "", tag("figcaption", "", tag("b", "", names), held), svg)
+    def box(self, block: Block) -> dict[str, int]:
+        x, y = self._x(block.column), self._y(block.row + block.rows)
+        return {"x": x, "y": y, "width": self._x(block.column + block.columns) - x, "height": self._y(block.row) - y}
 
+    def span(self, block: Block) -> str:
+        """The sizes that a block covers, like `a 2 to 64; b 1`."""
+        spans = [_span(self.cut.across, block.column, block.columns), _span(self.cut.up, block.row, block.rows)]
+        return "; ".join(filter(None, spans))
 
-def _rectangle(block: Block, cut: Slice, cells: Sequence[Cell], grid: _Grid) -> Markup:
-    x, y = grid.x(block.column), grid.y(block.row + block.rows)
-    box = {"x": x, "y": y, "width": grid.x(block.column + block.columns) - x, "height": grid.y(block.row) - y}
-    spans = [_span(cut.across, block.column, block.columns), _span(cut.up, block.row, block.rows)]
-    where = "; ".join(filter(None, spans))
-    if block.cell in (HOLE, EXCLUDED):
-        kind = "hole" if block.cell == HOLE else "excluded"
-        return tag("rect", kind, tag("title", "", f"{kind}: {where}"), **box)
-    title = tag("title", "", f"graph {graph_label(cells[block.cell])}: {where}")
-    return tag("rect", "served", title, fill=colour(block.cell), **box)
+    def borders(self) -> str:
+        return "".join(f"M{self._x(a)} {self._y(b)}L{self._x(c)} {self._y(d)}" for a, b, c, d in edges(self.cut.rows))
 
+    def labels(self) -> Iterator[tuple[str, str, dict[str, object]]]:
+        """The CSS class, text and position of each graph's name, tick and axis title."""
+        for block in labelled_blocks(self.blocks):
+            if block.cell in (HOLE, EXCLUDED):
+                continue
+            name, width = graph_label(self._cells[block.cell]), block.columns * self._column_width
+            x, y = self._x(block.column + block.columns / 2), self._y(block.row + block.rows / 2)
+            if block.rows * self._row_height > 40 and width > 12 * len(f"graph {name}"):
+                yield "graph large", f"graph {name}", {"x": x, "y": y}
+            elif width >= _LETTER * len(name) - 1:
+                yield "graph", name, {"x": x, "y": y}
+        for column, tick in enumerate(self.cut.across.ticks):
+            x = self._x(column + 0.5)
+            if self._turns_ticks:
+                yield "tick end", _label(tick), {"transform": f"translate({x} {self._bottom + 9}) rotate(-90)"}
+            else:
+                yield "tick", _label(tick), {"transform": f"translate({x} {self._bottom + 15})"}
+        for row, tick in enumerate(self.cut.up.ticks):
+            yield "tick end", _label(tick), {"x": self._left - 9, "y": self._y(row + 0.5)}
+        yield "axis", self.cut.across.name, {"x": self._x(self._columns / 2), "y": self.height - 8}
+        yield "axis", self.cut.up.name, {"transform": f"translate(10 {self._y(self._rows / 2)}) rotate(-90)"}
 
-def _name(block: Block, cells: Sequence[Cell], grid: _Grid) -> Markup | None:
-    label, width, height = graph_label(cells[block.cell]), block.columns * grid.width, block.rows * grid.height
-    centre = {"x": grid.x(block.column + block.columns / 2), "y": grid.y(block.row + block.rows / 2)}
-    if height > 40 and width > 12 * len(f"graph {label}"):
-        return tag("text", "graph large", f"graph {label}", **centre)
-    return tag("text", "graph", label, **centre) if width >= _LETTER * len(label) - 1 else None
+    def placed(self, marks: Sequence[Mark]) -> Iterator[tuple[Mark, Spot, Spot]]:
+        """Each mark in this slice, with its square's centre and a spot for its number that is clear of the others."""
+        positions = [(mark, at) for mark in marks if (at := self.cut.position(mark.point))]
+        dots = [(mark, (self._x(column + 0.5), self._y(row + 0.5))) for mark, (column, row) in positions]
+        taken: list[Spot] = [dot for _, dot in dots]
+        for mark, dot in dots:
+            taken.append(self._free_spot(*dot, taken) if mark.number else dot)
+            yield mark, dot, taken[-1]
 
+    def _free_spot(self, x: float, y: float, taken: Sequence[Spot]) -> Spot:
+        for reach in range(1, 9):
+            for dx, dy in _DIRECTIONS:
+                far_x, far_y = x + 19 * reach * dx, y + 19 * reach * dy
+                is_inside = self._left <= far_x <= self._x(self._columns) and RADIUS <= far_y <= self._bottom - RADIUS
+                if is_inside and all(max(abs(far_x - a), abs(far_y - b)) > 2 * RADIUS for a, b in taken):
+                    return far_x, far_y
+        return x, y
 
-def _ticks(cut: Slice, grid: _Grid, is_turned: bool) -> list[Markup]:
-    ticks = []
-    for at, tick in enumerate(cut.across.ticks):
-        place = f"translate({grid.x(at + 0.5)} {grid.bottom + (9 if is_turned else 15)})"
-        ticks.append(
-            tag("text", "tick end" if is_turned else "tick", _label(tick), transform=place + " rotate(-90)" * is_turned)
-        )
-    ticks += [
-        tag("text", "tick end", _label(tick), x=grid.left - 9, y=grid.y(at + 0.5))
-        for at, tick in enumerate(cut.up.ticks)
-    ]
-    return ticks
+    def _x(self, column: float) -> int:
+        return round(self._left + column * self._column_width)
 
-
-def _marks(cut: Slice, marks: Sequence[Mark], grid: _Grid) -> Iterator[Markup]:
-    """Witnesses lie close together, so each number stands off from its square, clear of the others."""
-    taken: list[tuple[float, float]] = []
-    placed = [(mark, at) for mark in marks if (at := cut.position(mark.point))]
-    dots = [(grid.x(column + 0.5), grid.y(row + 0.5)) for _, (column, row) in placed]
-    for (mark, _), (x, y) in zip(placed, dots, strict=True):
-        title = tag("title", "", f"{mark.name}: {spell_point(mark.point)}")
-        if mark.number is None:
-            yield tag("circle", "first", title, cx=x, cy=y, r=4)
-            continue
-        far_x, far_y = _free_spot(x, y, [*taken, *dots], grid.x(len(cut.across.ticks)), grid)
-        taken.append((far_x, far_y))
-        parts = [
-            tag("line", "", x1=x, y1=y, x2=far_x, y2=far_y),
-            tag("circle", "dot", cx=x, cy=y, r=3.5),
-            tag("circle", "", cx=far_x, cy=far_y, r=_RADIUS),
-            tag("text", "", mark.number, x=far_x, y=far_y),
-        ]
-        yield tag("a", f"witness {mark.kind}", title, parts, href=f"#finding-{mark.number}")
-
-
-def _free_spot(
-    x: float, y: float, taken: Sequence[tuple[float, float]], right: float, grid: _Grid
-) -> tuple[float, float]:
-    directions = [(1, -1), (0, -1), (1, 0), (-1, -1), (1, 1), (-1, 0), (0, 1), (-1, 1)]
-    for far_x, far_y in ((x + 19 * reach * dx, y + 19 * reach * dy) for reach in range(1, 9) for dx, dy in directions):
-        is_inside = grid.left <= far_x <= right and _RADIUS <= far_y <= grid.bottom - _RADIUS
-        if is_inside and all(max(abs(far_x - a), abs(far_y - b)) > 2 * _RADIUS for a, b in taken):
-            return round(far_x, 1), round(far_y, 1)
-    return x, y
+    def _y(self, row: float) -> int:
+        return round(self._bottom - row * self._row_height)
 
 
 def _span(axis: Axis, start: int, count: int) -> str:
@@ -167,7 +121,3 @@ def _label(tick: Point) -> str:
 
 def _label_width(axis: Axis) -> float:
     return _LETTER * max(len(_label(tick)) for tick in axis.ticks)
-
-
-def _spell(held: Point) -> str:
-    return " ".join(f"{name}={value}" for name, value in held.items())
