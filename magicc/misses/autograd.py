@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from magicc.misses.keyed import keyed
 from magicc.misses.nearest import first_change
 from magicc.misses.state import contrast, state_cause
 from magicc.misses.stored import Stored
@@ -13,22 +14,18 @@ _MODES = {"grad mode": "grad-mode", "autocast": "autocast"}
 
 
 def autograd_causes(lookup: Lookup, stored: Stored, recorded: dict[str, dict[str, str]]) -> Iterator[Cause]:
-    """Against the nearest key whose ingredients were recorded while warming."""
-    live = lookup.ingredients | lookup.autograd_tag
-    known = [
-        {name: text for name, text in facts.items() if name in live} | read_tag(stored.folder, key)
-        for key, facts in recorded.items()
-        if stored.files(key)
-    ]
-    if not live or not known:
+    """Compare with the nearest key whose fields were recorded while warming."""
+    live = keyed("", (), lookup.ingredients | lookup.autograd_tag)
+    known = []
+    for key, fields in recorded.items():
+        if stored.files(key):
+            comparable = {name: text for name, text in fields.items() if name in live.fields}
+            known.append(keyed(key, (), comparable | read_tag(stored.folder, key)))
+    if not live.fields or not known:
         return
-
-    def changed(facts: dict[str, str]) -> list[str]:
-        return [name for name in live | facts if live.get(name) != facts.get(name)]
-
-    nearest = min(known, key=lambda facts: ("gm" in changed(facts), len(changed(facts))))
-    for name in changed(nearest):
-        here, there = live.get(name), nearest.get(name)
+    nearest = live.closest(known)
+    for name in live.differing(nearest):
+        here, there = live.text(name), nearest.text(name)
         if name == "gm":
             change = first_change(here or "", there or "", stored.place, exact=True)
             yield Cause("graph", change or f"the graph differs from that {stored.place}")
@@ -41,7 +38,7 @@ def autograd_causes(lookup: Lookup, stored: Stored, recorded: dict[str, dict[str
 
 
 def autocast_cause(lookup: Lookup, recorded: dict[str, dict[str, str]], stored_code: str, place: str) -> Cause | None:
-    """Autocast reaches Inductor only as casts in the graph."""
+    """Name autocast as the cause, if it differs. Inductor's key shows it only as casts in the graph."""
     here, known = lookup.ingredients.get("autocast", "off"), sorted({each["autocast"] for each in recorded.values()})
     if not lookup.ingredients:
         return None

@@ -1,13 +1,14 @@
-"""A graph as its key describes it. The live one and the stored ones are read from the same kind of lines."""
+"""The fields that a graph's cache key was made from, and how two keys differ."""
 
 import ast
+import difflib
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from magicc.store.entries import ingredients_in
+from magicc.store.entries import key_fields
 
 _TENSOR = re.compile(
     r"dtype=(?P<dtype>[\w.]+), shape=(?:torch\.Size\()?[\[(](?P<sizes>.*?)[\])]\)?, stride=\((?P<strides>.*?)\), "
@@ -39,15 +40,24 @@ class Collective:
 @dataclass(frozen=True)
 class Keyed:
     key: str
-    ingredients: dict[str, tuple[str, str]]  # the hash and the text of each
+    fields: dict[str, tuple[str, str]]  # the hash and the text of each
     guards: tuple[str, ...] = ()
 
     def text(self, name: str) -> str | None:
-        return self.ingredients[name][1] if name in self.ingredients else None
+        return self.fields[name][1] if name in self.fields else None
+
+    def differing(self, other: "Keyed") -> list[str]:
+        """The names of the fields that differ. Hashes are compared, since a text may hold a memory address."""
+        mine, theirs = self.fields, other.fields
+        return [name for name in mine | theirs if mine.get(name, [None])[0] != theirs.get(name, [None])[0]]
+
+    def closest(self, others: Iterable["Keyed"]) -> "Keyed":
+        """The key that differs in the fewest fields, among those with the same graph if there are any."""
+        return min(others, key=lambda other: ("gm" in (names := self.differing(other)), len(names)))
 
     @cached_property
     def tensors(self) -> list[Tensor]:
-        inputs = [text for name, (_, text) in self.ingredients.items() if name.startswith("example_inputs[")]
+        inputs = [text for name, (_, text) in self.fields.items() if name.startswith("example_inputs[")]
         return [_tensor(at, found) for at, text in enumerate(inputs) if (found := _TENSOR.search(text))]
 
     @cached_property
@@ -59,13 +69,21 @@ class Keyed:
         return [_collective(name, _items(arguments)) for name, arguments in _COLLECTIVE.findall(self.text("gm") or "")]
 
     def likeness(self, other: "Keyed") -> float:
-        """From 0 to 1, by the operations that both have."""
+        """The share of their operations that two graphs have in common, from 0 to 1."""
         total = self.operations.total() + other.operations.total()
         return 2 * (self.operations & other.operations).total() / total if total else 1.0
 
 
 def keyed(key: str, lines: Iterable[str], tag: Mapping[str, str], guards: tuple[str, ...] = ()) -> Keyed:
-    return Keyed(key, ingredients_in(lines) | {name: (text, text) for name, text in tag.items()}, guards)
+    return Keyed(key, key_fields(lines) | {name: (text, text) for name, text in tag.items()}, guards)
+
+
+def first_difference(a: Sequence[str], b: Sequence[str]) -> tuple[Sequence[str], Sequence[str]]:
+    """The first run of items that differs, from each side. Both are empty if the two are equal."""
+    for change, a_start, a_end, b_start, b_end in difflib.SequenceMatcher(None, a, b).get_opcodes():
+        if change != "equal":
+            return a[a_start:a_end], b[b_start:b_end]
+    return (), ()
 
 
 def _tensor(position: int, found: re.Match[str]) -> Tensor:

@@ -1,13 +1,12 @@
 """Find the stored graph that is nearest to one that missed, and say how the two differ."""
 
-import difflib
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from magicc.misses.inputs import device_cause, input_causes
-from magicc.misses.keyed import Keyed
-from magicc.misses.state import contrast, differing, state_cause, state_causes
+from magicc.misses.keyed import Keyed, first_difference
+from magicc.misses.state import contrast, state_cause, state_causes
 from magicc.records.run import Cause
 from magicc.records.run_events import Input
 
@@ -28,9 +27,9 @@ def find_nearest(live: Keyed, inputs: Sequence[Input], graphs: Sequence[Keyed], 
     def distance(found: Nearest) -> tuple[float, ...]:
         # A graph that would have fitted the request says more than one that would not.
         shape = 0 if found.shape is None else 0.5 if found.shape.reason == "request-order" else 1
-        return -round(found.likeness, 1), len(found.state) + shape, len(differing(live, found.graph))
+        return -round(found.likeness, 1), len(found.state) + shape, len(live.differing(found.graph))
 
-    alike = sorted(graphs, key=lambda graph: (-live.likeness(graph), len(differing(live, graph))))[:_COMPARED]
+    alike = sorted(graphs, key=lambda graph: (-live.likeness(graph), len(live.differing(graph))))[:_COMPARED]
     compared = (
         Nearest(
             graph,
@@ -45,14 +44,11 @@ def find_nearest(live: Keyed, inputs: Sequence[Input], graphs: Sequence[Keyed], 
 
 def first_change(here: str, there: str, place: str, exact: bool = False) -> str | None:
     """The first line that differs between two graphs. Unless `exact`, the names of values do not count."""
-    mine, theirs = _statements(here, exact), _statements(there, exact)
-    for change, start, end, their_start, their_end in difflib.SequenceMatcher(None, mine, theirs).get_opcodes():
-        if change != "equal":
-            new, old = (
-                f"`{part[0][:70]}`" if part else "nothing" for part in (mine[start:end], theirs[their_start:their_end])
-            )
-            return f"the graph has {new} where the one {place} has {old}"
-    return None
+    parts = first_difference(_statements(here, exact), _statements(there, exact))
+    if not any(parts):
+        return None
+    new, old = (f"`{part[0][:70]}`" if part else "nothing" for part in parts)
+    return f"the graph has {new} where the one {place} has {old}"
 
 
 def _shape_causes(live: Keyed, inputs: Sequence[Input], stored: Keyed, place: str) -> Iterator[Cause]:
@@ -67,7 +63,7 @@ def _shape_causes(live: Keyed, inputs: Sequence[Input], stored: Keyed, place: st
         if mine.name == theirs.name and mine.group != theirs.group:
             yield Cause("process-group", contrast(f"the process group of {mine.name}", mine.group, theirs.group, place))
     yield from input_causes(live, inputs, stored, place)
-    names = differing(live, stored)
+    names = live.differing(stored)
     if "gm" in names or len(live.tensors) != len(stored.tensors):
         texts = live.text("gm") or "", stored.text("gm") or ""
         change = first_change(*texts, place) or first_change(*texts, place, exact=True)

@@ -7,7 +7,7 @@ from magicc.misses.keyed import Keyed
 from magicc.records.run import Cause
 
 _LONGEST = 60
-# Each pattern for an ingredient's name, with its reason and its name for users. The first match counts.
+# Each pattern for a key field's name, with its reason and its name for users. The first match counts.
 _KINDS = (
     (r"torch_version", "version", "torch's build"),
     (r"system_info\[version\]", "version", "the Triton or CUDA release"),
@@ -26,7 +26,7 @@ _KINDS = (
     (r"user_defined_triton_source.*", "custom-code", "a Triton kernel's source"),
     (r".*", "setting", r"\g<0>"),
 )
-# These follow from the graph, or from other ingredients.
+# These follow from the graph, or from other fields.
 _OF_THE_GRAPH = re.compile(
     r"gm|(example_inputs|fx_kwargs|inputs_to_check|var_to_hint_override)\[.*|system_info\[hash\]"
 )
@@ -34,14 +34,8 @@ _OF_THE_GRAPH = re.compile(
 _OPTIONAL = re.compile(r"cpp_runtime_thread_count|default_cuda_device_index|the code of.*|user_defined_triton_source.*")
 
 
-def differing(live: Keyed, stored: Keyed) -> list[str]:
-    """By hash, since a text may hold an address that changes with each process."""
-    names = live.ingredients | stored.ingredients
-    return [name for name in names if live.ingredients.get(name, "?")[0] != stored.ingredients.get(name, "?")[0]]
-
-
 def state_causes(live: Keyed, stored: Keyed, place: str) -> Iterator[Cause]:
-    names = [name for name in differing(live, stored) if not _OF_THE_GRAPH.fullmatch(name)]
+    names = [name for name in live.differing(stored) if not _OF_THE_GRAPH.fullmatch(name)]
     for name in ["torch_version"] if "torch_version" in names else names:  # another torch has other settings
         here, there = live.text(name), stored.text(name)
         if None not in (here, there) or not _OPTIONAL.fullmatch(name):

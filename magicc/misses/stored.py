@@ -76,5 +76,5 @@ class Graphs:
         key = file.parent.name
         graph = keyed(key, key_lines(fields), read_tag(file.parents[3], key) if with_tags else {}, guards)
         # Entries have hundreds of settings in common.
-        shared = {name: self._texts.setdefault(each, each) for name, each in graph.ingredients.items()}
+        shared = {name: self._texts.setdefault(each, each) for name, each in graph.fields.items()}
         return Keyed(key, shared, guards) if shared else None

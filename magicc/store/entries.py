@@ -81,7 +81,10 @@ def peek(file: str | Path) -> bytes:
 
 
 def read_fields(file: Path, checked: bool = False) -> dict[str, Any]:
-    """The attributes of the object in an entry. Only plain data in them is real. `checked`: so must its name be."""
+    """The attributes of the object in an entry, with `Inert` in place of all but plain data.
+
+    With `checked`, the file's name must be the hash of its content.
+    """
     try:
         if file.stat().st_size > MAX_ENTRY_BYTES:
             raise ValueError("it is too large")
@@ -129,13 +132,13 @@ def graph_of(file: Path, fields: dict[str, Any]) -> StoredGraph:
 
 
 def key_lines(fields: dict[str, Any]) -> list[str]:
-    """The ingredients of the entry's key, each as `[hash] name: value`."""
+    """The fields of the entry's key, each as `[hash] name: value`."""
     lines = fields.get("_fx_graph_cache_debug_lines")
     return [line for line in lines if isinstance(line, str)] if isinstance(lines, list) else []
 
 
-def ingredients_in(lines: Iterable[str]) -> dict[str, tuple[str, str]]:
-    """The hash and the text of each thing that a key was made from."""
+def key_fields(lines: Iterable[str]) -> dict[str, tuple[str, str]]:
+    """The hash and the text of each field in a key's lines, by name."""
     found = {}
     for line in lines:
         hashed, _, rest = line.partition("] ")

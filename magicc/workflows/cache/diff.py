@@ -1,18 +1,17 @@
 """`magicc cache diff`: why two bundles, cache folders or entries differ."""
 
-import difflib
 import json
 import re
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from magicc.errors import InputError
+from magicc.misses.keyed import Keyed, first_difference, keyed
 from magicc.records.cache import Difference, DiffReport, ListedGraph, ListReport
 from magicc.records.words import plural, spell_point
+from magicc.store.entries import key_lines, read_fields, read_tag
 from magicc.store.manifest import read_manifest
-from magicc.store.tags import TAGS
-from magicc.workflows.cache.listing import facts_of, ingredients, list_cache
+from magicc.workflows.cache.listing import facts_of, list_cache
 
 MAX_EXPLAINED = 8  # graphs of one side that are compared
 MAX_CANDIDATES = 200  # graphs of the other, among which the nearest is looked for
@@ -34,12 +33,14 @@ def diff(a: Path, b: Path) -> DiffReport:
     if left.facts is not None and right.facts is not None:
         differences += _between(left.facts, right.facts)
     differences += _between_packages(left.listing, right.listing)
-    if any(each.subject == "torch" for each in differences):
+    if left.facts and right.facts and left.facts.get("torch") != right.facts.get("torch"):
         notes.append("another torch changes every key, so the graphs were not compared")
     elif only_a and only_b:
-        candidates = [_described(graph) for graph in only_b[:MAX_CANDIDATES]]
-        for graph in only_a[:MAX_EXPLAINED]:
-            differences += _against_nearest(_described(graph), candidates)
+        candidates = [_key_of(graph) for graph in only_b[:MAX_CANDIDATES]]
+        for key in map(_key_of, only_a[:MAX_EXPLAINED]):
+            nearest = key.closest(candidates)
+            for name in key.differing(nearest):
+                differences.append(_narrowed("the graph" if name == "gm" else name, key.text(name), nearest.text(name)))
         if len(only_a) > MAX_EXPLAINED or len(only_b) > MAX_CANDIDATES:
             notes.append(f"only {plural(min(len(only_a), MAX_EXPLAINED), 'graph')} of A were compared in detail")
     if not (only_a or only_b):
@@ -76,41 +77,22 @@ def _side(path: Path) -> _Side:
 
 
 def _tag(graph: ListedGraph) -> dict[str, str]:
-    with suppress(OSError, ValueError, TypeError):
-        return dict(json.loads((Path(graph.file).parents[3] / TAGS / f"{graph.key}.json").read_bytes()))
-    return {}
+    return read_tag(Path(graph.file).parents[3], graph.key)
 
 
-def _described(graph: ListedGraph) -> dict[str, tuple[str, str]]:
+def _key_of(graph: ListedGraph) -> Keyed:
     more = {"guards": " and ".join(graph.guards) or "none", **_tag(graph)}
-    return ingredients(Path(graph.file)) | {name: (str(text), str(text)) for name, text in more.items()}
-
-
-def _against_nearest(mine: dict[str, tuple[str, str]], others: list[dict[str, tuple[str, str]]]) -> list[Difference]:
-    def differing(other: dict[str, tuple[str, str]]) -> list[str]:
-        # By hash, since a text may hold an address that changes with each process.
-        return [name for name in mine | other if mine.get(name, ("",))[0] != other.get(name, ("",))[0]]
-
-    nearest = min(others, key=lambda other: ("gm" in (names := differing(other)), len(names)))
-    return [
-        _narrowed(
-            "the graph" if name == "gm" else name,
-            *(side[name][1] if name in side else None for side in (mine, nearest)),
-        )
-        for name in differing(nearest)
-    ]
+    return keyed(graph.key, key_lines(read_fields(Path(graph.file))), more)
 
 
 def _narrowed(subject: str, a: str | None, b: str | None) -> Difference:
-    """Of two long texts, only the first part that differs."""
+    """Cut two long texts down to the first part that differs."""
     if a is None or b is None or max(len(a), len(b)) < 80 or a == b:
         return Difference(subject, a, b)
     left, right = (
         text.splitlines() if "\n" in a else _FIELDS.split(text.removeprefix("TensorMetadata(")) for text in (a, b)
     )
-    changes = (each for each in difflib.SequenceMatcher(None, left, right).get_opcodes() if each[0] != "equal")
-    _, a_from, a_to, b_from, b_to = next(changes, ("", 0, 0, 0, 0))
-    parts = (left[a_from:a_to], right[b_from:b_to])
+    parts = first_difference(left, right)
     return Difference(subject, *(", ".join(each.split(";")[0].strip() for each in part[:3]) or None for part in parts))
 
 
@@ -120,7 +102,7 @@ def _built(listing: ListReport) -> dict[str, str]:
 
 
 def _between_packages(a: ListReport, b: ListReport) -> list[Difference]:
-    """By what they serve, since a package's file name tells only when it was built."""
+    """Compare native packages by what they serve. Their file names tell only the order of building."""
     counts = [str(len(side.native)) if side.native else None for side in (a, b)]
     found = [Difference("native packages", *counts)] if counts[0] != counts[1] else []
     return found + (_between(_served(a), _served(b)) if a.native and b.native else [])

@@ -9,7 +9,7 @@ from magicc.records.cache import ListedBundle, ListedGraph, ListedPackage, ListR
 from magicc.records.manifest import Manifest
 from magicc.records.report import Finding
 from magicc.records.words import plural
-from magicc.store.entries import EntryError, ingredients_in, key_lines, read_fields
+from magicc.store.entries import EntryError, key_fields, key_lines, read_fields
 from magicc.store.files import CACHE, INDEX, NATIVE
 from magicc.store.home import default_store
 from magicc.store.layout import Contents, File, files_in, folder_bytes, require_cache, survey
@@ -17,7 +17,7 @@ from magicc.store.leases import last_use
 from magicc.store.listing import listed_graph, listed_kernel, listed_packages, listed_tuning
 from magicc.store.manifest import bundle_digest, read_manifest
 
-# The other ingredients of a key are hundreds of settings.
+# The other fields of a key are hundreds of settings.
 _TELLING = ("gm", "example_inputs", "cache_key_tag", "default_dtype", "cpp_runtime_thread_count", "system_info")
 
 
@@ -67,7 +67,7 @@ def list_cache(path: Path | None, detailed: bool) -> ListReport:
     if detailed and alone and manifests:
         return replace(report, regions=manifests[0].regions, details=facts_of(manifests[0]))
     if detailed and path.is_file() and graphs:
-        found = ingredients(path)
+        found = key_fields(key_lines(read_fields(path)))
         return replace(report, details={name: text for name, (_, text) in found.items() if name.startswith(_TELLING)})
     return report
 
@@ -86,11 +86,6 @@ def facts_of(manifest: Manifest) -> dict[str, str]:
         facts |= {f"pin {name}": _text(value) for name, value in serving.pins.settings.items()}
         facts |= {f"dynamic in {frame}": _text(names) for frame, names in serving.pins.dynamic.items() if names}
     return facts | ({"withheld": _text(serving.withheld)} if serving.withheld else {})
-
-
-def ingredients(entry: Path) -> dict[str, tuple[str, str]]:
-    """The hash and the text of each thing that an entry's key was made from."""
-    return ingredients_in(key_lines(read_fields(entry)))
 
 
 def _text(value: object) -> str:
