@@ -1,4 +1,3 @@
-import codecs
 from dataclasses import replace
 
 import pytest
@@ -87,12 +86,12 @@ HEAD = "model: m:f\nsizes: {a: 0..9}\ninputs: [a]\n"
         ("settings:\n  torch.b: no  # so far\n", "settings:\n  torch.b: true  # so far\n"),
     ],
 )
-@pytest.mark.parametrize(("mark", "newline"), [(b"", "\n"), (codecs.BOM_UTF8, "\r\n")])
-def test_an_edit_touches_nothing_else(tmp_path, before, after, mark, newline):
+@pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")])
+def test_an_edit_touches_nothing_else(tmp_path, before, after, encoding, newline):
     file = tmp_path / "c.yaml"
-    file.write_bytes(mark + (HEAD + before).replace("\n", newline).encode())
+    file.write_bytes((HEAD + before).replace("\n", newline).encode(encoding))
     write_changes(file, {"settings.torch.b": True})
-    assert file.read_bytes() == mark + (HEAD + after).replace("\n", newline).encode()
+    assert file.read_bytes() == (HEAD + after).replace("\n", newline).encode(encoding)
 
 
 def test_json_stays_json_and_a_first_request_is_replaced(tmp_path):

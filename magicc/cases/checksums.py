@@ -21,7 +21,7 @@ _HINT = "fetch the case again, or pass --allow-edits if the change is yours"
 
 
 def document_digest(root: Node, files: Mapping[str, str]) -> str:
-    fixed = {name: _as_typed(node) for name, node in root.entries().items() if name not in _FREE_TO_EDIT}
+    fixed = {name: as_typed(node) for name, node in root.entries().items() if name not in _FREE_TO_EDIT}
     return digest([fixed, files])
 
 
@@ -35,7 +35,7 @@ def case_file(folder: Path) -> Path:
 
 
 def is_intact(file: Path, sha256: str) -> bool:
-    """Python reads a source alike with any line ends or a byte-order mark, and git and editors change those."""
+    """Whether the file has this checksum. Git and editors may change a source's line ends and byte-order mark."""
     if file.suffix != ".py":
         return content_digest(file) == sha256
     content = file.read_bytes()
@@ -84,9 +84,9 @@ def _damaged(file: Path, problem: str, hint: str) -> InputError:
     return InputError("damaged-case", f"{file.name} {problem}", location=Location(str(file)), hint=hint)
 
 
-def _as_typed(node: Node) -> Any:
+def as_typed(node: Node) -> Any:
     if isinstance(node, Scalar):
         return node.text
     if isinstance(node, ListNode):
-        return [_as_typed(item) for item in node.items()]
-    return [[name, _as_typed(entry)] for name, entry in node.entries().items()]
+        return [as_typed(item) for item in node.items()]
+    return [[name, as_typed(entry)] for name, entry in node.entries().items()]

@@ -1,7 +1,6 @@
 """Write a case folder, and record an expectation in one."""
 
 import hashlib
-import json
 import re
 import shutil
 from collections.abc import Iterator, Mapping
@@ -10,14 +9,12 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-import yaml
-
-from magicc.cases.checksums import CASE_FILE, case_file, content_digest, document_digest, listed
+from magicc.cases.checksums import CASE_FILE, as_typed, case_file, content_digest, document_digest, listed
 from magicc.cases.read import FORMAT
 from magicc.cases.sources import with_python
 from magicc.config import to_document
-from magicc.config.document import from_text, read_file
-from magicc.config.document.source import read_source
+from magicc.config.document import Node, Scalar, from_text, read_file
+from magicc.config.edit import set_keys
 from magicc.config.writing import section
 from magicc.errors import InputError
 from magicc.records.case import Case, Signature, Verdict
@@ -27,7 +24,7 @@ _NUMBERED = re.compile(r"[1-9]\d*-[a-z-]+")  # as `--save-case` names each of se
 
 
 def write_case(case: Case, folder: Path, contents: Mapping[str, bytes]) -> None:
-    """`contents` has the case's files. The folder must have been cleared."""
+    """Write `case.yaml` and the files in `contents` into an empty folder."""
     for name, content in contents.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
@@ -66,42 +63,27 @@ def clear_destination(folder: Path, *, single: bool = False) -> None:
 
 
 def record(folder: Path, host: str, seen: Verdict | Signature) -> None:
-    """Set one entry of `expect`. Edits the text, so that comments and layout stay."""
-    file = case_file(folder)
-    text = read_source(file).text
-    with suppress(json.JSONDecodeError):
-        document = json.loads(text)
-        document["expect"] = (document.get("expect") or {}) | {host: _expected(seen)}
-        return _replace(file, json.dumps(document, indent=2) + "\n")
-    lines = text.replace("\r\n", "\n").splitlines(keepends=True)
-    entry = section("expect", {host: _expected(seen)}).partition("\n")[2]
-    start = next((at for at, line in enumerate(lines) if line.startswith("expect:")), None)
-    if start is None:
-        start = next(at for at, line in enumerate(lines) if line.startswith("checksums:"))
-        lines.insert(start, "expect:\n")
-    head, body = lines[: start + 1], lines[start + 1 :]
-    length = next((at for at, line in enumerate(body) if re.match(r"[^\s#]", line)), len(body))
-    while length and not body[length - 1].startswith(" "):
-        length -= 1
-    block, tail = "".join(body[:length]), body[length:]
-    if head[-1].partition("#")[0].strip() != "expect:":  # written in braces
-        entries = yaml.safe_load(head[-1] + block)["expect"] or {}
-        head[-1], block = "expect:\n", section("expect", entries).partition("\n")[2] if entries else ""
-    first = re.search(r"^( +)[^\s#]", block, re.MULTILINE)
-    indent = first[1] if first else "  "
-    entry = indent + entry.lstrip()
-    old = re.search(rf"^{indent}['\"]?{re.escape(host)}['\"]?:.*\n({indent} +\S.*\n)*", block, re.MULTILINE)
-    if old is None:
-        block += entry
-    elif yaml.safe_load(old[0]) != yaml.safe_load(entry):
-        block = block[: old.start()] + entry + block[old.end() :]
-    return _replace(file, "".join([*head, block, *tail]).replace("\n", "\r\n" if "\r\n" in text else "\n"))
+    """Set one host's entry in the case's `expect`."""
+    file, wanted = case_file(folder), _expected(seen)
+    before = read_file(file)
+    expected = _expectations(before) | {host: wanted}
+
+    def is_right(draft: Path) -> bool:
+        after = read_file(draft)
+        return _expectations(after) == expected and document_digest(after, {}) == document_digest(before, {})
+
+    if _expectations(before) != expected:
+        set_keys(file, {f"expect.{host}": wanted}, is_right, last_key="checksums")
 
 
-def _replace(file: Path, text: str) -> None:
-    draft = file.with_suffix(".partial")
-    draft.write_text(text, encoding="utf-8")
-    draft.replace(file)
+def _expectations(root: Node) -> dict[str, Any]:
+    """The values of `expect` as text, which is how a case reads them."""
+    node = root.entries().get("expect")
+    if node is None or node.is_null:
+        return {}
+    return {
+        host: each.text if isinstance(each, Scalar) else dict(as_typed(each)) for host, each in node.entries().items()
+    }
 
 
 def _folders(folder: Path) -> Iterator[Path]:
@@ -127,7 +109,9 @@ def _document(case: Case) -> dict[str, Any]:
     for call in case.calls:
         mode = None if (call.mode,) == case.config.modes else call.mode
         given = {"sizes": call.sizes, "saved": call.saved, "mode": mode, "seed": call.seed}
-        calls += [*(["restart"] if call.restart else []), _present(given)]
+        if call.restart:
+            calls.append("restart")
+        calls.append(_present(given))
     return {
         "case": FORMAT,
         "about": case.about,

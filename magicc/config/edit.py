@@ -1,17 +1,16 @@
-"""Change keys of a config file, and leave its comments, layout and encoding as they are."""
+"""Set keys in a YAML or JSON file, and leave its comments, layout and encoding as they are."""
 
-import codecs
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from magicc.config.document.source import read_source
 from magicc.config.load import load_config
+from magicc.config.writing import inline_yaml
 from magicc.errors import InputError, MagiccError
-
-_MARKS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 
 
 def as_overrides(changes: Mapping[str, Any]) -> list[str]:
@@ -19,18 +18,28 @@ def as_overrides(changes: Mapping[str, Any]) -> list[str]:
 
 
 def write_changes(file: Path, changes: Mapping[str, Any]) -> None:
-    """Apply `--set` style changes, with keys of one or two parts. The file is replaced only if it reads back right."""
-    file, expected = file.resolve(), load_config(file, as_overrides(changes))
-    content = file.read_bytes()
-    mark = next((mark for mark in _MARKS if content.startswith(mark)), b"")
-    encoding = _MARKS.get(mark, "utf-8")
-    draft = file.with_name(f".{file.stem}.draft{file.suffix}")
+    """Edit a config file so that it means what it would with these `--set` values."""
+    expected = load_config(file, as_overrides(changes))
+    set_keys(file, changes, lambda draft: load_config(draft) == expected)
+
+
+def set_keys(
+    file: Path, changes: Mapping[str, Any], is_right: Callable[[Path], bool], last_key: str | None = None
+) -> None:
+    """Set each `key` or `section.key`. The file is replaced only if `is_right` accepts the edited copy.
+
+    A new top-level key goes at the end, or just above `last_key` if the file has that.
+    """
+    file = file.resolve()
+    source, draft = read_source(file), file.with_name(f".{file.stem}.draft{file.suffix}")
     try:
-        text = content[len(mark) :].decode(encoding)
+        text = source.text
         for key, value in changes.items():
-            text = _with_key(text, key.split(".", 1), value)
-        draft.write_bytes(mark + text.encode(encoding))
-        if load_config(draft) != expected:
+            # YAML refuses some tabs that JSON allows. A space keeps every offset.
+            root = yaml.compose(text.replace("\t", " "), yaml.SafeLoader)
+            text = _with_key(text, root, key.split(".", 1), value, last_key)
+        draft.write_bytes(text.encode(source.encoding))
+        if not is_right(draft):
             raise ValueError("it shares that key through an anchor")
         draft.chmod(file.stat().st_mode)
         draft.replace(file)
@@ -44,30 +53,32 @@ def write_changes(file: Path, changes: Mapping[str, Any]) -> None:
         draft.unlink(missing_ok=True)
 
 
-def _with_key(text: str, path: list[str], value: Any) -> str:
-    # A tab can only be white space in JSON, and YAML refuses it there. A space keeps every offset.
-    node: Any = yaml.compose(text.replace("\t", " ") if text.lstrip().startswith("{") else text, yaml.SafeLoader)
-    while True:
-        name, *rest = path
-        found = next((pair for pair in node.value if pair[0].value == name), None)
-        if found is None:
-            return _with_entry(text, node, name, {rest[0]: value} if rest else value, nested=bool(rest))
-        if not (rest and isinstance(found[1], yaml.MappingNode)):
-            spelled = _spell({rest[0]: value} if rest else value, text)
-            colon = text.index(":", found[0].end_mark.index)
-            return f"{text[:colon]}: {spelled}{text[max(colon + 1, _end(found[1])) :]}"
-        node, path = found[1], rest
-
-
-def _with_entry(text: str, mapping: Any, name: str, value: Any, nested: bool) -> str:
+def _with_key(text: str, mapping: Any, path: Sequence[str], value: Any, last_key: str | None = None) -> str:
+    name, *rest = path
+    entries = {key.value: (key, node) for key, node in mapping.value}
+    if rest and name in entries and isinstance(entries[name][1], yaml.MappingNode):
+        return _with_key(text, entries[name][1], rest, value)
+    inline = json.dumps if text.lstrip().startswith("{") else inline_yaml
+    if rest:
+        value = {rest[0]: value}
+    if name in entries:
+        key, old = entries[name]
+        start = text.index(":", key.end_mark.index) + 1
+        return f"{text[:start]} {inline([value])[1:-1]}{text[max(start, _end(old)) :]}"
+    entry = inline({name: value})[1:-1]
     if mapping.flow_style:
-        at = _end(mapping.value[-1][1]) if mapping.value else mapping.end_mark.index - 1
-        return f"{text[:at]}{', ' * bool(mapping.value)}{_spell({name: value}, text)[1:-1]}{text[at:]}"
-    newline, indent = "\r\n" if "\r\n" in text else "\n", " " * mapping.value[0][0].start_mark.column
-    lines = [f"{name}:", f"  {_spell(value, text)[1:-1]}"] if nested else [_spell({name: value}, text)[1:-1]]
-    line_end = text.find(newline, _end(mapping))
-    at = len(text) if line_end < 0 else line_end
-    return text[:at] + "".join(newline + indent + line for line in lines) + text[at:]
+        separator = ", " if entries else ""
+        end = _end(mapping.value[-1][1]) if entries else mapping.end_mark.index - 1
+    else:
+        newline = "\r\n" if "\r\n" in text else "\n"
+        separator = newline + " " * mapping.value[0][0].start_mark.column
+        end = (text + newline).index(newline, _end(mapping))
+        if rest:
+            entry = f"{name}:{separator}  {inline(value)[1:-1]}"
+    if last_key in entries:
+        start = entries[last_key][0].start_mark.index
+        return text[:start] + entry + separator + text[start:]
+    return text[:end] + separator + entry + text[end:]
 
 
 def _end(node: Any) -> int:
@@ -75,9 +86,3 @@ def _end(node: Any) -> int:
     while isinstance(node, yaml.CollectionNode) and not node.flow_style:
         node = node.value[-1][1] if isinstance(node, yaml.MappingNode) else node.value[-1]
     return int(node.end_mark.index)
-
-
-def _spell(value: Any, text: str) -> str:
-    if text.lstrip().startswith("{"):
-        return json.dumps(value)
-    return yaml.safe_dump([value], default_flow_style=True, sort_keys=False, width=1 << 20).strip()[1:-1]

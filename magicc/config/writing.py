@@ -1,4 +1,4 @@
-"""YAML that the config reader reads back as it was meant."""
+"""Write YAML that the config reader reads back unchanged."""
 
 import textwrap
 from typing import Any
@@ -22,15 +22,15 @@ _Dumper.add_representer(str, _Dumper.represent_text)
 
 
 def section(key: str, value: Any, *, inline: bool = False) -> str:
-    """A top-level key, with a line for each thing that it holds."""
+    """Write a top-level key, with each of its items on a line of its own."""
     if inline or not value or not isinstance(value, list | dict):
-        return f"{_inline({key: value})[1:-1]}\n"
+        return f"{inline_yaml({key: value})[1:-1]}\n"
     if isinstance(value, list):
-        body = "".join(f"- {_inline([item])[1:-1]}\n" for item in value)
+        body = "".join(f"- {inline_yaml([item])[1:-1]}\n" for item in value)
     else:
-        body = "".join(f"{_inline({name: item})[1:-1]}\n" for name, item in value.items())
+        body = "".join(f"{inline_yaml({name: item})[1:-1]}\n" for name, item in value.items())
     return f"{key}:\n{textwrap.indent(body, '  ')}"
 
 
-def _inline(value: Any) -> str:
+def inline_yaml(value: Any) -> str:
     return yaml.dump(value, Dumper=_Dumper, default_flow_style=True, sort_keys=False, width=2**20).strip()

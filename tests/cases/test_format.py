@@ -112,6 +112,8 @@ def test_a_mistake_is_shown_at_its_line(write, rest, words):
     [
         "",
         "expect: {cpu: passes, H100: passes}",
+        "expect:\n  cpu:\tpasses",
+        "expect:\n  'H100': passes  # kept\n  cpu: passes",
         "expect:\n    cpu: passes  # kept\n    H100:\n      kind: died\n\n# end",
     ],
 )
@@ -121,6 +123,7 @@ def test_recording_changes_one_expectation_and_keeps_comments(write, expect):
     record(folder, "H100", seen)
     assert read_case(folder).expect == ({"cpu": "passes"} if expect else {}) | {"H100": seen}
     assert (folder / "case.yaml").read_text().count("#") == before.count("#")
+    assert (folder / "case.yaml").read_text().strip().endswith("checksums: none")
 
 
 def test_the_most_exact_host_wins():

@@ -1,6 +1,5 @@
-"""A file's bytes as text that the YAML parser accepts, whichever editor saved it."""
+"""Read a file as text that the YAML parser accepts, whichever editor saved it."""
 
-import codecs
 import json
 import os
 import re
@@ -12,24 +11,17 @@ from magicc.records.location import Location
 MAX_BYTES = 2**20
 SUFFIXES = (".yaml", ".yml", ".json")
 
-# UTF-32's little-endian mark starts with UTF-16's, so it is tried first.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-    codecs.BOM_UTF8: "utf-8",
-}
 _LINE_BREAK = re.compile("\r\n|[\r\n\x85\u2028\u2029]")  # as YAML counts lines
 _FORBIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff\ufffe\uffff]")
 _JSON_ESCAPE = re.compile(r"\\ud[89ab]..\\ud[c-f]..|\\.", re.IGNORECASE)
 
 
 class Source:
-    """Text and its lines. A flag's value is not `numbered`: the flag itself says where it is."""
+    """A document's text and where it came from. Errors give a line number only if it is `numbered`."""
 
-    def __init__(self, text: str, origin: str, *, numbered: bool = True) -> None:
+    def __init__(self, text: str, origin: str, *, numbered: bool = True, encoding: str = "utf-8") -> None:
         self.text = text
+        self.encoding = encoding
         self.origin = origin
         self._lines = _LINE_BREAK.split(text) if numbered else None
 
@@ -52,7 +44,7 @@ class Source:
 
 
 def find_document(folder: Path, stem: str) -> Path | None:
-    """The folder's file of that name, with the first of the suffixes that there is."""
+    """Find `stem.yaml`, `stem.yml` or `stem.json` in the folder."""
     # Path.is_file raises on some bad paths; reading them gives the better message.
     return next(filter(os.path.isfile, (folder / (stem + suffix) for suffix in SUFFIXES)), None)
 
@@ -70,19 +62,13 @@ def read_source(path: Path) -> Source:
         raise problem(place, f"cannot read it: {reason}", "check the path and its permissions") from None
     if len(data) > MAX_BYTES:
         raise problem(place, "the file is larger than the limit of 1 MiB", "check that it is the right file")
-    return Source(_decode(data, place.file), place.file)
-
-
-def _decode(data: bytes, origin: str) -> str:
-    mark = next((mark for mark in _MARKS if data.startswith(mark)), b"")
-    encoding = _MARKS.get(mark, "utf-8")
-    data = data.removeprefix(mark)
+    encoding = json.detect_encoding(data)  # YAML has the same encodings and byte-order marks as JSON
     try:
-        return data.decode(encoding).lstrip("\ufeff")
+        return Source(data.decode(encoding).lstrip("\ufeff"), place.file, encoding=encoding)
     except UnicodeDecodeError as error:
-        index = len(_LINE_BREAK.findall(data[: error.start].decode(encoding, "replace")))
-        line = Source(data.decode(encoding, "replace"), origin).line(index)
-        message = f"byte {data[error.start]:#04x} is not {encoding.upper()} text"
+        index = len(_LINE_BREAK.findall(error.object[: error.start].decode(error.encoding, "replace")))
+        line = Source(data.decode(encoding, "replace"), place.file).line(index)
+        message = f"byte {error.object[error.start]:#04x} is not {error.encoding.upper()} text"
         raise problem(line, message, "save the file as UTF-8") from None
 
 
