@@ -1,4 +1,4 @@
-"""A case's departures from torch's defaults, and the smallest set of them that a failure needs."""
+"""List the settings that a case changes, and find the fewest that its failure needs."""
 
 import json
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -11,7 +11,7 @@ Settings = tuple[str, ...]
 
 
 def settings_of(case: Case) -> Settings:
-    """Each is spelt as `--set` takes it. The backend is not among them, since the stages cover it."""
+    """The case's settings, as `--set` takes them. The backend is left out, since it is bisected by stage."""
     config, keywords = case.config, dict(case.config.compile or {})
     keywords.pop("backend", None)
     options = keywords.pop("options", {})

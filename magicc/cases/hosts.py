@@ -15,7 +15,7 @@ def host_of(environment: Environment) -> str:
 
 
 def is_device(name: str, environment: Environment) -> bool:
-    """By whole words, so that `H100` names an H100 of any memory size, and `H20` does not name an H200."""
+    """Whether `name` names this device. Whole words match: `H100` names any H100, but `H20` names no H200."""
     if environment.gpu is None:
         return name == "cpu"
     return name == "cuda" or _words(name) <= _words(environment.gpu)

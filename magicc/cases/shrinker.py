@@ -28,13 +28,13 @@ def complexity(calls: Calls) -> tuple[object, ...]:
 
 
 def _weight(point: Point) -> tuple[int, ...]:
-    """As `Search.smallest` orders points: fewest ranks, then the least in all, then the least of the later sizes."""
+    """The sort key of `Search.smallest`: fewest ranks, then the least sum of sizes, then the smallest last size."""
     sizes = [value for name, value in point.items() if name not in ("cp", "rank")]
     return point.get("cp", 1), point.get("rank", 0), sum(sizes), *sizes[::-1]
 
 
 class Shrinker:
-    """`fail` tells for each of up to `width` candidates whether it fails in the same way. It may raise to stop."""
+    """Shrinks `calls`. `fail` gets up to `width` candidates and says which fail alike; it may raise to stop."""
 
     def __init__(
         self, calls: Calls, search: Search, fail: Callable[[Sequence[Calls]], Iterable[bool]], width: int = 1
@@ -119,7 +119,7 @@ class Shrinker:
             yield from (sizes | placement for sizes in (self._range.shares(point), point))
 
     def _lower_equal_sizes(self) -> None:
-        """A fault may need two sizes to be equal, and then neither can move alone."""
+        """Lower equal sizes together, since a fault may need them to stay equal."""
         groups: dict[int, list[tuple[int, Size]]] = {}
         for at, call in enumerate(self.calls):
             for size in () if call.saved else self._range.sizes:
@@ -173,7 +173,7 @@ class Shrinker:
 
 
 def _without(calls: Calls, dropped: range) -> Calls:
-    """A restart among the dropped calls still lies between the calls around them."""
+    """The calls without those in `dropped`. A restart among those moves to the next call that stays."""
     if not dropped:
         return calls
     restart = dropped.start > 0 and any(call.restart for call in calls[dropped.start : dropped.stop + 1])

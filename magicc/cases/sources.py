@@ -24,7 +24,7 @@ class Carried:
 
 
 def carry_program(program: Program, cwd: Path, sources: Mapping[Path, bytes], entries: Collection[Path]) -> Carried:
-    """`entries` are the folders of the program's PYTHONPATH, which a replay will not have."""
+    """Collect a command's files for a case. `entries` is its PYTHONPATH, which a replay will not have."""
     named = {word: (cwd / word).resolve() for word in program.argv if _exists(cwd / word)}
     scripts = {word: file for word, file in named.items() if file in sources or file.suffix in (".py", ".sh")}
     sources = {file: file.read_bytes() for file in scripts.values()} | dict(sources)
@@ -56,7 +56,7 @@ def carry_program(program: Program, cwd: Path, sources: Mapping[Path, bytes], en
 
 
 def with_python(config: Config, python: str) -> Config:
-    """A case stores its interpreter as `python`, and is replayed with magicc's own, whose torch the report names."""
+    """Replace the command's interpreter. A case stores `python`, and is replayed with magicc's own."""
     program = config.model
     if isinstance(program, Program) and _PYTHON.fullmatch(Path(program.argv[0]).name):
         return replace(config, model=replace(program, argv=(python, *program.argv[1:])))
@@ -64,7 +64,7 @@ def with_python(config: Config, python: str) -> Config:
 
 
 def import_path(file: Path, root: Path, entries: Collection[Path], cwd: Path) -> Path | None:
-    """The path that imports `file` by its usual name, where its place under `root` may not."""
+    """Where to put a second copy of `file` so that it imports by its usual name, or None if it needs none."""
     top = file.parent
     while (top / "__init__.py").is_file():
         top = top.parent

@@ -3,12 +3,12 @@
 import os
 import re
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import click
 
+from magicc.cli.report_options import is_stream
 from magicc.errors import Exit, InputError, MagiccError
 from magicc.records.report import Report
 from magicc.render.conclusion import Conclusion
@@ -16,6 +16,7 @@ from magicc.render.github import annotations, step_summary
 from magicc.render.junit import junit_xml
 from magicc.render.page import html_page
 from magicc.render.sarif import sarif_json
+from magicc.store.files import replacing
 
 # How to write each kind, and how a file of that kind starts.
 _FORMATS: dict[str, tuple[Callable[[Conclusion], str], bytes]] = {
@@ -30,19 +31,19 @@ def stopped(command: str, subject: Path, error: MagiccError) -> Conclusion:
 
 
 def start_files(files: Mapping[str, Path], command: str, subject: Path) -> None:
-    """Replace earlier reports at once: a command that is killed has no chance to."""
+    """Replace earlier reports with an unfinished one now, since a killed command cannot do so later."""
     message = "the command is still running, or it was stopped or crashed before it had a result"
     unfinished = replace(stopped(command, subject, MagiccError("unfinished", message)), code=Exit.INTERRUPTED)
     paths = [os.path.realpath(file) for file in files.values()]
     for kind, file in files.items():
         if paths.count(os.path.realpath(file)) > 1:
             raise InputError("usage", f"two reports would be written to {file}", hint="give each its own file")
-        if not _is_stream(file):
+        if not is_stream(file):
             _write(kind, file, unfinished)
 
 
 def write_files(files: Mapping[str, Path], conclusion: Conclusion) -> None:
-    """After an error, a file that cannot be written must not hide that error, or keep the others stale."""
+    """Write each report. After an error, a failed write is skipped so that it does not hide that error."""
     for kind, file in files.items():
         try:
             _write(kind, file, conclusion)
@@ -62,19 +63,10 @@ def tell_github(conclusion: Conclusion) -> None:
             click.echo(f"::warning title=magicc::the step summary cannot be written: {error.strerror}", err=True)
 
 
-def _is_stream(file: Path) -> bool:
-    """Such as /dev/stdout, which can be neither replaced nor written twice."""
-    if str(file).startswith(("/dev/std", "/dev/fd/")):
-        return True
-    with suppress(OSError):
-        return file.is_fifo() or file.is_char_device()
-    return False
-
-
 def _write(kind: str, file: Path, conclusion: Conclusion) -> None:
     render, opening = _FORMATS[kind]
     try:
-        if _is_stream(file):
+        if is_stream(file):
             with file.open("a", encoding="utf-8") as stream:
                 stream.write(render(conclusion))
             return
@@ -88,7 +80,7 @@ def _write(kind: str, file: Path, conclusion: Conclusion) -> None:
 
 
 def _is_replaceable(file: Path, opening: bytes) -> bool:
-    """`--html config.yaml`, with the page's name forgotten, must not cost the config."""
+    """Whether the file is absent, empty or an earlier report, so that `--html config.yaml` destroys nothing."""
     try:
         with file.open("rb") as stream:
             head = stream.read(512).removeprefix(b"\xef\xbb\xbf").lstrip()
@@ -98,13 +90,9 @@ def _is_replaceable(file: Path, opening: bytes) -> bool:
 
 
 def _replace(file: Path, text: str) -> None:
-    file.parent.mkdir(parents=True, exist_ok=True)
-    partial = file.with_name(f".magicc-{os.getpid()}.partial")
     try:
-        partial.write_text(text, encoding="utf-8")
-        partial.replace(file)
+        with replacing(file) as draft:
+            draft.write_text(text, encoding="utf-8")
     except OSError:
-        file.unlink(missing_ok=True)
+        file.unlink(missing_ok=True)  # an earlier report must not pass for this one
         raise
-    finally:
-        partial.unlink(missing_ok=True)

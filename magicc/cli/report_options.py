@@ -1,6 +1,7 @@
-"""The flags of a command whose findings go to reviewers. `reporting` takes their values."""
+"""The flags for report files and the baseline. `reporting` takes their values."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 
@@ -24,8 +25,17 @@ def report_options(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
+def is_stream(file: Path) -> bool:
+    """Whether a report goes to something like /dev/stdout, which can be appended to but not replaced."""
+    if str(file).startswith(("/dev/std", "/dev/fd/", "/proc/self/fd/")):
+        return True
+    with suppress(OSError):
+        return file.is_fifo() or file.is_char_device()
+    return False
+
+
 class ReviewedCommand(click.Command):
-    """A mistyped command line must not leave the reports of an earlier run in place either."""
+    """A command that replaces its report files even when its command line is mistyped."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         typed = list(args)

@@ -67,7 +67,8 @@ def command(
 
     if record and (overrides or allow_edits):
         raise InputError("usage", "--record takes the cases as they are", hint="leave out --set and --allow-edits")
-    overrides = (*overrides, *([f"device={device}"] if device else []))
+    if device:
+        overrides = (*overrides, f"device={device}")
     if is_case(path) and not record:
         case = read_case(path, overrides, allow_edits=allow_edits)
         with invocation.options() as options:

@@ -37,7 +37,7 @@ class Review:
     _baseline: Report | None = None
 
     def start(self) -> None:
-        """Before minutes are spent on a result that cannot be written or compared."""
+        """Check the report files and read the baseline, before minutes are spent on the result."""
         if self.files:
             from magicc.cli.report_files import start_files
 
@@ -66,7 +66,7 @@ class Review:
         return self._publish(Conclusion(report, code, self.subject, text, None, self.fail_on, self.require_proof))
 
     def stop(self, error: MagiccError) -> AbstractContextManager[None]:
-        """The same for an error."""
+        """Publish an error. Print it within the context that this returns."""
         if not (self.files or _is_under_actions()):
             return nullcontext()
         from magicc.cli.report_files import stopped

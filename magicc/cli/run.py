@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from magicc.cli.report_options import is_stream
 from magicc.errors import Exit, InputError, MagiccError
 
 _PATH = click.Path(path_type=Path)
@@ -68,21 +69,16 @@ def command(
 
 
 def _prepare_report(report: Path) -> Path:
-    """A report that cannot be written must be refused before the job, not after it."""
+    """Check that the report can be written, and empty it, before the command starts."""
     report.parent.mkdir(parents=True, exist_ok=True)
     if report.is_dir() or not os.access(report if report.exists() else report.parent, os.W_OK):
         raise InputError("usage", f"the report cannot be written to {report}", hint="name a file that can be written")
-    if report.is_file() and not _is_a_stream(report):
+    if report.is_file() and not is_stream(report):
         report.write_bytes(b"")  # if this run is killed, an earlier one's verdict must not pass for its own
     return report.absolute()
 
 
 def _write_report(report: Path | None, text: str) -> None:
     if report:
-        with report.open("a" if _is_a_stream(report) else "w") as stream:
+        with report.open("a" if is_stream(report) else "w") as stream:
             stream.write(f"{text}\n")
-
-
-def _is_a_stream(report: Path) -> bool:
-    """Such as /dev/stdout, which may lead to a file that has the command's output."""
-    return str(report).startswith(("/dev/std", "/dev/fd/", "/proc/self/fd/"))

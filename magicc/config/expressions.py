@@ -3,6 +3,7 @@
 import ast
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 
 from magicc.config.document import Node, Scalar, spelling
 from magicc.config.document.problems import clip, quote
@@ -15,10 +16,9 @@ def read_expression(node: Node, names: Sequence[str]) -> str:
     if hint := spelling.doubt(typed):
         raise node.error(f"{node.shown} in {node.subject} is ambiguous", hint)
     try:
-        # Once more, since a bundle's config is read back from the canonical text, which may be longer.
-        return parse(parse(spelling.expand_units(typed), names), names)
+        return _canonical(typed, names)
     except ExpressionError as error:
-        message, hint = error.message, _hint(typed, error)
+        message, hint = error.message, _hint(typed, names, error)
     except RecursionError:
         message, hint = "it is nested too deeply", "write a shorter expression"
     value = "" if quote(typed) in message else f" is {quote(typed)}"
@@ -67,7 +67,7 @@ def read_bounds(node: Node) -> tuple[Node, Node]:
 
 
 def _outcomes(node: ast.expr) -> list[bool]:
-    """For each value that the expression can choose, whether it is a truth value."""
+    """For each branch of the expression, whether it gives a truth value and not a number."""
     match node:
         case ast.IfExp(body=body, orelse=otherwise):
             return _outcomes(body) + _outcomes(otherwise)
@@ -76,10 +76,16 @@ def _outcomes(node: ast.expr) -> list[bool]:
     return [False]
 
 
-def _hint(typed: str, error: ExpressionError) -> str:
+def _canonical(typed: str, names: Sequence[str]) -> str:
+    # Parsed twice, since a bundle's config is read back from the canonical text, which may pass the length limit.
+    return parse(parse(spelling.expand_units(typed), names), names)
+
+
+def _hint(typed: str, names: Sequence[str], error: ExpressionError) -> str:
     if typed.count("(") > typed.count(")"):
         return 'close the bracket; inside [...] or {...}, quote an expression that has a comma: "min(a, b)"'
-    if error.message.startswith(("`cp` is not", "`rank` is not")):
+    with suppress(ExpressionError, RecursionError):
+        _canonical(typed, [*names, "cp", "rank"])
         return "`cp` and `rank` need a `context_parallel` section"
     if ".." in typed:
         return "declare the range under `sizes`, and use its name here"

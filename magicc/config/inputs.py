@@ -34,7 +34,7 @@ def read_inputs(
 
 
 def is_one_input(node: Node) -> bool:
-    """Whether `node` is a mapping that describes one value, as opposed to naming several."""
+    """Whether `node` describes one tensor or constant, and is not a mapping of keyword arguments."""
     return isinstance(node, MappingNode) and ("shape" in node.nodes or list(node.nodes) == ["constant"])
 
 

@@ -37,7 +37,7 @@ def _split(key: str) -> list[str]:
 
 
 def _put(node: Node, path: list[str], value: Node) -> Node:
-    """A copy of `node` with `value` at `path`. What an alias shares with it is left as it was."""
+    """A copy of `node` with `value` at `path`. Aliases of the node keep the old value."""
     if not path:
         return value
     name = path[0]
@@ -85,7 +85,7 @@ def _is_true(node: Node) -> bool:
 
 
 def _stands_for_list(node: Node) -> bool:
-    """Whether a list belongs here, though none or a single item was written."""
+    """Whether this key takes a list, although the file has a single item or nothing there."""
     if node.key == "inputs":
         return is_one_input(node)
     if node.key == "ignore":
@@ -95,7 +95,7 @@ def _stands_for_list(node: Node) -> bool:
 
 
 def _refuse_misspelt_size(name: str, sizes: MappingNode, value: Node) -> None:
-    """A slip would add a size that nothing uses, and leave the one that was meant unchanged."""
+    """Refuse a near miss of a size's name, which would add an unused size and leave the real one unchanged."""
     for known in sizes.nodes:
         if is_slip(name, known) and not name[-1].isdigit():
             hint = f"did you mean `{known}`? A new size with so similar a name must be declared in the file"

@@ -38,7 +38,7 @@ def _words(node: Node) -> tuple[str, ...]:
 
 
 def _refuse_shell_syntax(node: Node, text: str) -> None:
-    """No shell runs the command, so these would silently become arguments."""
+    """Refuse pipes, redirections and variables. No shell runs the command, so they would become arguments."""
     if found := re.match(r"\w+=\S*", text):
         raise node.error(f"{node.subject} starts with {quote(found[0])}", "set variables under `env`")
     unquoted = re.sub(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", "_", text)

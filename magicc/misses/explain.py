@@ -31,7 +31,7 @@ class Explanation:
 
 @dataclass(frozen=True)
 class Source:
-    """Where the command should have found its graphs. With neither path, that is wherever it looked."""
+    """The bundle or cache that should have had the graphs. With neither, it is the folder that torch looked in."""
 
     bundle: Path | None = None
     manifest: Manifest | None = None
@@ -113,7 +113,7 @@ class Explainer:
     def _root_of(
         self, lookup: Lookup, stored: Stored, live: Keyed, nearest: Nearest, world_size: int | None
     ) -> Cause | None:
-        """What made the graph or its inputs differ, by all that is known besides the two keys."""
+        """Find why the graph or its inputs differ, using the manifest and the lookup as well as the two keys."""
         shape, manifest, place = nearest.shape, stored.manifest, stored.place
         if manifest and (index := _other_gpu(live, manifest)):
             return index
@@ -174,7 +174,7 @@ def _other_gpu(live: Keyed, manifest: Manifest) -> Cause | None:
 
 
 def _other_world(world_size: int, live: Keyed, manifest: Manifest) -> Cause | None:
-    """For a collective such as all_reduce, whose arguments do not tell how many ranks take part."""
+    """Blame the world size, for a collective such as all_reduce whose arguments do not show it."""
     sizes = (manifest.config.get("context_parallel") or {}).get("sizes")
     if sizes and world_size not in sizes and all(each.ranks is None for each in live.collectives):
         return Cause("world-size", f"the world size is {world_size}, and the bundle has {', '.join(map(str, sizes))}")
@@ -182,7 +182,7 @@ def _other_world(world_size: int, live: Keyed, manifest: Manifest) -> Cause | No
 
 
 def _unwarmed_mode(lookup: Lookup, manifest: Manifest | None) -> Iterator[Cause]:
-    """For a bundle that has no recorded ingredients. It was warmed under no_grad, or for training."""
+    """Blame the grad mode, from the bundle's modes alone. This is for bundles that recorded no key fields."""
     modes = {cell.mode for cell in manifest.plan} if manifest else set()
     if modes == {"inference"} and lookup.ingredients.get("grad mode") == "on":
         yield Cause("grad-mode", "grad mode is on here and off in the bundle")

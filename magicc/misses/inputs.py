@@ -1,4 +1,4 @@
-"""Whether a stored graph would take the live request's inputs, and if not, which of them it would refuse."""
+"""Find the inputs of a request that a stored graph would refuse."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -25,7 +25,7 @@ def device_cause(live: Keyed, stored: Keyed, place: str) -> Cause | None:
 
 
 def input_causes(live: Keyed, inputs: Sequence[Input], stored: Keyed, place: str) -> Iterator[Cause]:
-    """The likeliest root cause first. Graphs that take other numbers of tensors are not compared."""
+    """Each difference in the inputs, likeliest cause first. None if the graphs take different numbers of tensors."""
     if len(live.tensors) != len(stored.tensors) or any(tensor.position >= len(inputs) for tensor in live.tensors):
         return
     pairs = [

@@ -1,10 +1,11 @@
 """The reports of the `cache` subcommands that check, change or ship something."""
 
+from rich import filesize
 from rich.console import Console
 
 from magicc.records.cache import CollectReport, KeyReport, ShipReport, VerifyReport
 from magicc.records.words import plural
-from magicc.render.cache_listing import show_columns, spell_age, spell_bytes, spell_environment
+from magicc.render.cache_listing import show_columns, spell_age, spell_environment
 from magicc.render.console import labelled, plain
 from magicc.render.diagnostics import short_path, show_closing, show_finding
 
@@ -20,9 +21,13 @@ def show_verify(out: Console, report: VerifyReport) -> None:
         labelled(out, "set aside", short_path(file), indent=0)
     _show_rest(out, len(report.quarantined))
     show_closing(out, report)
-    counts = {"by checksum": report.by_checksum, "by structure only": report.by_structure, "not": report.unchecked}
+    counts = {
+        "by checksum": report.by_checksum,
+        "by structure only": report.by_structure,
+        "not at all": report.unchecked,
+    }
     checked = [f"{plural(count, 'file')} {how}" for how, count in counts.items() if count]
-    labelled(out, "checked", ", ".join(checked).replace(" not", " not at all") or "nothing: it is empty", indent=0)
+    labelled(out, "checked", ", ".join(checked) or "nothing: it is empty", indent=0)
     if report.findings:
         labelled(out, "result", plural(len(report.findings), "bad file"), "red", indent=0)
     elif checked:
@@ -33,7 +38,7 @@ def show_collect(out: Console, report: CollectReport) -> None:
     verb = "would remove" if report.dry_run else "removed"
     for title, units in ((verb, report.removed), ("spared", report.spared)):
         rows = [
-            (short_path(unit.path), spell_bytes(unit.bytes), spell_age(unit.last_used), unit.why)
+            (short_path(unit.path), filesize.decimal(unit.bytes), spell_age(unit.last_used), unit.why)
             for unit in units[:MAX_SHOWN]
         ]
         show_columns(out, [title, "size", "used", "because"], rows)
@@ -41,8 +46,8 @@ def show_collect(out: Console, report: CollectReport) -> None:
     for finding in report.findings:
         show_finding(out, finding)
     show_closing(out, report)
-    freed = f"{verb} {plural(len(report.removed), 'item')} ({spell_bytes(report.freed_bytes)})"
-    labelled(out, "result", f"{freed}, leaving {spell_bytes(report.kept_bytes)}", indent=0)
+    freed = f"{verb} {plural(len(report.removed), 'item')} ({filesize.decimal(report.freed_bytes)})"
+    labelled(out, "result", f"{freed}, leaving {filesize.decimal(report.kept_bytes)}", indent=0)
 
 
 def show_shipped(out: Console, report: ShipReport) -> None:
@@ -50,11 +55,10 @@ def show_shipped(out: Console, report: ShipReport) -> None:
         show_finding(out, finding)
     show_closing(out, report)
     dropped = "" if report.duplicates is None else f", {plural(report.duplicates, 'duplicate')} dropped"
-    size = f"{plural(report.files, 'file')}, {spell_bytes(report.bytes)}{dropped}"
+    size = f"{plural(report.files, 'file')}, {filesize.decimal(report.bytes)}{dropped}"
     labelled(out, _DONE[report.command.split()[1]], f"{report.target} ({size})", indent=0)
     labelled(out, "for", spell_environment(report.environment), indent=0)
-    # On one line, so that it can be copied.
-    out.print(plain(f"{'digest':<10} {report.digest}"), soft_wrap=True)
+    labelled(out, "digest", report.digest, indent=0)
 
 
 def show_key(out: Console, report: KeyReport) -> None:

@@ -5,24 +5,17 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+from rich import filesize
 from rich.console import Console
 
 from magicc.records.cache import DiffReport, ListedBundle, ListedGraph, ListReport
 from magicc.records.environment import Environment
 from magicc.records.words import plural, spell_point
-from magicc.render.console import labelled, plain
+from magicc.render.console import clip, labelled, plain
 from magicc.render.diagnostics import short_path, show_closing, show_finding
 
 MAX_DIFFERENCES = 12
 _GUARD_WIDTH = 60
-
-
-def spell_bytes(count: float) -> str:
-    for unit in ("B", "kB", "MB", "GB"):
-        if count < 1000 or unit == "GB":
-            break
-        count /= 1000
-    return f"{count:.0f} B" if unit == "B" else f"{count:.1f} {unit}"
 
 
 def spell_age(moment: float) -> str:
@@ -38,7 +31,7 @@ def spell_environment(environment: Environment) -> str:
 
 
 def show_columns(out: Console, headers: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
-    """Padded by hand, since rich takes longer to lay out a thousand rows than it takes to read the entries."""
+    """Print a table padded by hand, since rich is slow to lay out a thousand rows."""
     if not rows:
         return
     cells = [[plain(cell).plain.replace("\n", " ") for cell in row] for row in (headers, *rows)]
@@ -56,9 +49,9 @@ def show_listing(out: Console, report: ListReport) -> None:
             graph.role,
             len(graph.kernels),
             ",".join(graph.targets) or "-",
-            spell_bytes(graph.bytes),
+            filesize.decimal(graph.bytes),
             f"{graph.compile_seconds:.1f} s",
-            _shortened(" and ".join(graph.guards) or "none", _GUARD_WIDTH),
+            clip(" and ".join(graph.guards) or "none", _GUARD_WIDTH),
         )
         for graph in report.graphs
     ]
@@ -88,7 +81,7 @@ def show_details(out: Console, report: ListReport) -> None:
     for graph in report.graphs:
         _show_graph(out, graph)
     _show_packages(out, report, shortened=False)
-    kernels = [(kernel.name, kernel.target, spell_bytes(kernel.bytes)) for kernel in report.kernels]
+    kernels = [(kernel.name, kernel.target, filesize.decimal(kernel.bytes)) for kernel in report.kernels]
     show_columns(out, ["kernel", "for", "size"], kernels)
     tunings = [(Path(tuning.file).name.partition(".")[0][:24], tuning.choice) for tuning in report.autotuning]
     show_columns(out, ["autotuned", "choice"], tunings)
@@ -99,7 +92,7 @@ def show_diff(out: Console, report: DiffReport) -> None:
     for finding in report.findings:
         show_finding(out, finding)
     rows = [
-        (each.subject, *(_shortened("-" if text is None else text or '""', 70) for text in (each.a, each.b)))
+        (each.subject, *(clip("-" if text is None else text or '""', 70) for text in (each.a, each.b)))
         for each in report.differences[:MAX_DIFFERENCES]
     ]
     show_columns(out, ["differs in", "A", "B"], rows)
@@ -123,14 +116,14 @@ def _show_packages(out: Console, report: ListReport, shortened: bool) -> None:
     rows = []
     for package in report.native:
         name, guards = Path(package.file).relative_to(Path(report.path).resolve()), " and ".join(package.guards)
-        guards = _shortened(guards, _GUARD_WIDTH) if shortened else guards
-        rows.append((name, spell_point(package.point), spell_bytes(package.bytes), guards or "none"))
+        guards = clip(guards, _GUARD_WIDTH) if shortened else guards
+        rows.append((name, spell_point(package.point), filesize.decimal(package.bytes), guards or "none"))
     show_columns(out, ["native package", "exported at", "size", "guards"], rows)
 
 
 def _bundle_row(bundle: ListedBundle, top: Path) -> tuple[object, ...]:
     name = str(Path(bundle.path).relative_to(top)) if Path(bundle.path) != top else top.name
-    tail = (spell_bytes(bundle.bytes), spell_age(bundle.last_used))
+    tail = (filesize.decimal(bundle.bytes), spell_age(bundle.last_used))
     if bundle.environment is None or bundle.coverage is None:
         return (name, "unreadable", "-", "-", "-", *tail)
     verdict = {True: bundle.coverage.evidence, False: "incomplete", None: "not proved"}[bundle.coverage.complete]
@@ -139,7 +132,7 @@ def _bundle_row(bundle: ListedBundle, top: Path) -> tuple[object, ...]:
 
 def _show_graph(out: Console, graph: ListedGraph) -> None:
     out.print(plain(short_path(graph.file), "bold"), soft_wrap=True)
-    labelled(out, "graph", f"{graph.role}, {spell_bytes(graph.bytes)}, compiled in {graph.compile_seconds:.1f} s")
+    labelled(out, "graph", f"{graph.role}, {filesize.decimal(graph.bytes)}, compiled in {graph.compile_seconds:.1f} s")
     labelled(out, "guards", "\n".join(graph.guards) or "none")
     if graph.shapes:
         labelled(out, "shapes", "\n".join(graph.shapes))
@@ -153,19 +146,15 @@ def _show_totals(out: Console, report: ListReport) -> None:
         show_finding(out, finding)
     show_closing(out, report)
     if len(report.bundles) == 1 and report.bundles[0].digest:
-        out.print(plain(f"{'digest':<10} {report.bundles[0].digest}"), soft_wrap=True)
-    parts = [plural(len(report.bundles), "bundle")] * bool(report.bundles)
+        labelled(out, "digest", report.bundles[0].digest, indent=0)
+    parts = [plural(len(report.bundles), "bundle")] if report.bundles else []
     if report.graphs or report.kernels or report.autotuning:
         targets = Counter(kernel.target for kernel in report.kernels)
         kernels = plural(len(report.kernels), "kernel") + (f" ({', '.join(sorted(targets))})" if targets else "")
         parts += [plural(len(report.graphs), "graph"), kernels, plural(len(report.autotuning), "autotuning result")]
     if packages := sum(bundle.native or 0 for bundle in report.bundles):
         parts.append(plural(packages, "native package"))
-    total = f"{', '.join(parts)}, {spell_bytes(report.bytes)}" if parts else f"nothing to list in {report.path}"
+    total = f"{', '.join(parts)}, {filesize.decimal(report.bytes)}" if parts else f"nothing to list in {report.path}"
     labelled(out, "total", total, indent=0)
     if report.seconds_saved:
         labelled(out, "saves", f"{report.seconds_saved:.1f} s of compiling, as torch recorded it", indent=0)
-
-
-def _shortened(text: str, width: int) -> str:
-    return text if len(text) <= width else f"{text[: width - 3]}..."

@@ -1,4 +1,4 @@
-"""How a command ended, in the terms that all report files share. None of them may read cleaner than this."""
+"""How a command ended. Every report file is made from this, so that none can read cleaner than another."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +21,12 @@ class Remark:
     name: str
     status: Status
     text: str
+    kind: Literal["check", "coverage", "result"] = "check"  # result: it stands for a failure that nothing else explains
+
+    @property
+    def level(self) -> str:
+        """How a code host shows it, if it did not pass."""
+        return "warning" if self.status == "skipped" else "error"
 
 
 @dataclass(frozen=True)
@@ -60,7 +66,7 @@ class Conclusion:
             parts.append("sampled, not proved")
         elif report.coverage and report.coverage.complete:
             parts.append(f"cover {report.coverage.evidence}")
-        if unchecked := sum(each.status in ("skipped", "error") and each.name != "coverage" for each in self.remarks):
+        if unchecked := sum(each.status in ("skipped", "error") and each.kind != "coverage" for each in self.remarks):
             parts.append(plural(unchecked, "caveat"))
         return f"{'Passed' if self.code == Exit.CLEAN else 'Failed'}: {'; '.join(parts)}"
 
@@ -77,13 +83,14 @@ class Conclusion:
             is_refused = self.require_proof and coverage.evidence == "sampled"
             has_failed = is_refused or (coverage.complete is False and self.code != Exit.CLEAN)
             status: Status = "failed" if has_failed else "passed" if coverage.complete else "skipped"
-            remarks.append(Remark("coverage", status, spell_coverage(coverage)))
+            remarks.append(Remark("coverage", status, spell_coverage(coverage), "coverage"))
         remarks += _own_remarks(report)
         is_explained = any(map(self.fails, report.findings)) or any(
             each.status in ("failed", "error") for each in remarks
         )
         if self.code != Exit.CLEAN and not is_explained:
-            remarks.append(Remark("result", "failed" if self.is_judged else "error", "nothing was proved or judged"))
+            status = "failed" if self.is_judged else "error"
+            remarks.append(Remark("result", status, "nothing was proved or judged", "result"))
         return remarks + [Remark("note", "skipped", note) for note in report.notes]
 
 

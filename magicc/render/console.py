@@ -12,7 +12,7 @@ from magicc.render.wording import visible
 
 
 def console(stderr: bool = False) -> Console:
-    """No markup, emoji or highlighting, so a model named `[red]` shows as typed. A pipe gets whole lines."""
+    """A console without markup, emoji or highlighting, so that `[red]` shows as typed. It wraps only on a terminal."""
     if isinstance(stream := sys.stderr if stderr else sys.stdout, io.TextIOWrapper):
         stream.reconfigure(errors="backslashreplace")
     made = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
@@ -30,6 +30,10 @@ def transcript(show: Callable[[Console], None]) -> str:
 def plain(text: object, style: str = "") -> Text:
     """Text that cannot move the cursor or recolour the terminal."""
     return Text(visible(text), style=style)
+
+
+def clip(text: str, width: int) -> str:
+    return text if len(text) <= width else f"{text[: width - 3]}..."
 
 
 def labelled(out: Console, label: str, text: object, style: str = "", indent: int = 2) -> None:

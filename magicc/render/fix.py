@@ -39,7 +39,7 @@ def show_fix(out: Console, report: FixReport) -> None:
 
 
 def _quoted(text: str) -> str:
-    """Dynamo's names for inputs are full of single quotes, each of which `shlex` spells with five characters."""
+    """Quote for a shell. Double quotes are preferred, since Dynamo's names for inputs are full of single ones."""
     if "'" not in text or any(special in text for special in "$`!\\"):
         return shlex.quote(text)
     return '"' + text.replace('"', '\\"') + '"'

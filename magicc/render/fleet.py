@@ -6,7 +6,7 @@ from magicc.records.fleet import Exchange, FleetReport
 from magicc.records.manifest import Shard
 from magicc.records.plan import Coverage
 from magicc.records.words import plural
-from magicc.render.console import labelled, plain
+from magicc.render.console import labelled
 from magicc.render.wording import spell_served
 
 
@@ -40,6 +40,6 @@ def _show_exchange(out: Console, remote: Exchange) -> None:
     labelled(out, "pulled", f"{remote.pulled[:12] if remote.pulled else 'nothing'} from {remote.url}", indent=0)
     if remote.pushed:
         labelled(out, "pushed", remote.url, "green", indent=0)
-        out.print(plain(f"{'digest':<10} {remote.pushed}"), soft_wrap=True)  # on one line, so that it can be copied
+        labelled(out, "digest", remote.pushed, indent=0)
     else:
         labelled(out, "not pushed", remote.not_pushed, indent=0)

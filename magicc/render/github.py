@@ -9,10 +9,10 @@ from contextlib import contextmanager
 from magicc.records.location import Location
 from magicc.records.report import Finding
 from magicc.render.conclusion import Conclusion
+from magicc.render.console import clip
 from magicc.render.repository import Repository
 from magicc.render.wording import one_line, spell_finding, visible
 
-_LEVELS = {"skipped": "warning", "failed": "error", "error": "error"}
 # A summary over 1 MiB is dropped whole.
 _MAX_ROWS = 100
 _MAX_CELL = 500
@@ -33,7 +33,7 @@ def annotations(conclusion: Conclusion) -> list[str]:
     place = repository.anchor(conclusion.error.location) if conclusion.error and conclusion.error.location else None
     for remark in conclusion.remarks:
         if remark.status != "passed":
-            lines.append(_command(_LEVELS[remark.status], f"magicc: {remark.name}", remark.text, place))
+            lines.append(_command(remark.level, f"magicc: {remark.name}", remark.text, place))
     return lines
 
 
@@ -53,9 +53,8 @@ def step_summary(conclusion: Conclusion) -> str:
         [[each.status.replace("skipped", "caveat"), each.name, each.text] for each in conclusion.remarks],
     )
     if transcript := visible(conclusion.transcript).strip():
-        transcript = transcript[:_MAX_TRANSCRIPT] + "\n(cut; the log has the rest)" * (
-            len(transcript) > _MAX_TRANSCRIPT
-        )
+        if len(transcript) > _MAX_TRANSCRIPT:
+            transcript = transcript[:_MAX_TRANSCRIPT] + "\n(cut; the log has the rest)"
         fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", transcript))])
         blocks += ["<details><summary>Full output</summary>", f"{fence}text\n{transcript}\n{fence}", "</details>"]
     return "\n\n".join(blocks) + "\n\n"
@@ -89,13 +88,14 @@ def _data(text: str) -> str:
 def _table(headers: list[str], rows: list[list[str]]) -> list[str]:
     lines = [headers, ["---"] * len(headers), *([_text(cell) for cell in row] for row in rows[:_MAX_ROWS])]
     table = "\n".join(f"| {' | '.join(line)} |" for line in lines)
-    return [table] * bool(rows) + [f"And {len(rows) - _MAX_ROWS} more."] * (len(rows) > _MAX_ROWS)
+    if len(rows) > _MAX_ROWS:
+        return [table, f"And {len(rows) - _MAX_ROWS} more."]
+    return [table] if rows else []
 
 
 def _text(value: object) -> str:
-    """In Markdown, a backslash makes any punctuation literal."""
-    text = one_line(re.sub(r"\n\s+", " ", str(value)))
-    text = text[:_MAX_CELL] + "..." * (len(text) > _MAX_CELL)
+    """Escape a value for a Markdown table cell."""
+    text = clip(one_line(re.sub(r"\n\s+", " ", str(value))), _MAX_CELL)
     escaped = "".join(f"\\{each}" if each in string.punctuation else each for each in text)
     # GitHub looks for emoji and mentions after it has read the Markdown, anywhere but in code.
     return f"<code>{escaped}</code>" if re.search(r":[\w+-]+:|@\w|#\d", text) else escaped

@@ -22,12 +22,14 @@ def show_init(out: Console, report: InitReport) -> None:
 
 
 def _show_draft(out: Console, drafted: Drafted) -> None:
-    more = len(drafted.relations) - _MAX_RELATIONS
+    relations = list(drafted.relations)
+    if len(relations) > _MAX_RELATIONS:
+        relations[_MAX_RELATIONS:] = [f"and {len(relations) - _MAX_RELATIONS} more"]
     lines = {
         "region": f"{drafted.region}, in {drafted.subject}",
         "calls": f"{drafted.calls:,} of the {plural(drafted.recorded, 'recorded call')} are in the range",
         "sizes": "\n".join(f"{name}: {values}" for name, values in drafted.sizes.items()),
-        "relations": "\n".join([*drafted.relations[:_MAX_RELATIONS], *[f"and {more} more"] * (more > 0)]),
+        "relations": "\n".join(relations),
         "ranks": drafted.ranks,
     }
     for label, text in lines.items():

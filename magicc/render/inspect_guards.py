@@ -28,7 +28,8 @@ def show_inspection(out: Console, report: InspectReport) -> None:
         _show_strict_shapes(out, report.strict_shapes)
     if report.requests_run:
         found = plural(len(report.findings), "finding") if report.findings else "no findings"
-        found += f" beyond the {len(report.accepted)} accepted" * bool(report.accepted)
+        if report.accepted:
+            found += f" beyond the {len(report.accepted)} accepted"
         labelled(out, "result", f"{found}; {plural(report.requests_run, 'request')} compared with eager", indent=0)
     show_closing(out, report)
 
@@ -40,16 +41,18 @@ def _show_orders(out: Console, orders: Sequence[Order]) -> None:
         show_table(out, ["if this comes first", "a later one", "as the graph assumes"], rows)
     narrow = sum(bool(order.assumes) for order in orders)
     text = f"{narrow} of {len(orders)} classes of first request leave a graph that the range violates"
-    labelled(out, "orders", text + f"; {len(harmful)} crashed or gave a wrong result" * bool(harmful), indent=0)
+    if harmful:
+        text += f"; {len(harmful)} crashed or gave a wrong result"
+    labelled(out, "orders", text, indent=0)
 
 
 def _show_diff(out: Console, diff: Diff) -> None:
     for frame in dict.fromkeys(row.frame for row in diff.rows):
-        rows = [
-            [row.subject, *(plain(side, "yellow" * (row.first != row.against)) for side in (row.first, row.against))]
-            for row in diff.rows
-            if row.frame == frame
-        ]
+        rows = []
+        for row in diff.rows:
+            if row.frame == frame:
+                style = "" if row.first == row.against else "yellow"
+                rows.append([row.subject, plain(row.first, style), plain(row.against, style)])
         show_table(out, [frame, spell_point(diff.first), spell_point(diff.against)], rows)
     for line in diff.merged:
         out.print(plain(line + "\n", "bold"))

@@ -20,7 +20,8 @@ def junit_xml(conclusion: Conclusion) -> str:
     def add(name: str, status: Status, message: str, text: str, **place: str) -> None:
         # Viewers keep one case of each name.
         names[name] += 1
-        name += f" ({names[name]})" * (names[name] > 1)
+        if names[name] > 1:
+            name += f" ({names[name]})"
         case = ElementTree.SubElement(suite, "testcase", place, classname=suite.attrib["name"], name=visible(name))
         attributes = {} if status == "passed" else {"message": visible(message)}
         ElementTree.SubElement(case, _TAGS[status], attributes).text = visible(text)

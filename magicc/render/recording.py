@@ -13,7 +13,8 @@ _MAX_REGIONS = 8
 
 def show_recording(out: Console, summary: RecordingSummary) -> None:
     lines = [_region(region) for region in summary.regions[:_MAX_REGIONS]]
-    lines += [f"and {plural(len(rest), 'more region')}" for rest in [summary.regions[_MAX_REGIONS:]] if rest]
+    if rest := summary.regions[_MAX_REGIONS:]:
+        lines.append(f"and {plural(len(rest), 'more region')}")
     labelled(out, "recorded", "\n".join(lines) or "no compiled call", "" if lines else "yellow", indent=0)
     for note in summary.notes:
         labelled(out, "note", note, "yellow", indent=0)

@@ -58,9 +58,10 @@ def _verdict(report: ReproReport) -> str:
 def _calls(calls: Sequence[Step]) -> str:
     lines = []
     for number, call in enumerate(calls, start=1):
-        lines += ["   restart, over the same cache"] * call.restart
+        if call.restart:
+            lines.append("   restart, over the same cache")
         what = f"the arguments in {call.saved}" if call.saved else spell_point(call.sizes)
-        lines.append(f"{number}. {what}{', training' * (call.mode == 'train')}")
+        lines.append(f"{number}. {what}, training" if call.mode == "train" else f"{number}. {what}")
     return "\n".join(lines)
 
 
@@ -78,7 +79,7 @@ def _shrunk(shrunk: Shrunk) -> str:
         f"into {shrunk.folder} in {plural(shrunk.trials, 'trial')}, and confirmed in a new interpreter{rest}\n"
         f"from {plural(len(shrunk.before), 'call')}: "
         + "; ".join(call.saved or spell_point(call.sizes) for call in shrunk.before[:4])
-        + "; ..." * (len(shrunk.before) > 4)
+        + ("; ..." if len(shrunk.before) > 4 else "")
     )
 
 

@@ -6,7 +6,7 @@ from rich.console import Console
 
 from magicc.records.case_report import Entry, SuiteReport
 from magicc.records.words import plural
-from magicc.render.console import labelled, plain
+from magicc.render.console import clip, labelled, plain
 from magicc.render.diagnostics import show_closing, show_finding
 from magicc.render.repro import spell_timing
 from magicc.render.table import show_table
@@ -53,5 +53,4 @@ def _seen(entry: Entry) -> str:
         return f"cannot run here: {report.obstacle}"
     if report.failure is None:
         return "passes"
-    text = f"{'reproduced' if report.reproduced else 'another failure'}: {report.failure.seen}"
-    return text if len(text) <= _SEEN_LETTERS else f"{text[: _SEEN_LETTERS - 3]}..."
+    return clip(f"{'reproduced' if report.reproduced else 'another failure'}: {report.failure.seen}", _SEEN_LETTERS)

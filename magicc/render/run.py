@@ -68,7 +68,7 @@ def show_run(out: Console, report: RunReport) -> None:
 
 @contextmanager
 def _in_one_write(out: Console) -> Iterator[None]:
-    """So that the command's own lines do not land in between. A closed stderr must not change its status."""
+    """Print the block in one write, so that the command's own lines cannot split it. A closed stderr is ignored."""
     with out.capture() as text:
         yield
     with suppress(OSError):

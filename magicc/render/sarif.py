@@ -14,7 +14,6 @@ from magicc.render.repository import Repository
 from magicc.render.wording import spell_finding, visible
 
 SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
-_LEVELS = {"skipped": "warning", "failed": "error", "error": "error"}
 
 
 def sarif_json(conclusion: Conclusion) -> str:
@@ -24,7 +23,7 @@ def sarif_json(conclusion: Conclusion) -> str:
     results += [_accepted(each, repository) for each in report.accepted]
     # Code hosts show results, not notifications, and take an empty list to mean that all is well.
     home = repository.anchor(conclusion.error.location if conclusion.error else None)
-    unjudged = [each for each in remarks if each.status == "error" or (each.status, each.name) == ("failed", "result")]
+    unjudged = [each for each in remarks if each.status == "error" or each.kind == "result"]
     results += [_unchecked("not-checked", each, home) for each in unjudged]
     if report.coverage and report.coverage.evidence == "sampled":
         results.append(_unchecked("not-proved", remarks[0], home))
@@ -35,7 +34,7 @@ def sarif_json(conclusion: Conclusion) -> str:
         "exitCode": int(conclusion.code),
         "exitCodeDescription": conclusion.headline,
         "toolExecutionNotifications": [
-            {"level": _LEVELS[each.status], "message": _message(f"{each.name}: {each.text}")} for each in remarks
+            {"level": each.level, "message": _message(f"{each.name}: {each.text}")} for each in remarks
         ],
     }
     run = {
@@ -62,7 +61,7 @@ def _result(finding: Finding, repository: Repository) -> dict[str, Any]:
 
 
 def _accepted(accepted: Accepted, repository: Repository) -> dict[str, Any]:
-    """A note too, so that it fails nothing in a viewer that does not read suppressions."""
+    """A suppressed result. Its level is `note`, for viewers that do not read suppressions."""
     result = _result(accepted.finding, repository)
     result["message"]["text"] += _message(f"\naccepted: {accepted.reason}")["text"]
     suppression = {"kind": "external", "status": "accepted", "justification": visible(accepted.reason)}
@@ -71,7 +70,7 @@ def _accepted(accepted: Accepted, repository: Repository) -> dict[str, Any]:
 
 def _unchecked(code: str, remark: Remark, place: Location) -> dict[str, Any]:
     message = _message(f"{remark.name}: {remark.text}")
-    return {"ruleId": code, "level": _LEVELS[remark.status], "message": message, "locations": [_location(place)]}
+    return {"ruleId": code, "level": remark.level, "message": message, "locations": [_location(place)]}
 
 
 def _location(place: Location) -> dict[str, Any]:
@@ -83,6 +82,6 @@ def _location(place: Location) -> dict[str, Any]:
 
 
 def _message(text: str) -> dict[str, str]:
-    """Even in plain text, braces are placeholders and `[a](b)` is a link."""
+    """A SARIF message, with braces and `[a](b)` escaped so that they are not placeholders or links."""
     text = re.sub(r"\[([^][]*)\](?=\()", r"\\[\1\\]", visible(text))
     return {"text": text.replace("{", "{{").replace("}", "}}")}

@@ -24,8 +24,9 @@ def show_traffic(out: Console, traffic: Traffic) -> None:
     ):
         if tally.requests:
             strays = [_stray(stray) for stray in traffic.strays if stray.status == status]
-            rest = [f"and {plural(tally.shapes - len(strays), 'rarer shape')}"] * (tally.shapes > len(strays))
-            labelled(out, status, "\n".join([_tally(tally) + meaning, *strays, *rest]), indent=0)
+            if tally.shapes > len(strays):
+                strays.append(f"and {plural(tally.shapes - len(strays), 'rarer shape')}")
+            labelled(out, status, "\n".join([_tally(tally) + meaning, *strays]), indent=0)
     for note in traffic.notes:
         labelled(out, "note", note, "yellow", indent=0)
 

@@ -7,7 +7,6 @@ nothing from a header but a name and a size, and only those that the manifest li
 import errno
 import hashlib
 import io
-import os
 import shutil
 import tarfile
 from collections.abc import Callable
@@ -19,7 +18,7 @@ import zstandard
 
 from magicc.errors import DamageError, InputError
 from magicc.records.manifest import Manifest
-from magicc.store.files import CACHE, SOURCES, read_checked
+from magicc.store.files import CACHE, SOURCES, read_checked, replacing
 from magicc.store.manifest import MANIFEST, MAX_MANIFEST_BYTES, is_inside, parse_manifest
 
 _LEVEL = 9
@@ -34,24 +33,20 @@ class Limits:
 
 
 def write_archive(bundle: Path, manifest: Manifest, file: Path) -> None:
-    """Each file is checked as it goes in. `file` appears only when it is whole."""
-    draft = file.with_name(f".{file.name}.{os.getpid()}.tmp")
-    try:
-        with (
-            draft.open("wb") as raw,
-            zstandard.ZstdCompressor(_LEVEL, write_checksum=True).stream_writer(raw) as packed,
-            tarfile.open(fileobj=packed, mode="w|", format=tarfile.PAX_FORMAT) as tar,
-        ):
-            for name in (MANIFEST, *sorted(manifest.files)):
-                content = (bundle / name).read_bytes() if name == MANIFEST else read_checked(bundle, manifest, name)
-                if name == MANIFEST and parse_manifest(content, bundle / MANIFEST) != manifest:
-                    raise DamageError("damaged", f"{bundle} was replaced while it was read", hint="run it again")
-                member = tarfile.TarInfo(name)
-                member.size = len(content)
-                tar.addfile(member, io.BytesIO(content))
-        draft.replace(file)
-    finally:
-        draft.unlink(missing_ok=True)
+    """Pack the bundle, checking each file as it goes in. `file` appears only when it is complete."""
+    with (
+        replacing(file) as draft,
+        draft.open("wb") as raw,
+        zstandard.ZstdCompressor(_LEVEL, write_checksum=True).stream_writer(raw) as packed,
+        tarfile.open(fileobj=packed, mode="w|", format=tarfile.PAX_FORMAT) as tar,
+    ):
+        for name in (MANIFEST, *sorted(manifest.files)):
+            content = (bundle / name).read_bytes() if name == MANIFEST else read_checked(bundle, manifest, name)
+            if name == MANIFEST and parse_manifest(content, bundle / MANIFEST) != manifest:
+                raise DamageError("damaged", f"{bundle} was replaced while it was read", hint="run it again")
+            member = tarfile.TarInfo(name)
+            member.size = len(content)
+            tar.addfile(member, io.BytesIO(content))
 
 
 def read_archive(
@@ -76,7 +71,7 @@ def read_archive(
 
 
 class _Rationed:
-    """Gives out only as many bytes as have been allowed."""
+    """A stream that refuses the archive once more than `allowed` bytes are read."""
 
     def __init__(self, stream: Any, shown_as: str) -> None:
         self._stream, self._shown_as = stream, shown_as

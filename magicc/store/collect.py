@@ -21,7 +21,7 @@ from magicc.store.strangers import strangers
 
 @dataclass(frozen=True)
 class Unit:
-    """What goes together or not at all."""
+    """Files that are removed together or not at all."""
 
     kind: Literal["bundle", "leftover", "files"]
     path: str
@@ -64,11 +64,11 @@ def files_in_use(under: Path) -> set[str]:
 
 
 def remove(unit: Unit, dry_run: bool) -> str | None:
-    """Returns why it stays, if it does."""
+    """Remove the unit, or return the reason why it must stay."""
     if unit.kind == "files":
-        for file in () if dry_run else unit.files:
-            Path(file).unlink(missing_ok=True)
         if not dry_run:
+            for file in unit.files:
+                Path(file).unlink(missing_ok=True)
             with suppress(OSError):  # it is not empty
                 Path(unit.files[0]).parent.rmdir()
         return None

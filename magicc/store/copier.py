@@ -19,7 +19,7 @@ _START = "import sys; sys.path.append(sys.argv[1]); from magicc.store.copier imp
 
 
 def copy_aside(bundle: Path, manifest: Manifest, target: Path) -> None:
-    """As `copy_cache`. Whatever stops the other process, the copy is made again here, which names the cause."""
+    """Run `copy_cache` in a child process. If that fails, run it here, so that the error reaches the caller."""
     # In a server that embeds Python, `sys.executable` is the server.
     if len(manifest.files) >= FILES_WORTH_A_PROCESS and Path(sys.executable or "").name.startswith("python"):
         command = [sys.executable, "-S", "-P", "-c", _START, *map(str, (Path(__file__).parents[2], bundle, target))]

@@ -66,7 +66,7 @@ class EntryError(ValueError):
 
 
 def content_name(content: bytes) -> str:
-    """What torch names a file with this content. It never checks the name again."""
+    """The name that torch gives a file with this content. torch never checks it again."""
     return base64.b32encode(hashlib.sha256(content).digest())[:51].decode().lower()
 
 

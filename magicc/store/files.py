@@ -5,6 +5,8 @@ import json
 import os
 import stat
 from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
@@ -31,6 +33,15 @@ _KIND_BY_FOLDER = {
 _KIND_BY_SUFFIX = {".so": "kernel", ".cpp": "kernel-source", ".py": "wrapper", ".best_config": "autotuning"}
 
 
+@dataclass(frozen=True)
+class FileDamage:
+    text: str  # follows the file's name in a message
+    is_missing: bool = False
+
+    def __str__(self) -> str:
+        return self.text
+
+
 def has_native(manifest: Manifest) -> bool:
     return f"{NATIVE}/{INDEX}" in manifest.files
 
@@ -44,21 +55,21 @@ def list_artifacts(folder: Path) -> dict[str, Artifact]:
     return artifacts
 
 
-def find_damage(bundle: Path, manifest: Manifest) -> dict[str, str]:
+def find_damage(bundle: Path, manifest: Manifest) -> dict[str, FileDamage]:
     """What is wrong with each listed file that is not as it was written."""
     checked = ((name, _read(bundle, name, artifact)) for name, artifact in manifest.files.items())
-    return {name: result for name, result in checked if isinstance(result, str)}
+    return {name: result for name, result in checked if isinstance(result, FileDamage)}
 
 
 def read_checked(bundle: Path, manifest: Manifest, name: str) -> bytes:
     content = _read(bundle, name, manifest.files[name]) if name in manifest.files else "is not in the manifest"
-    if isinstance(content, str):
+    if not isinstance(content, bytes):
         raise DamageError("damaged", f"{bundle} is damaged: {name} {content}", hint="warm or fetch the bundle again")
     return content
 
 
 def copy_cache(bundle: Path, manifest: Manifest, target: Path) -> None:
-    """Copy the bundle's cache into `target`, after checking the very bytes that are written, and the rest."""
+    """Check every file of the bundle, and copy the checked bytes of its cache into `target`."""
     contents = {name: read_checked(bundle, manifest, name) for name in manifest.files}
     cached = {name.removeprefix(f"{CACHE}/"): each for name, each in contents.items() if name.startswith(f"{CACHE}/")}
     for name, content in cached.items():
@@ -83,12 +94,24 @@ def copy_cache(bundle: Path, manifest: Manifest, target: Path) -> None:
                 raise
 
 
+@contextmanager
+def replacing(file: Path) -> Iterator[Path]:
+    """Give a temporary path that becomes `file` if the block succeeds, so that no reader sees half of it."""
+    file.parent.mkdir(parents=True, exist_ok=True)
+    draft = file.with_name(f".magicc-{os.urandom(8).hex()}.tmp")
+    try:
+        yield draft
+        draft.replace(file)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
 def is_triton_group(file: Path) -> bool:
     return file.name.startswith("__grp__")
 
 
 def relocated(group: bytes, folder: Path) -> bytes:
-    """Triton lists a kernel's files by absolute path, and builds it again if they are not there."""
+    """Point a Triton kernel's list of files at `folder`. Triton rebuilds a kernel whose listed paths are gone."""
     names = json.loads(group)["child_paths"]
     return json.dumps({"child_paths": {name: str(folder / name) for name in names}}).encode()
 
@@ -110,19 +133,21 @@ def file_names(folder: Path) -> Iterator[str]:
         yield from (prefix + name for name in files + links if prefix + name != MANIFEST)
 
 
-def _read(bundle: Path, name: str, artifact: Artifact) -> bytes | str:
+def _read(bundle: Path, name: str, artifact: Artifact) -> bytes | FileDamage:
     """The file's content, or what is wrong with it."""
     try:
         with open_plain(f"{bundle}/{name}") as file:
             size = os.fstat(file.fileno()).st_size
             content = file.read(size) if size == artifact.size else b""
     except FileNotFoundError:
-        return "is missing"
+        return FileDamage("is missing", is_missing=True)
     except OSError as error:
-        return f"cannot be read ({error.strerror})"
+        return FileDamage(f"cannot be read ({error.strerror})")
     if size != artifact.size:
-        return f"is {'shorter' if size < artifact.size else 'longer'} than the {artifact.size} bytes written"
-    return content if hashlib.sha256(content).hexdigest() == artifact.sha256 else "has changed"
+        return FileDamage(
+            f"is {'shorter' if size < artifact.size else 'longer'} than the {artifact.size} bytes written"
+        )
+    return content if hashlib.sha256(content).hexdigest() == artifact.sha256 else FileDamage("has changed")
 
 
 def kind_of(name: str) -> str:

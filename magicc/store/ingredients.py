@@ -4,24 +4,22 @@ torch stores what went into an Inductor key, but not what went into an AOTAutogr
 """
 
 import json
-import os
 from contextlib import suppress
 from pathlib import Path
+
+from magicc.store.files import replacing
 
 INGREDIENTS = "ingredients"
 FORMAT = 1
 
 
 def write_ingredients(cache: Path, key: str, ingredients: dict[str, str]) -> None:
-    file = cache / INGREDIENTS / f"{key}.json"
-    file.parent.mkdir(parents=True, exist_ok=True)
-    draft = file.with_name(f".{key}.{os.getpid()}.tmp")
-    draft.write_text(json.dumps({"format": FORMAT, "ingredients": ingredients}, sort_keys=True))
-    draft.replace(file)
+    with replacing(cache / INGREDIENTS / f"{key}.json") as draft:
+        draft.write_text(json.dumps({"format": FORMAT, "ingredients": ingredients}, sort_keys=True))
 
 
 def read_ingredients(cache: Path) -> dict[str, dict[str, str]]:
-    """By key. A file that cannot be read, or has a later format, is left out."""
+    """The recorded fields of each key. A file that is unreadable or has a later format is left out."""
     found = {}
     for file in sorted(cache.glob(f"{INGREDIENTS}/*.json")):
         with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):

@@ -12,7 +12,7 @@ from magicc.store.staging import SIGNATURE
 
 
 def join_files(parts: Sequence[tuple[Path, Manifest]], folder: Path) -> tuple[int, list[str]]:
-    """The earliest bundle wins. Returns how many duplicates were dropped, and what else was."""
+    """Copy the files, preferring the earliest bundle's. Return the number of duplicates dropped, and notes."""
     owners: dict[object, int] = {}
     written: dict[str, str] = {}
     duplicates, notes = 0, []
@@ -38,7 +38,8 @@ def join_files(parts: Sequence[tuple[Path, Manifest]], folder: Path) -> tuple[in
             is_entry = artifact.kind.endswith("-entry")
             if name in written or (identity in owners and (is_entry or owners[identity] != at)):
                 duplicates += 1
-                notes += [f"the native packages of {bundle} were left out"] * (artifact.kind == "native")
+                if artifact.kind == "native":
+                    notes.append(f"the native packages of {bundle} were left out")
                 continue
             owners[identity], written[name] = at, artifact.sha256
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -49,7 +50,7 @@ def join_files(parts: Sequence[tuple[Path, Manifest]], folder: Path) -> tuple[in
 
 
 def _identity(bundle: Path, name: str, kind: str) -> object:
-    """Files of one identity are equal in effect, though not in bytes, or must come from one bundle."""
+    """What makes two files duplicates: they have the same effect, or belong to a set that one bundle must supply."""
     if kind == "native":
         return kind
     if kind == "triton":

@@ -79,7 +79,7 @@ def require_outside_bundles(path: Path) -> None:
 
 
 def is_among_entries(file: File) -> bool:
-    """torch unpickles every file in the folder of a key, whatever its name."""
+    """Whether the file is in a key's folder, where torch unpickles every file whatever its name."""
     return bool(_AMONG_ENTRIES.search(file.path))
 
 

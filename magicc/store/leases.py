@@ -15,7 +15,7 @@ from magicc.store.home import home
 
 
 class Lease:
-    """Keeps `gc` from the folder. Where none can be taken it holds nothing, and the reader finds out why."""
+    """Keeps `gc` from removing the folder. If it cannot be locked, this does nothing and reading it will say why."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder

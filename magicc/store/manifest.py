@@ -23,14 +23,14 @@ _OPENING_BYTES = 4096
 
 
 def is_bundle(folder: Path) -> bool:
-    """Whether `folder` is a bundle, sound or not, as opposed to something that must not be overwritten."""
+    """Whether `folder` is a bundle, even a damaged one, and so may be overwritten."""
     return _opens_with(folder / MANIFEST, _OPENING) or (
         _opens_with(folder / "traces.json", _TRACES_OPENING) and (folder / "sources").is_dir()
     )
 
 
 def bundle_digest(manifest: Manifest) -> str:
-    """Names the bundle's whole content, since the manifest has a checksum for every other file."""
+    """A digest of the whole bundle. The manifest's checksum serves, since it covers every file's checksum."""
     # As stored, so that a pinned digest stays good when a later release knows more fields.
     return manifest.checksum or digest(_fields(manifest))
 
@@ -76,7 +76,7 @@ def parse_manifest(content: bytes, shown_as: object) -> Manifest:
             raise ValueError("its checksum does not match")
         manifest = decode(Manifest, fields)
         object.__setattr__(manifest, "checksum", checksum)
-        for name in (*manifest.files, *[manifest.config_folder] * (manifest.config_folder != ".")):
+        for name in (*manifest.files, *({manifest.config_folder} - {"."})):
             if not is_inside(name):
                 raise ValueError(f"it lists {name!r}, which is outside the bundle")
         if MANIFEST in manifest.files or any(artifact.size < 0 for artifact in manifest.files.values()):
@@ -92,7 +92,7 @@ def is_inside(name: str) -> bool:
 
 
 def _fields(manifest: Manifest) -> dict[str, Any]:
-    """Without later fields that are unset: the first release digests only those it knows, and could not pull it."""
+    """The fields to store. Newer ones are left out when unset, so that the first release gets the same digest."""
     fields = {"format": FORMAT, **encode(manifest)}
     for record, name in ((fields, "shard"), (fields["serving"], "gpu_indices")):
         if not record[name]:

@@ -14,7 +14,7 @@ _MAX_DIMS = 1024
 
 @dataclass(frozen=True, eq=False)
 class Argument:
-    """A part in its place."""
+    """One recorded argument, with its path in the call and the position of its numbers."""
 
     part: Part
     path: str  # as a worker names it: `args[0]`, `kwargs['mask']`

@@ -14,6 +14,7 @@ from magicc.records.location import Location
 from magicc.records.outcome import Fault
 from magicc.records.recording import FORMAT, HEAD_FILE, LOGS, VALUES, Bounds, Form, Head, Process, Region, Request
 from magicc.records.words import plural
+from magicc.store.files import replacing
 from magicc.store.recorded_arguments import fits, is_sound
 
 MAX_REQUESTS = 200_000  # distinct ones in a log, and calls whose order is kept
@@ -69,9 +70,8 @@ class Recording:
 
 
 def write_head(folder: Path, head: Head) -> None:
-    partial = folder / f"{HEAD_FILE}.partial"
-    partial.write_text(json.dumps(encode(head), indent=2) + "\n", encoding="utf-8")
-    partial.replace(folder / HEAD_FILE)
+    with replacing(folder / HEAD_FILE) as draft:
+        draft.write_text(json.dumps(encode(head), indent=2) + "\n", encoding="utf-8")
 
 
 def read_head(folder: Path) -> Head:
@@ -92,7 +92,7 @@ def read_head(folder: Path) -> Head:
 
 
 def read_recording(path: Path, wanted: Collection[tuple[str, int]] = ()) -> Recording:
-    """`wanted` has the region and position of calls to keep from every log, notable or not."""
+    """Read every log. The calls in `wanted`, given by region and position, are kept even if not notable."""
     folder = path.parent if path.name == HEAD_FILE else path
     reader = _Reader(Recording(folder, read_head(folder)), wanted)
     for file in sorted((folder / LOGS).glob("*.jsonl")):
@@ -104,7 +104,7 @@ def read_recording(path: Path, wanted: Collection[tuple[str, int]] = ()) -> Reco
 
 
 def read_calls(path: Path) -> Recording:
-    """For commands that have nothing to say of a recording without calls."""
+    """Read a recording, and refuse one that has no calls."""
     recording = read_recording(path)
     if not recording.calls:
         hint = "record a run in which the program calls something that it gave to torch.compile"
@@ -183,7 +183,8 @@ class _Reader:
             case records.State():
                 log.state = event
             case records.Measured(call, bounds):
-                log.bounds += [(self._running[call], bounds)] if len(log.bounds) < MAX_REQUESTS else []
+                if len(log.bounds) < MAX_REQUESTS:
+                    log.bounds.append((self._running[call], bounds))
             case records.Compiling(call):
                 self._running[call].compiled = True
             case records.Failed(call, fault):

@@ -51,7 +51,7 @@ def read_offers(remote: Transport, scratch: Path) -> list[Offer]:
 
 
 def publish(remote: Transport, manifest: Manifest, archive: Path, scratch: Path) -> Offer | None:
-    """Returns the offer that this one replaces."""
+    """Upload the archive and its offer. Return the offer that it replaces, if any."""
     offer = Offer(bundle_digest(manifest), needs_of(manifest), manifest.serving.threads, time.time())
     name = f"{_OFFERS}/{_slot(offer)}.json"
     try:

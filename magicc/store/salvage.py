@@ -7,7 +7,7 @@ from magicc.store.files import CACHE, read_checked
 
 
 def sound_part(bundle: Path, manifest: Manifest, damaged: set[str]) -> set[str]:
-    """The cache files that are whole and need nothing that is not. torch builds the rest when it misses them."""
+    """The intact cache files that depend on no damaged one. torch rebuilds the rest when it misses them."""
     lost = {PurePosixPath(name): manifest.files[name].kind for name in damaged}
     # An entry without its tag could be served under other facts, and a Triton kernel is a whole folder.
     tags = {path.stem for path, kind in lost.items() if kind == "key-tag"}

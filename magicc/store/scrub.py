@@ -27,7 +27,7 @@ class Scrubber:
         return self.text(text) == text
 
     def command(self, words: Sequence[str]) -> tuple[str, ...]:
-        """Also without the values of `--api-key X`, `--api-key=X` and `HF_TOKEN=X`."""
+        """The command without secrets, including the values of `--api-key X`, `--api-key=X` and `HF_TOKEN=X`."""
         return tuple(
             WITHHELD if _is_secret_flag(before) and not word.startswith("-") else self.text(_without_named(word))
             for before, word in zip(["", *words], words, strict=False)
@@ -44,7 +44,7 @@ def _is_secret_name(name: str) -> bool:
 
 
 def _without_named(word: str) -> str:
-    """One word may be a whole line for `sh -c`."""
+    """Withhold the value of each secret name inside a word, which may be a whole line for `sh -c`."""
     for found in reversed(list(_NAMED_VALUE.finditer(word))):
         if (found[1] or found[3] == "=") and _is_secret_name(found[2]):
             word = word[: found.end()] + _WORD.sub(WITHHELD, word[found.end() :], count=1)

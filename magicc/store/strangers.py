@@ -34,8 +34,12 @@ def strangers(bundle: Path) -> Iterator[str]:
 def require_bundle_or_nothing(place: Path) -> None:
     if not place.exists() or is_bundle(place):
         return
-    if not place.is_dir() or any(not _LITTER.search(entry.name + "/" * entry.is_dir()) for entry in place.iterdir()):
+    if not place.is_dir() or not all(map(_is_litter, place.iterdir())):
         raise InputError("not-a-bundle", f"{place} exists and is not a bundle", hint="name a new or empty folder")
+
+
+def _is_litter(entry: Path) -> bool:
+    return bool(_LITTER.search(f"{entry.name}/" if entry.is_dir() else entry.name))
 
 
 def require_replaceable(place: Path) -> None:

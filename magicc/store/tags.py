@@ -17,7 +17,7 @@ TAGS = "tags"
 
 
 def tagged_key(cache: Path, key: str, facts: dict[str, str]) -> tuple[str, list[str]]:
-    """The key to use under `facts`, and how they differ from the stored ones if that is why nothing has it."""
+    """The key to use under `facts`. If that key is new, also how the facts differ from those of `key`."""
     owner = _claim(cache, key, facts)
     if owner == facts:
         return key, []

@@ -53,7 +53,7 @@ class Transport:
         self._root = root.rstrip("/")
 
     def fetch(self, name: str, file: Path, limit: int) -> bool:
-        """Whether it is there. An empty name is the URL itself."""
+        """Download `name` to `file`, and return whether it exists. An empty name means the URL itself."""
         shown = self.shown
 
         class Watch(fsspec.Callback):  # type: ignore[misc]
@@ -68,7 +68,7 @@ class Transport:
         return file.is_file()
 
     def send(self, file: Path, name: str) -> None:
-        """Nobody sees `name` before it is whole."""
+        """Upload `file` as `name`, which appears only when it is complete."""
         path = self._path(name)
         folder = path.rpartition("/")[0]
 

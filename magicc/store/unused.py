@@ -47,7 +47,7 @@ def drop_unused(cache: Path) -> None:
 
 
 def _may_need(key: Path, unread: Set[str]) -> bool:
-    """torch takes the first entry of a key whose guards pass, so one that no warmed request took may serve another."""
+    """Whether an entry of this key that no warmed request took could serve another request, and needs `unread`."""
     taken, passed_over = set[object](), set[object]()
     for entry in key.glob("[!.]*"):
         try:
@@ -60,7 +60,7 @@ def _may_need(key: Path, unread: Set[str]) -> bool:
 
 
 def _unit(file: Path) -> str:
-    """What stays or goes together, though a hit reads only a part: a kernel's files, or a key's entries and tag."""
+    """The name of the group that a file stays or goes with: a kernel's files, or a key's entries and tag."""
     return file.parent.name if file.parts[0] in ("triton", *_ENTRY_FOLDERS) else file.name.partition(".")[0]
 
 

@@ -27,7 +27,7 @@ def apply_ignores(report: R) -> R:
 
 
 def apply_ignores_to_warm(report: FleetReport, config: Config) -> FleetReport:
-    """A hole is never accepted: exit 0 would say that a whole bundle was written, or pushed."""
+    """Apply `ignore` unless the bundle has a hole, since exit 0 must mean that it is complete."""
     judged = _set_aside(report, config.ignore, Path(config.folder))
     has_hole = not report.shard.built if report.shard else report.coverage is None or report.coverage.complete is False
     if not has_hole or judged.findings == report.findings:

@@ -46,7 +46,7 @@ def read_baseline(file: Path, command: str, schema: int) -> Report:
 
 
 def apply_baseline(report: R, baseline: Report) -> R:
-    """Each earlier finding excuses one of today's, unless its effect has become worse."""
+    """Accept one finding for each equal one in the baseline, unless its effect has become worse."""
     known = [*baseline.findings, *(each.finding for each in baseline.accepted if each.by == "baseline")]
     known.sort(key=_harm)
     left, accepted = [], []
@@ -77,14 +77,14 @@ def apply_baseline(report: R, baseline: Report) -> R:
 
 
 def _stopped_at_first(report: Report) -> bool:
-    """Then a new branch beyond that request's guards adds neither a finding nor a graph."""
+    """Whether only the graphs of `first` were inspected, so that a new branch elsewhere goes unseen."""
     declared, has_more = report.declared, report.coverage is not None and report.coverage.complete is False
     is_given = declared is not None and declared.first is not None and declared.guards == "kept"
     return report.command == "inspect-guards" and is_given and has_more
 
 
 def _identity(finding: Finding) -> tuple[object, ...]:
-    """What survives another checkout, a line that moved, and another witness."""
+    """The parts of a finding that stay the same in another checkout, on a moved line or with another witness."""
     place, fault = finding.location, finding.fault
     where = place and (Path(place.file).name, "".join(place.text.split()) or place.line or Path(place.file).parent.name)
     if finding.assumes:

@@ -16,7 +16,7 @@ _STAGES = (UNCOMPILED, "eager", "aot_eager")
 
 
 def bisect(player: Player, case: Case, kernels_of: Path) -> Bisected:
-    """`case` ends with the call that fails."""
+    """Find the first failing stage and the needed settings. `case` must end with the call that fails."""
     settings = settings_of(case)
     own = "its own backend" if case.config.compile is None else case.config.compile.get("backend", "inductor")
     earlier = _STAGES[: _STAGES.index(own)] if own in _STAGES else _STAGES

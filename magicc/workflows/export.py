@@ -38,7 +38,7 @@ def check_script_path(file: Path, case: Case, shrunk: Path | None = None) -> Non
 
 
 def export(player: Player, case: Case, report: ReproReport, file: Path) -> ReproReport:
-    """`case` ends with the call that fails."""
+    """Write the script and run it. `case` must end with the call that fails."""
     assert report.failure is not None
     signature, notes = report.failure.signature, list(report.notes)
     if signature.kind == "too-slow":

@@ -32,7 +32,7 @@ class Failure:
 
 
 def find_failures(recording: Recording) -> list[Failure]:
-    """The first of each kind. A rank that merely lost its peer comes after the peer."""
+    """The first failure of each kind. A rank that only lost its peer counts if nothing else failed."""
     raised = [
         Failure(log, call, signature_of(call.fault)) for log in recording.logs for call in log.notable if call.fault
     ]
@@ -65,12 +65,13 @@ def save_case(recording: Recording, failure: Failure, folder: Path) -> SavedCase
     }
     members = [*((log, call) for call in history), *peers.values()]
     needed = [(call.request, owner.process.rank) for owner, call in members]
-    elsewhere = any(sent not in calls.counts for sent in needed[: len(history)])
+    state_changed = any(sent not in calls.counts for sent in needed[: len(history)])
     calls.counts.update(sent for sent in needed if sent not in calls.counts)
     draft = draft_for_case(calls, folder, needed)
     config, contents, requires = _with_sources(draft.config, calls)
     contents |= {name: text.encode() for name, text in draft.files.items()}
-    requires += ["the autocast, inference mode or training flag that changed after the first call"] * elsewhere
+    if state_changed:
+        requires.append("the autocast, inference mode or training flag that changed after the first call")
 
     def step(owner: Log, call: Call) -> Step:
         file, name = owner.values_of(call), f"values/rank{owner.process.rank}-call{call.position + 1}.pt"
@@ -86,9 +87,10 @@ def save_case(recording: Recording, failure: Failure, folder: Path) -> SavedCase
         for rank, (peer, call) in sorted(peers.items())
     )
     rank = log.process.rank if calls.has_ranks else None
-    where = f"Call {failed.position + 1} of {failed.region}{f' on rank {rank}' * calls.has_ranks}"
+    where = f"Call {failed.position + 1} of {failed.region}" + (f" on rank {rank}" if calls.has_ranks else "")
     about = f"{where} failed in a recorded run, given {_spell(recording, failed)[:300]}."
-    about += "" if steps[-1].saved else " Its values were not recorded, so a replay makes up its own."
+    if not steps[-1].saved:
+        about += " Its values were not recorded, so a replay makes up its own."
     config = replace(config, first=None, modes=tuple(dict.fromkeys(each.mode for each in steps)))
     case = Case(config, steps, failure.signature, about, seen_in=seen_in(log.process.environment))
     write_case(replace(case, requires=tuple(requires), ranks=ranks), folder, contents)

@@ -28,7 +28,7 @@ def begin_recording(folder: Path, command: Sequence[str], cwd: Path | str) -> No
 
 
 def finish_recording(folder: Path, exit_status: int) -> RecordingSummary:
-    """Never raises for what the program left, since the command's own status matters more."""
+    """Close the recording and save its failures. Problems become notes, to keep the command's exit status."""
     try:
         write_head(folder, replace(read_head(folder), exit_status=exit_status))
         recording = read_recording(folder)

@@ -53,7 +53,7 @@ def repro_exit(report: ReproReport) -> Exit:
 
 
 def _check_outputs(case: Case, extras: Extras) -> None:
-    """Before minutes are spent on something that cannot be written."""
+    """Refuse outputs that cannot be written, before minutes are spent on them."""
     if extras.shrink:
         if Path(case.config.folder).is_relative_to(extras.shrink.resolve()):
             raise InputError("usage", "the shrunk case would replace the original", hint="name another folder")

@@ -64,7 +64,7 @@ class Player:
         return threads
 
     def launcher(self, env: dict[str, str]) -> Launcher:
-        """One for each set of variables, since torch reads many of them as it is imported."""
+        """The launcher for these variables. Each set has its own, since torch reads many as it is imported."""
         with self._lock:
             if (key := frozenset(env.items())) not in self._launchers:
                 self._launchers[key] = self._stack.enter_context(Launcher(env))
@@ -135,7 +135,7 @@ class Player:
 
 
 def judge_time(timing: Timing, environment: Environment, seconds: float, eager_seconds: float) -> Timed:
-    """A limit measured on one GPU model says nothing about another device, where only parity is asked."""
+    """Hold the time to this GPU model's limit if the case has one, and otherwise to parity with eager."""
     named = [gpu for gpu in timing.limits if environment.gpu and is_device(gpu, environment)]
     if gpu := max(named, key=len, default=None):
         return Timed("limit", seconds, timing.limits[gpu], eager_seconds, gpu)
@@ -151,7 +151,7 @@ def _call(case: Case, step: Step) -> Call:
 
 
 def _past_eager(case: Case, step: Step, worker: Worker, outcome: Outcome) -> Outcome:
-    """A recorded failure is that of the compiled call, which a comparison never reaches if eager fails first."""
+    """If eager failed first, run the compiled call alone to look for the recorded failure."""
     expected = case.failure if case.eager_may_fail else None
     if not (expected and outcome.fault and outcome.fault.kind == "model-error" != expected.kind):
         return outcome
@@ -165,7 +165,7 @@ def _faulted(run: Run, number: int, outcome: Outcome) -> Run:
 
 
 def _wasted_work(case: Case, last: Outcome) -> Failure | None:
-    """Compiling is what calls normally do, so it is a failure only at the last call of a case that is about it."""
+    """The failure of a case about a recompile, a cache miss or a fall-back, if its last call shows that."""
     wanted, number = case.failure, len(case.calls)
     start = max((at for at, step in enumerate(case.calls) if step.restart), default=0)
     match wanted:

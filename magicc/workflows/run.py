@@ -44,7 +44,7 @@ class Request:
 
 
 def run(request: Request, announce: Announce) -> RunReport:
-    """`announce` gets each step, miss and finding as soon as it is known, since a service never ends."""
+    """Run the command. `announce` gets each step, miss and finding at once, since a service may never end."""
     bundle, cache = (path.resolve() if path else None for path in (request.bundle, request.cache))
     with Lease(bundle) if bundle else nullcontext():
         manifest, refusal = _open_bundle(bundle) if bundle else (None, None)
@@ -118,7 +118,7 @@ def _environment(manifest: Manifest | None, cache: Path | None) -> dict[str, str
 
 
 def _open_bundle(bundle: Path) -> tuple[Manifest | None, Notice | None]:
-    """Each process checks the bundle's files and its own environment when it first needs them."""
+    """Read the manifest, or say why it is refused. The command's processes check the rest of the bundle."""
     try:
         manifest = read_manifest(bundle)
     except MagiccError as error:
@@ -155,7 +155,7 @@ def _instructions(request: Request, bundle: Path | None, manifest: Manifest | No
 
 
 def _outliving(pids: list[int]) -> list[int]:
-    """Those that do not end soon after the command."""
+    """The processes that are still running shortly after the command has ended."""
     processes = []
     for pid in pids:
         with suppress(psutil.Error):

@@ -1,4 +1,4 @@
-"""What `magicc run` did not see or check, which keeps a run without misses from reading as a clean one."""
+"""Report what `magicc run` did not see or check, so that a run without misses is not mistaken for a clean one."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -15,7 +15,7 @@ _NEVER_ASKED = "its frames were traced, but no graph reached Inductor"
 
 
 def gaps(tally: Tally, unreadable: int, running: Sequence[int], unwatched: Sequence[str]) -> Iterator[Finding]:
-    """`running` has the processes that outlive the command, and `unwatched` the words of those that had no hook."""
+    """Findings for what went unseen. `running` outlive the command; `unwatched` says why a process had no hook."""
     if unwatched:
         message = f"{len(unwatched)} of the processes that imported torch could not be watched"
         fix = "run it with a Python and a torch that magicc supports; `magicc doctor` checks them"
@@ -73,7 +73,7 @@ def _has_graphs(tally: Tally) -> bool:
 
 
 def _is_bundle_unused(tally: Tally) -> bool:
-    """Another stack loads its graphs unseen, and a refused bundle has a finding of its own."""
+    """Whether the bundle was served, has graphs that magicc can watch, and none was asked for."""
     manifest = tally.source.manifest
     if manifest is None or stack_roots(manifest) or tally.has_refusal or _has_graphs(tally):
         return False

@@ -11,7 +11,7 @@ from magicc.records.words import plural
 
 
 def misses_in(events: Sequence[Event], explainer: Explainer, refusal: Notice | None, in_bundle: bool) -> Iterator[Miss]:
-    """`events` are those of one call of a region, with its compile workers' among them."""
+    """The misses among the events of one call of a region, including those of its compile workers."""
     groups = list(_groups(events))
     for group, later in zip(groups, [*groups[1:], []], strict=False):
         first = group[0]
@@ -42,7 +42,7 @@ def misses_in(events: Sequence[Event], explainer: Explainer, refusal: Notice | N
 
 
 def _groups(events: Sequence[Event]) -> Iterator[list[Event]]:
-    """Each begins at a trace or at a lookup. Setting up the host, which may come first, is left to the lookup."""
+    """Split the events at each trace or lookup. Host set-up before a lookup belongs to that lookup."""
     group: list[Event] = []
     for event in events:
         is_lookup = isinstance(event.what, Lookup)
@@ -53,7 +53,8 @@ def _groups(events: Sequence[Event]) -> Iterator[list[Event]]:
             group = [event]
         else:
             group.append(event)
-    yield from filter(None, [group])
+    if group:
+        yield group
 
 
 def _explain(first: Event, work: Sequence[Work], explainer: Explainer, refusal: Notice | None) -> Explanation:
@@ -66,13 +67,18 @@ def _explain(first: Event, work: Sequence[Work], explainer: Explainer, refusal: 
             return Explanation((Cause("unknown", f"comparing the entries failed: {type(error).__name__}: {error}"),))
     built = [each.subject for each in work if each.counts.kernel_builds and not each.is_host_setup]
     tuned = [each.subject for each in work if each.counts.autotunes]
-    causes = [
-        built and Cause("missing-kernel", f"no graph missed, but {plural(len(built), 'kernel')} did: {_some(built)}"),
-        tuned and Cause("autotune", f"no autotuning result was stored for {_some(tuned)}"),
-        any(each.is_host_setup for each in work)
-        and Cause("host-setup", "torch built its precompiled header or its probes of the CPU on this machine"),
-    ]
-    return Explanation(tuple(cause for cause in causes if isinstance(cause, Cause)))
+    causes = []
+    if built:
+        causes.append(
+            Cause("missing-kernel", f"no graph missed, but {plural(len(built), 'kernel')} did: {_some(built)}")
+        )
+    if tuned:
+        causes.append(Cause("autotune", f"no autotuning result was stored for {_some(tuned)}"))
+    if any(each.is_host_setup for each in work):
+        causes.append(
+            Cause("host-setup", "torch built its precompiled header or its probes of the CPU on this machine")
+        )
+    return Explanation(tuple(causes))
 
 
 def _seconds(lookup: Lookup | None, work: Sequence[Work], end: Finished | None, later: Sequence[Event]) -> float | None:

@@ -78,7 +78,7 @@ class Tally:
                     self._notice(process, event.what)
 
     def settle_idle(self) -> None:
-        """Nothing marks the end of work outside any compiled call, such as a Triton kernel of the program's own."""
+        """Report the work of processes that are not compiling. No event marks the end of such work."""
         for process in self._processes.values():
             if not process.is_compiling:
                 self._settle(process)
@@ -172,7 +172,7 @@ def fault_finding(fault: str) -> Finding:
 
 
 def _as_written(process: _Process, frame: str | None, location: Location | None) -> tuple[str | None, Location | None]:
-    """The region and its line, in place of a frame and a line of torch's."""
+    """Replace a frame and line of torch's own with the user's region and its line."""
     region = process.regions.get(process.last.region or "")
     if not (region and is_torchs_frame(frame)):
         return frame, location

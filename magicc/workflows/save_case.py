@@ -82,7 +82,7 @@ def _case(finding: Finding, config: Config) -> Case:
 
 
 def _recompile(finding: Finding, config: Config, history: Sequence[Point]) -> Signature:
-    """Any recompile looks like any other, so the assumption tells them apart."""
+    """The signature of a recompile, with the broken assumption that tells it from other recompiles."""
     assert finding.witness is not None
     shares = Range(config).shares
     # A constant is the first call's own size, and would keep that call from shrinking.

@@ -26,7 +26,7 @@ class _BudgetSpentError(Exception):
 def shrink(
     player: Player, case: Case, report: ReproReport, folder: Path, budget: float, kernels_of: Path
 ) -> tuple[Case, ReproReport]:
-    """`case` ends with the call that fails. A trial that has begun may outlast the budget."""
+    """Shrink a case that ends with its failing call. A trial that has begun may outlast the budget."""
     deadline = time.monotonic() + budget
 
     def fails(calls: Calls) -> bool:

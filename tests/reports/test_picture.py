@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from magicc.records.config import Size
+from magicc.records.report import Check, ValidateReport
 from magicc.render.page.blocks import blocks
 from magicc.space.axes import size_axis
 from magicc.space.slices import EXCLUDED, HOLE, Slicer
@@ -107,6 +108,23 @@ def test_a_graph_within_another_is_not_hidden(report):
 def test_a_range_of_one_request_or_without_a_graph_has_a_picture(publish, report, finding):
     assert "the only request" in publish(report(sizes=(), cells=[({}, "True")])).html
     assert "hole: n 0 to 100000" in publish(report(finding, cells=[])).html
+
+
+def test_a_validated_range_shows_its_slices_and_requests(publish, report, finding):
+    cells = [
+        *classes("a", "b", "c", placement={"cp": 1, "rank": 0}),
+        ({"a": 5, "b": 5, "c": 5, "cp": 1, "rank": 0}, "a < 0"),
+    ]
+    found = [replace(finding, witness=cells[0][0] | {"a": a}, fix="pass `<a>`") for a in (1, 2, 777)]
+    made = report(
+        *found, sizes=("a", "b", "c"), ranks=(1, 4), cells=cells, where=("a != 3",), modes=("inference", "train")
+    )
+    checks = tuple(Check(cells[0][0], "inference", "a corner", "up", status) for status in ("hit", "hit", "miss"))
+    shared = {name: getattr(made, name) for name in ("findings", "coverage", "declared", "cells")}
+    html = publish(ValidateReport(command="validate", bundle="b", checks=checks, **shared), show=lambda *_: None).html
+    for words in ("in train mode", "2 hit, 1 miss", "outside the declared range", "</b> at ", "(not in these cuts)"):
+        assert words in html
+    assert "<dd>pass <code>&lt;a&gt;</code></dd>" in html
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")

@@ -73,7 +73,7 @@ def _compose(source: Source) -> Node:
 
 @dataclass(frozen=True)
 class _Anchor:
-    """A node, with what each use of it adds to the document."""
+    """An anchored node, with what each alias of it counts towards the limits."""
 
     node: Node
     count: int
@@ -154,7 +154,7 @@ class _Composer:
 
 
 def _pair_up(children: list[Node]) -> dict[str, Node]:
-    """A mapping's entries, each placed at its key. Its own keys win, then the earliest merged."""
+    """Pair keys with values. A mapping's own keys win over those merged in by `<<`, and earlier merges over later."""
     nodes: dict[str, Node] = {}
     written: dict[str, Location] = {}
     for key, value in zip(children[::2], children[1::2], strict=True):

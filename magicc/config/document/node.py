@@ -46,15 +46,15 @@ class Node:
         return replace(node, key=f"{self.key}.{name}" if self.key else str(name))
 
     def items(self) -> list[Node]:
-        """A list's items. Anything else stands for a list of one."""
+        """The items of a list. Any other node counts as a list of one."""
         return [self]
 
     def entries(self) -> dict[str, Node]:
-        """A mapping whose keys are the user's to choose."""
+        """The entries of a mapping that may have any keys."""
         raise self.must_be("a mapping", "write `key: value`, with a space after the colon")
 
     def fields(self, known: Collection[str]) -> Fields:
-        """A mapping whose keys are all among `known`."""
+        """The entries of a mapping that may have only the `known` keys."""
         raise self.must_be("a mapping", f"write `key: value`, with the keys {', '.join(known)}")
 
     def data(self) -> Any:

@@ -1,4 +1,4 @@
-"""Word an error about a document."""
+"""Helpers for the errors that a document can have."""
 
 from collections.abc import Collection
 from difflib import SequenceMatcher
@@ -30,7 +30,7 @@ def suggest(typed: str, choices: Collection[str]) -> str:
 
 
 def is_slip(typed: str, word: str) -> bool:
-    """Whether `typed` is near enough to `word` to be refused, in a place where any name is allowed."""
+    """Whether `typed` looks like a misspelling of `word`."""
     typed, word = typed.lower(), word.lower()
     return abs(len(typed) - len(word)) <= 2 and SequenceMatcher(None, typed, word).ratio() >= 0.8
 

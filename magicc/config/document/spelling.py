@@ -38,5 +38,5 @@ def expand_units(text: str) -> str:
 
 
 def doubt(text: str) -> str | None:
-    """For a number that has more than one reading, how to write it instead."""
+    """If `text` is an ambiguous number, such as `010` or `1,024`, a hint on how to write it."""
     return next((hint for pattern, hint in _DOUBTS.items() if re.fullmatch(pattern, text)), None)

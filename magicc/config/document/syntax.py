@@ -1,4 +1,4 @@
-"""Explain text that is not YAML, and refuse commas that YAML would read otherwise than they were meant."""
+"""Explain YAML syntax errors, and refuse numbers that a comma would split in two."""
 
 import re
 from collections.abc import Sequence
@@ -43,7 +43,7 @@ def explain(error: yaml.YAMLError, source: Source) -> InputError:
 
 
 def check_commas(events: Sequence[Any], in_mapping: bool, source: Source) -> None:
-    """Inside brackets, `1,024` is two items. Refuse it where the rest shows that one number was meant."""
+    """Refuse `[1,024]` and the like, which YAML reads as two items where one number was probably meant."""
     neighbours = [pair for pair in pairwise(events) if all(_is_bare(event) for event in pair)]
     spaced = any(not _touch(left, right) for left, right in neighbours)
     empty_keys = {id(key) for key, value in neighbours if not value.value}

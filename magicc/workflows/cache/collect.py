@@ -33,13 +33,17 @@ def collect(path: Path | None, max_bytes: int | None, max_age: float | None, dry
         else:
             removed.append(Collected(unit.path, unit.bytes, unit.last_used, why))
             total -= unit.bytes
-    over = max_bytes is not None and total > max_bytes
-    unmet = f"{total:,} bytes must stay, which is more than {max_bytes or 0:,}"
+    findings, notes = [], []
+    if max_bytes is not None and total > max_bytes:
+        message = f"{total:,} bytes must stay, which is more than {max_bytes:,}"
+        findings.append(Finding("over-limit", message, "warning", fix="run it again when they are free"))
+    if max_bytes is None and max_age is None:
+        notes.append("no limit was given: pass --max-size or --max-age")
     return CollectReport(
         command="cache gc",
         path=str(path),
-        findings=(Finding("over-limit", unmet, "warning", fix="run it again when they are free"),) * over,
-        notes=("no limit was given: pass --max-size or --max-age",) * (max_bytes is None and max_age is None),
+        findings=tuple(findings),
+        notes=tuple(notes),
         dry_run=dry_run,
         removed=tuple(removed),
         spared=tuple(spared),

@@ -22,7 +22,7 @@ _TELLING = ("gm", "example_inputs", "cache_key_tag", "default_dtype", "cpp_runti
 
 
 def look_at(path: Path | None) -> tuple[Path, Contents]:
-    """Without a path, the default store, which is empty before the first `warm`."""
+    """Survey the path, or else the default store, which need not exist yet."""
     if path is None and not default_store().exists():
         return default_store(), Contents()
     contents = survey(path or default_store())
@@ -126,7 +126,7 @@ def _graphs(files: list[File], findings: list[Finding]) -> tuple[ListedGraph, ..
 
 
 def _once_each(graphs: tuple[ListedGraph, ...]) -> float:
-    """A duplicate saves nothing more."""
+    """The total compile time, counting duplicate graphs once."""
     return sum({(graph.key, graph.guards): graph.compile_seconds for graph in graphs}.values())
 
 
@@ -140,8 +140,5 @@ def _notes(contents: Contents) -> tuple[str, ...]:
 
 
 def unknown_files(contents: Contents) -> list[File]:
-    """The lock beside a bundle is magicc's own."""
-    hidden_lock = (
-        file.path.rpartition("/")[2].startswith(".") and file.path.endswith(".lock") for file in contents.files
-    )
-    return [file for file, is_lock in zip(contents.files, hidden_lock, strict=True) if not file.kind and not is_lock]
+    """The files of no known kind, apart from the lock that magicc keeps beside a bundle."""
+    return [file for file in contents.files if not file.kind and not Path(file.path).match(".*.lock")]

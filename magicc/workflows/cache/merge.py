@@ -42,7 +42,7 @@ _UNPROVED = "no part has the `inputs` function's signature for this range; `magi
 
 
 def merge(bundles: Sequence[Path], out: Path, overrides: Sequence[str]) -> ShipReport:
-    """The result has the first bundle's config, with `overrides`."""
+    """Join the bundles into `out`, under the first one's config with `overrides` applied."""
     with receiving(out) as folder, ExitStack() as leases:
         for bundle in bundles:
             leases.enter_context(Lease(bundle))
@@ -90,13 +90,11 @@ def _require_alike(first: tuple[Path, Manifest], other: tuple[Path, Manifest]) -
         "the pins": a.pins != b.pins,
     }
     if differences := differences + [name for name, differs in others.items() if differs]:
-        raise InputError(
-            "other-fingerprint",
-            f"{first[0]} and {other[0]} differ in {', '.join(differences)}",
-            hint="set `threads` in the config, so that it does not follow each machine's cores"
-            if differences == ["the thread count"]
-            else "`magicc cache diff` shows how; to ship both, push them to one URL",
-        )
+        hint = "`magicc cache diff` shows how; to ship both, push them to one URL"
+        if a.threads != b.threads and len(differences) == 1:
+            hint = "set `threads` in the config, so that it does not follow each machine's cores"
+        message = f"{first[0]} and {other[0]} differ in {', '.join(differences)}"
+        raise InputError("other-fingerprint", message, hint=hint)
 
 
 def _depends_on_cpu(manifest: Manifest) -> bool:
@@ -118,12 +116,13 @@ def _traces(parts: Sequence[tuple[Path, Manifest]], config: Config, search: Sear
     every = [trace for part in parts for trace in read_traces(*part)]
     distinct = {(trace.mode, *sorted(trace.point.items())): trace for trace in every[::-1]}
     kept = still_declared(search.range, config.modes, reversed(distinct.values()))
-    outside = plural(len(distinct) - len(kept), "warmed request")
-    return kept, [f"outside the first bundle's range, which --set widens: {outside}"] * (len(kept) < len(distinct))
+    if outside := len(distinct) - len(kept):
+        return kept, [f"outside the first bundle's range, which --set widens: {plural(outside, 'warmed request')}"]
+    return kept, []
 
 
 def _joined(manifests: list[Manifest], config: Config, environment: Environment) -> Manifest:
-    """With the graphs side by side, and nothing claimed about their cover."""
+    """One manifest with the graphs of all. Its coverage is unproved."""
     first = manifests[0]
     sources = {name: sha256 for each in manifests for name, sha256 in each.recipe.code.sources.items()}
     cells: list[Cell] = []

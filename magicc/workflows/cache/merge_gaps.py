@@ -1,4 +1,4 @@
-"""What a merged bundle lacks that its guards cannot show."""
+"""Find the gaps in a merged bundle that its guards cannot show."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,7 +11,7 @@ _MAX_NAMED = 8
 
 
 def shard_findings(parts: Sequence[tuple[Path, Manifest]], coverage: Coverage) -> list[Finding]:
-    """Shards that failed, and what the set of shards says where the guards do not prove the cover."""
+    """Report the shards that failed. Unless the cover is proved, also report missing or mismatched shards."""
     shards = [(bundle, manifest.shard) for bundle, manifest in parts if manifest.shard]
     built = [(shard.index, shard.count) for _, shard in shards if shard.built]
     findings = [

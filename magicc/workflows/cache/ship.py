@@ -32,7 +32,6 @@ def pack(bundle: Path, file: Path) -> ShipReport:
         raise InputError("usage", f"{file} is a folder", hint=f"name a file, such as {file / 'bundle'}{SUFFIX}")
     with Lease(bundle):
         manifest = read_manifest(bundle)
-        file.parent.mkdir(parents=True, exist_ok=True)
         write_archive(bundle, manifest, file)
     return ship_report("pack", str(file), manifest, file.stat().st_size)
 
@@ -67,7 +66,7 @@ def require_writable(remote: Transport) -> None:
 
 
 def pull(url: str, out: Path, expect: str | None, limits: Limits, machine: Machine | None) -> ShipReport:
-    """Without a `machine`, nothing is checked against one."""
+    """Fetch a bundle into `out`. It must fit `machine`, if one is given."""
     remote, expect = Transport(url), _digest(expect)
     with receiving(out) as folder:
         archive, wanted = folder.with_name("archive"), expect
@@ -91,7 +90,7 @@ def pull(url: str, out: Path, expect: str | None, limits: Limits, machine: Machi
 
 
 class ThisMachine:
-    """Asks torch, in a child and only once."""
+    """Describes this machine's devices by asking torch in a child process, once for each."""
 
     def __init__(self) -> None:
         self._known: dict[str, Environment] = {}

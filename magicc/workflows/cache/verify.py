@@ -4,6 +4,7 @@ import os
 import shutil
 import time
 from collections import Counter
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -42,10 +43,7 @@ def verify(path: Path | None, repair: bool) -> VerifyReport:
         require_outside_bundles(path)
     tally = _Tally()
     for bundle in contents.bundles:
-        if repair:
-            with writer_lock(bundle):
-                _verify_bundle(bundle, tally, repair)
-        else:
+        with writer_lock(bundle) if repair else nullcontext():
             _verify_bundle(bundle, tally, repair)
     plain = [file for file in contents.files if file.kind or is_among_entries(file)]
     _verify_plain(path.resolve(), plain, tally, repair)
@@ -88,7 +86,7 @@ def _verify_bundle(bundle: Path, tally: _Tally, repair: bool) -> None:
     quarantine = _quarantine(bundle.with_name(f".{bundle.name}{QUARANTINE}"))
     fix = _WARM_NATIVE if any(name.startswith(f"{NATIVE}/") for name in damage) else _WARM_AGAIN
     for name, problem in damage.items():
-        tally.add("missing" if problem == "is missing" else "damaged", bundle / name, problem, fix)
+        tally.add("missing" if problem.is_missing else "damaged", bundle / name, problem.text, fix)
         if repair and os.path.lexists(bundle / name):
             _set_aside(bundle / name, quarantine / name, tally)
     for name in foreign:
