@@ -12,13 +12,14 @@ DEMO := build/demo
 # Without bytecode, every process compiles torch's sources again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help install test test-gpu test-contracts test-matrix lint demo
+.PHONY: help install test test-gpu test-contracts test-matrix sweep lint demo
 
 help:
 	@echo "make demo         find a fault in a sample model, fix it, warm a bundle and validate it"
 	@echo "make test         run the tests"
 	@echo "make test-gpu     run the tests that need a CUDA device"
 	@echo "make test-matrix  torch's contract tests and the demo, for each of $(MATRIX_TORCH) on $(MATRIX_PYTHON)"
+	@echo "make sweep        warm and validate 16 public architectures, or those in MODELS"
 	@echo "make lint         ruff, mypy and import-linter"
 	@echo "make install      only the set-up that the others begin with"
 	@echo "Variables: TORCH=$(TORCH) PYTHON=$(PYTHON) VENV=$(VENV)"
@@ -49,6 +50,9 @@ test-matrix:
 		printf '\n==== torch %s, %s\n' $$torch $$python; \
 		$(MAKE) test-contracts demo TORCH=$$torch PYTHON=$$python VENV=build/matrix/$$torch-$$(basename $$python) || exit; \
 	done; done
+
+sweep: $(STAMP)
+	$(BIN)/python configs/sweep/run.py $(MODELS)
 
 lint: $(STAMP)
 	$(BIN)/ruff check

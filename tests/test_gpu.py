@@ -1,4 +1,6 @@
 import shutil
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -20,6 +22,29 @@ def test_a_moved_bundle_serves_without_compiling(name, tmp_path):
     print(name, report["coverage"], report["seconds"], seen)
     assert work(seen) == (0, 0, 0) and seen["hits"] > 1 and seen["gap"] < GAPS[name]
     assert not (tmp_path / "built").exists()
+
+
+HEAVY = """
+    def build():
+        with torch.device("cuda"):
+            layers = [torch.nn.Linear(1 << 15, 1 << 15, dtype=torch.bfloat16) for _ in range(3)]
+        return torch.nn.Sequential(*layers)
+"""
+
+
+def test_workers_share_one_copy_of_the_weights(project, tmp_path):
+    project(HEAVY, "device: cuda\nsizes: {a: 1..4, b: 1..9}\ninputs: [{shape: [a, b, 32768], dtype: bfloat16}]")
+    weights = 6 << 30
+    before = least = torch.cuda.mem_get_info()[0]
+    with ThreadPoolExecutor() as threads:
+        warming = threads.submit(magicc_json, "warm", tmp_path / "magicc.yaml", "--out", tmp_path / "bundle", "-j", 4)
+        while not warming.done():
+            least = min(least, torch.cuda.mem_get_info()[0])
+            time.sleep(0.02)
+    status, report = warming.result()
+    assert (status, report["jobs"], report["coverage"]["graphs"], report["notes"]) == (0, 4, 4, [])
+    assert weights < before - least < 2 * weights
+    assert magicc_json("validate", tmp_path / "bundle", "--random", 1)[0] == 0
 
 
 def test_validate_counts_autotuning_and_triton_builds(tmp_path):

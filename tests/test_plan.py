@@ -102,6 +102,12 @@ def test_each_branch_of_an_inputs_function_is_traced_even_if_the_arguments_look_
     assert (conditions(report), verdict(report)) == ([("n != 77",), ("n == 77",)], ("sampled", None, 2))
 
 
+def test_other_points_are_confirmed_without_a_trace(project, options):
+    inputs = "def inputs(n):\n    return (torch.ones(n, 3),)"
+    report = plan(project(model("return x + 1", inputs), FUNCTION_INPUTS), options)
+    assert (verdict(report), report.counts.traces) == (("proved", True, 1), 1)
+
+
 def test_a_constant_that_is_new_in_each_request_exceeds_the_budget(project, options):
     inputs = "def inputs(n):\n    return torch.ones(n), 1 / n"
     assert codes(plan(project(model("return x * rest[0]", inputs), FUNCTION_INPUTS), options)) == ["graph-budget"]

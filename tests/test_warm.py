@@ -107,6 +107,36 @@ def test_a_failed_run_leaves_a_good_bundle_in_place(configure, options, tmp_path
     assert warm(configure("inputs.0.dtype=float64"), tmp_path / "bundle", options).reused == 2
 
 
+# Loading a cached graph runs a compiler, as Triton does for some of its launchers.
+LATE_KERNEL = """
+    import os, pathlib, subprocess, uuid
+    from torch._inductor.codecache import FxGraphCache
+
+    after_a_hit = FxGraphCache.cache_hit_post_compile
+
+    def building(*args):
+        library = pathlib.Path(os.environ["TORCHINDUCTOR_CACHE_DIR"], "triton", NAME, "launcher.so")
+        if not library.exists():
+            library.parent.mkdir(parents=True)
+            library.with_suffix(".c").write_text("int launch;")
+            subprocess.run(["gcc", "-shared", library.with_suffix(".c"), "-o", library], check=True)
+        return after_a_hit(*args)
+
+    FxGraphCache.cache_hit_post_compile = staticmethod(building)
+
+    def build():
+        return lambda x: x @ x.T
+"""
+
+
+@pytest.mark.parametrize(("name", "found"), [("'0'", []), ("uuid.uuid4().hex", ["cache-miss"])])
+def test_what_only_a_warm_start_builds_is_in_the_bundle_or_is_a_finding(project, options, tmp_path, name, found):
+    config = project(LATE_KERNEL.replace("NAME", name), "sizes: {n: 2..9}\ninputs: [{shape: [n, 12]}]")
+    report = warm(config, tmp_path / "bundle", options)
+    assert (codes(report), report.coverage.complete) == (found, not found)
+    assert found or "cache/triton/0/launcher.so" in read_manifest(tmp_path / "bundle").files
+
+
 def test_a_folder_that_is_not_a_bundle_is_never_replaced(configure, options, tmp_path):
     with pytest.raises(InputError, match="is not a bundle"):
         warm(configure(), tmp_path, options)
