@@ -57,11 +57,11 @@ def reporting_once(groups: Sequence[Sequence[Graph]], report: Callable[[Broken],
     return check
 
 
-def warmed_assumptions(traces: Sequence[Trace]) -> dict[str, list[tuple[Assumption, ...]]]:
-    """For each frame's name, the assumptions of each of its graphs."""
-    graphs: dict[str, dict[tuple[Assumption, ...], None]] = {}
+def warmed_assumptions(traces: Sequence[Trace]) -> dict[tuple[str, str | None], list[tuple[Assumption, ...]]]:
+    """For each frame's name and code, the assumptions of each of its graphs."""
+    graphs: dict[tuple[str, str | None], dict[tuple[Assumption, ...], None]] = {}
     for frame in (frame for trace in traces for frame in trace.frames if frame.has_graph):
-        graphs.setdefault(frame.name, {})[_of_frame(frame)] = None
+        graphs.setdefault((frame.name, frame.code), {})[_of_frame(frame)] = None
     return {name: list(found) for name, found in graphs.items()}
 
 

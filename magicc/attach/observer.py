@@ -20,7 +20,6 @@ from magicc.records.codec import decode
 from magicc.records.run_events import Event, Finished, FirstCall, Happening, Instructions, Lookup, Notice, Violation
 from magicc.store.entries import read_tag
 from magicc.store.events import append_event
-from magicc.torchapi import places
 from magicc.torchapi.compiles import CompileWatch, Compiling
 from magicc.torchapi.regions import Call, Region, watch_regions
 from magicc.torchapi.unguarded import Assumption, Check, watch_unguarded
@@ -105,6 +104,7 @@ class Observer:
 
     def _around(self, region: Region, call: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self._region = region.name
+        self._compiles.compiled_at = region.location
         self._calls[region.name] += 1
         if self._calls[region.name] == 1:
             self.harmlessly(self._first_call, region)
@@ -134,13 +134,16 @@ class Observer:
             return lookup
         tag, autograd_tag = (read_tag(Path(lookup.folder), key or "") for key in (lookup.key, lookup.autograd_key))
         broken = self.harmlessly(lambda: nearest_broken(self._warmed_graphs(compiling), compiling.scope))
+        regions = {region.name for region in self._serving.manifest.regions}
+        # A miss is explained from the bundle's graphs of the same name.
+        lookup = replace(lookup, frame=(compiling.frame and compiling.frame.key_in(regions)) or lookup.frame)
         return replace(lookup, copy=str(self._serving.copy), tag=tag, autograd_tag=autograd_tag, broken=broken)
 
     def _checker(self, assumptions: list[Assumption]) -> Check | None:
         compiling, serving = self._compiles.current, self._serving
-        if compiling is None or (code := compiling.code) is None:
+        if compiling is None or (frame := compiling.frame) is None:
             return None
-        name, place = code.co_qualname, places.place(code.co_filename, code.co_firstlineno)
+        name, place = frame.name, frame.location
         groups = [[Graph(assumptions, compiling.scope)]] if assumptions else []
         if serving and serving.manifest:
             if (file := serving.new_stack_file()) and not compiling.has_compiled:
@@ -155,11 +158,13 @@ class Observer:
         return reporting_once(groups, lambda broken: self.tell(Violation(name, place, broken)))
 
     def _warmed_graphs(self, compiling: Compiling) -> list[Graph]:
-        graphs = self._warmed.get(compiling.code.co_qualname, []) if compiling.code else []
+        if (frame := compiling.frame) is None:
+            return []
+        graphs = self._warmed.get((frame.name, frame.code_name)) or self._warmed.get((frame.code_name, None), [])
         return [Graph(assumptions, compiling.scope) for assumptions in graphs]
 
     @cached_property
-    def _warmed(self) -> dict[str, list[tuple[Assumption, ...]]]:
+    def _warmed(self) -> dict[tuple[str, str | None], list[tuple[Assumption, ...]]]:
         from magicc.store.staging import read_traces
 
         assert self._serving and self._serving.manifest

@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from magicc.expr import all_of, any_of, conjuncts, evaluate, names_in, substitute, tidy
+from magicc.expr import all_of, any_of, conjuncts, evaluate, holds, names_in, substitute, tidy
 from magicc.guards.inference import Observation, deciding_sizes, infer_by_branch, infer_expression
 from magicc.guards.signature import Signature
-from magicc.records.trace import Condition, Frame, Piece, Quantity, Trace
+from magicc.records.trace import PRESENCE, Condition, Frame, Piece, Quantity, Trace
 
 
 @dataclass(frozen=True)
@@ -62,11 +62,11 @@ class Binder:
 
     def __init__(self, signature: Signature, traces: Iterable[Trace]) -> None:
         self._signature = signature
-        self._seen: dict[tuple[str, str, str], list[Observation]] = defaultdict(list)
+        self._seen: dict[tuple[str, object, str], list[Observation]] = defaultdict(list)
         for trace in traces:
             for frame in trace.frames:
                 for quantity in frame.quantities.values():
-                    seen = self._seen[trace.mode, _identity(frame), quantity.source]
+                    seen = self._seen[trace.mode, frame.identity, quantity.source]
                     if (trace.shares, quantity.value) not in seen:
                         seen.append((trace.shares, quantity.value))
 
@@ -88,14 +88,18 @@ class Binder:
         home = self._signature.piece_at(trace.shares)
         arguments, known, doubts = {}, {}, []
         for name, quantity in frame.quantities.items():
-            given = (home or self._signature.pieces[0]).values.get(quantity.argument or "")
+            given = _meaning(home or self._signature.pieces[0], quantity.argument or "")
             # The model may have changed an argument in place before this frame saw it.
             if given is not None and (home is None or evaluate(given, trace.shares) == quantity.value):
                 arguments[name] = quantity.argument or ""
                 continue
-            seen = self._seen[trace.mode, _identity(frame), quantity.source]
+            seen = self._seen[trace.mode, frame.identity, quantity.source]
             constant = all(value == quantity.value for _, value in seen)
-            if constant and (quantity.ambient or (quantity.trait == "form" and frame.is_entry)):
+            if quantity.unmeasured and not self._is_declared:
+                if quantity.unmeasured == "branch" and (by_branch := self._by_branch(quantity.value, seen)):
+                    known[name] = by_branch
+                    continue
+            elif constant and (quantity.ambient or (quantity.trait == "form" and frame.is_entry)):
                 known[name] = str(quantity.value)
                 continue
             doubts.append(f"{quantity.source} in {frame.name} was inferred from {len(seen)} calls")
@@ -108,6 +112,20 @@ class Binder:
             if guess:
                 known[name] = guess
         return Scope(trace, frame, self._signature, arguments, known, tuple(doubts))
+
+    @property
+    def _is_declared(self) -> bool:
+        """Whether the config lists the inputs, so that requests differ in nothing but their numbers."""
+        return not (self._signature.branches or self._signature.enumerated or self._signature.doubt)
+
+    def _by_branch(self, value: int, seen: Sequence[Observation]) -> str | None:
+        """`value` on the branches of the `inputs` function where it was seen, and another on those yet to be traced."""
+        branches = self._signature.branches
+        found = {branch: {each for shares, each in seen if holds(branch, shares)} for branch in branches}
+        if not any(found.values()) or any(len(values) > 1 for values in found.values()):
+            return None
+        here = [branch for branch in branches if found[branch] == {value}]
+        return str(value) if len(here) == len(branches) else f"{value} if {any_of(here)} else {value + 1}"
 
     def _bind_frame(self, scope: "Scope") -> BoundFrame:
         frame, bound, untied = scope.frame, [], set()
@@ -156,7 +174,7 @@ class Scope:
     def within(self, piece: Piece, text: str) -> str | None:
         """An expression over quantities as one over the sizes, where `piece` applies."""
         meanings = {
-            name: self.known.get(name) or piece.values.get(self.arguments.get(name, "")) for name in names_in(text)
+            name: self.known.get(name) or _meaning(piece, self.arguments.get(name, "")) for name in names_in(text)
         }
         if None in meanings.values():
             return None
@@ -167,8 +185,10 @@ def spell_graph_break(frame: Frame) -> str:
     return f"the graph breaks at {str(frame.graph_break).rpartition('-packages/')[2]}"
 
 
-def _identity(frame: Frame) -> str:
-    return f"{frame.name}:{frame.location.line}"
+def _meaning(piece: Piece, argument: str) -> str | None:
+    if argument.endswith(PRESENCE):
+        return str(int(f"{argument.removesuffix(PRESENCE)}.form" in piece.values))
+    return piece.values.get(argument)
 
 
 def _unseen_code(frame: Frame) -> list[str]:

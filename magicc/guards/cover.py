@@ -52,9 +52,9 @@ class Cover:
 
     def busiest_frame(self) -> tuple[BoundFrame, int] | None:
         """The frame that is compiled most often, which is what torch's recompile limit counts."""
-        counts = Counter((frame.frame.name, frame.frame.location.line) for _, frame in self._graphs)
+        counts = Counter(frame.frame.identity for _, frame in self._graphs)
         for key, count in counts.most_common(1):
-            return next(f for _, f in self._graphs if (f.frame.name, f.frame.location.line) == key), count
+            return next(f for _, f in self._graphs if f.frame.identity == key), count
         return None
 
     def parts(self, mode: Mode) -> list[Served]:
@@ -140,9 +140,8 @@ class Cover:
         is_loaded = frame.key is None and not frame.guarded  # from the one slot of another stack's cache
         for graph, other in self._graphs:
             if (
-                (graph.mode, graph.key, other.frame.name)
-                == (trace.mode, graph.key if is_loaded else frame.key, frame.name)
-                and (other.frame.location.line, other.untied) == (frame.location.line, bound.untied)
+                (graph.mode, graph.key) == (trace.mode, graph.key if is_loaded else frame.key)
+                and (other.frame.identity, other.untied) == (frame.identity, bound.untied)
                 and self._is_same_graph(graph, trace, conditions)
             ):
                 return graph.id

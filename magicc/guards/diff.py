@@ -13,10 +13,10 @@ _SYMBOL = re.compile(r"\b[su]\d+\b")
 
 
 def diff_traces(first: Trace, against: Trace) -> Diff:
-    sides = [{frame.name: frame for frame in trace.frames} for trace in (first, against)]
+    sides = [{(frame.name, frame.code): frame for frame in trace.frames} for trace in (first, against)]
     rows, merged = [], []
-    for name in sides[0] | sides[1]:
-        left, right = (side.get(name) for side in sides)
+    for name, code in sides[0] | sides[1]:
+        left, right = (side.get((name, code)) for side in sides)
         if left is None or right is None:
             rows.append(DiffRow(name, "frame", *("compiled" if frame else "not reached" for frame in (left, right))))
             continue

@@ -11,7 +11,7 @@ _SPELLINGS = (
 
 
 def is_torchs_frame(name: str | None) -> bool:
-    """torch calls a module of its own, such as a Sequential, from a frame whose name means nothing to users."""
+    """The first bundles name a module of torch's own, such as a Sequential, by the wrapper that calls it."""
     return name is not None and name.startswith("wrap_inline")
 
 

@@ -9,6 +9,9 @@ from magicc.records.location import Location
 # `form` stands for all that is not a number (type, dtype, device, rank, keys), reduced to a checksum.
 Trait = Literal["size", "stride", "offset", "length", "value", "form"]
 
+# Ends a `Quantity.argument` that is 1 if the request has the part before it, and otherwise 0.
+PRESENCE = ".present"
+
 
 @dataclass(frozen=True)
 class Quantity:
@@ -20,6 +23,9 @@ class Quantity:
     argument: str | None = None  # the same in terms of the request: args[0].size[0]
     ambient: bool = False  # it belongs to the model or a global, not to the request
     symbol: str | None = None  # its symbolic value in the graph; None if static
+    # For what a request holds and no signature measures, such as a set's members: where else an `inputs` function
+    # can make it differ. On another of its branches, or at any size.
+    unmeasured: Literal["branch", "size"] | None = None
 
 
 @dataclass(frozen=True)
@@ -60,6 +66,12 @@ class Frame:
     ranges: dict[str, str] = field(default_factory=dict)  # of each symbol
     broadcasts: tuple[Broadcast, ...] | None = None  # None: not looked for
     kernels: tuple[str, ...] = ()  # Triton kernels that the call launched itself, not through Inductor's code
+    code: str | None = None  # what Dynamo converted, such as a decorator's wrapper. None: `name` is that.
+
+    @property
+    def identity(self) -> tuple[str, int | None, str | None]:
+        """After a graph break, a function and its decorator are two frames with one name."""
+        return self.name, self.location.line, self.code
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any, Protocol
 
+from magicc.records.location import Location
 from magicc.records.outcome import Counts
 from magicc.records.run_events import Finished, Happening, Lookup, Notice, Work
 from magicc.torchapi import places
@@ -21,6 +22,7 @@ from magicc.torchapi.imports import when_imported
 from magicc.torchapi.ingredients import AUTOGRAD_LOAD, AUTOGRAD_LOOKUP, describe_ingredients, input_names
 from magicc.torchapi.lookups import autograd_outcomes, described, lookup_now, spell_failure
 from magicc.torchapi.meter import AUTOTUNE, CODEGEN, FX_KEY, TRACE, TRITON_AUTOTUNE, source_built
+from magicc.torchapi.naming import FrameName, name_frame
 
 COMPILE_GRAPH = "torch._inductor.compile_fx:_compile_fx_inner"
 FX_LOOKUP = "torch._inductor.codecache:FxGraphCache.load_with_key"
@@ -36,6 +38,7 @@ class Compiling:
     """A frame that Dynamo is tracing, or with no code, a graph that is compiled later, such as a backward."""
 
     code: CodeType | None = None
+    frame: FrameName | None = None
     scope: dict[str, Any] = field(default_factory=dict)  # L and G, as guards read them
     traced: float = field(default_factory=time.time)  # since when
     began: float | None = None  # when the first cache was asked
@@ -63,6 +66,7 @@ class CompileWatch(threading.local):
         self._listener = listener
         self._safely = listener.harmlessly
         self.current: Compiling | None = None
+        self.compiled_at: Location | None = None  # where the region in progress was given to torch.compile
         self._tuned: object = None
 
     def start(self) -> None:
@@ -94,15 +98,22 @@ class CompileWatch(threading.local):
 
     def _finish(self, compiling: Compiling) -> None:
         self._end_autograd(compiling)
-        code, now = compiling.code, time.time()
-        name, place = (code.co_qualname, places.place(code.co_filename, code.co_firstlineno)) if code else (None, None)
+        frame, now = compiling.frame, time.time()
+        name, place = (frame.name, frame.location) if frame else (None, None)
         self._listener.tell(Finished(name, place, now, now - (compiling.began or now), compiling.hits))
 
     def _trace(self, original: Around, code: CodeType, globals: Any, locals: Any, *args: Any, **kwargs: Any) -> Any:
         self._safely(self._listener.before_trace)
         self._safely(self._listener.tell, Work(Counts(traces=1)))
-        with self._within(Compiling(code, {"L": locals, "G": globals})):
+        with self._within(Compiling(code, self._safely(self._name, code, locals), {"L": locals, "G": globals})):
             return original(code, globals, locals, *args, **kwargs)
+
+    def _name(self, code: CodeType, scope: dict[str, Any]) -> FrameName:
+        """The user wrote no line of a module of torch's own, such as a Sequential, but the one that compiles it."""
+        frame, place = name_frame(code, scope), self.compiled_at
+        if place and place.line and not places.is_model_code(frame.file):
+            return replace(frame, file=place.file, line=place.line)
+        return frame
 
     def _compile_graph(self, original: Around, *args: Any, **kwargs: Any) -> Any:
         if self.current is None:
@@ -120,14 +131,13 @@ class CompileWatch(threading.local):
 
     def _limit(self, original: Around, *args: Any, **kwargs: Any) -> Any:
         verdict = original(*args, **kwargs)
-        if self.current and self.current.code:
-            self._safely(self._tell_limit, verdict, self.current.code)
+        if self.current and self.current.frame:
+            self._safely(self._tell_limit, verdict, self.current.frame)
         return verdict
 
-    def _tell_limit(self, verdict: tuple[bool, str], code: CodeType) -> None:
+    def _tell_limit(self, verdict: tuple[bool, str], frame: FrameName) -> None:
         if verdict[0]:
-            place = places.place(code.co_filename, code.co_firstlineno)
-            self._listener.tell(Notice("recompile-limit", code.co_qualname, location=place))
+            self._listener.tell(Notice("recompile-limit", frame.name, location=frame.location))
 
     def _autograd_lookup(self, original: Around, key: str, *args: Any, **kwargs: Any) -> Any:
         if self.current:
@@ -201,6 +211,8 @@ class CompileWatch(threading.local):
         # Whatever fails in describing the miss, it is still counted.
         lookup = self._safely(described, lookup, compiling.code, inputs, names) or lookup
         lookup = replace(lookup, failed_guard=compiling.failed_guard)
+        if frame := compiling.frame:
+            lookup = replace(lookup, frame=frame.name, location=frame.location)
         self._listener.missed(lookup, compiling)
 
     def _autotune(self, original: Around, tuner: Any, *args: Any, **kwargs: Any) -> Any:

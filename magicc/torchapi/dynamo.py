@@ -1,12 +1,17 @@
 """Small questions to Dynamo."""
 
 import inspect
+from collections.abc import Mapping
 from types import CodeType
 from typing import Any
 
 import torch
 
+from magicc.torchapi.naming import called_module, layers_of
+
 _MARKS = ("dynamic", "weak_dynamic", "unbacked", "strict_unbacked", "static")
+# torch.compile, torch.no_grad and their like, whose wrappers Dynamo skips.
+_PASS_THROUGH = ("_dynamo/eval_frame.py", "_dynamo/external_utils.py", "utils/_contextlib.py", "amp/autocast_mode.py")
 
 
 def mark_dynamic(tensor: torch.Tensor, dim: int) -> None:
@@ -73,13 +78,24 @@ def entry_codes(model: Any) -> set[CodeType]:
     from torch._dynamo.external_utils import wrap_inline
 
     model = getattr(model, "_orig_mod", model)
-    function = model.forward if isinstance(model, torch.nn.Module) else model
-    function = getattr(function, "__func__", function)
-    # Past torch.compile's own wrapper, but no further: another decorator may change the arguments.
-    while inspect.isfunction(function) and "torch/_dynamo/" in function.__code__.co_filename:
-        function = getattr(function, "__wrapped__", None)
     codes = {wrap_inline(print).__code__}
-    return codes | {function.__code__} if inspect.isfunction(function) else codes
+    calls = [model]
+    if isinstance(model, torch.nn.Module):
+        calls = [model.forward, type(model).__call__, torch.nn.Module.__call__, torch.nn.Module._call_impl]
+    for call in calls:
+        for layer in layers_of(getattr(call, "__func__", call)) if inspect.isroutine(call) else ():
+            codes.add(layer.__code__)
+            # Another decorator may change the arguments, and only its own frame has guards on how.
+            if not layer.__code__.co_filename.endswith(_PASS_THROUGH):
+                break
+    return codes
+
+
+def is_call_of(model: Any, code: CodeType, scope: Mapping[str, Any]) -> bool:
+    """False for the call of another module, which can have the same wrapper's code and the same arguments."""
+    model = getattr(model, "_orig_mod", model)
+    module = called_module(code, scope) if isinstance(model, torch.nn.Module) else None
+    return module is None or module is model
 
 
 def is_compile_error(error: BaseException) -> bool:

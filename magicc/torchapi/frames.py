@@ -3,12 +3,14 @@
 No public hook exists. `CheckFunctionManager` runs after the backend, so it sees the guards that the backend added.
 """
 
+import ast
 import inspect
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from types import CodeType, FrameType
 from typing import Any
 
@@ -16,27 +18,18 @@ import torch
 
 from magicc.records.location import Location
 from magicc.torchapi import places
+from magicc.torchapi.guard_kinds import Source, SourceGuard, source_guards
 from magicc.torchapi.hooks import Around, wrap
+from magicc.torchapi.naming import name_frame
 from magicc.torchapi.symbols import as_first_seen, print_symbolic, symbolic_expression
 
 BUILD_GUARDS = "torch._dynamo.guards:CheckFunctionManager.__init__"
 FINISH_GUARDS = "torch._dynamo.guards:CheckFunctionManager.compile_check_fn"
 SHAPE_GUARDS = "torch.fx.experimental.symbolic_shapes:ShapeEnv.produce_guards_verbose"
+PRINT_SOURCE = "torch.fx.experimental.symbolic_shapes:ShapeGuardPythonPrinter.print_source"
 INSTALL_GRAPH = "torch._dynamo.output_graph:OutputGraph.install_global_unsafe"
 
 _BOTH_BOUNDS = re.compile(r"(?P<lower>-?\d+ <= (.+)) and (?P<upper>\2 <= -?\d+)")
-
-
-@dataclass(frozen=True)
-class SourceGuard:
-    """A guard on one value."""
-
-    kind: str  # torch's name for it, such as TENSOR_MATCH
-    source: str
-    value: Any
-    location: Location | None
-    sizes: tuple[Any, ...] = ()  # a tensor's, as the graph has them: ints and SymInts
-    strides: tuple[Any, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -51,10 +44,18 @@ class CompiledFrame:
     """A view of Dynamo's state at the end of a compile, valid only during the callback."""
 
     def __init__(
-        self, code: CodeType, output: Any, builder: Any, kept: list[Any], described: list[tuple[str, str]]
+        self,
+        code: CodeType,
+        output: Any,
+        builder: Any,
+        kept: list[Any],
+        described: list[tuple[str, str]],
+        referred: Sequence[Any] = (),
     ) -> None:
+        """`described` is each shape guard with torch's remark on it, and `referred` the sources that they name."""
         self.code = code
         self.scope: dict[str, Any] = output.local_scope
+        self.name = name_frame(code, self.scope)
         self.has_graph = any(name.startswith("__compiled_fn") for name in output.installed_globals)
         kinds = {guard.create_fn_name() for guard in output.guards} & {"SHAPE_ENV", "TENSOR_MATCH"}
         self.guarded = kinds <= {guard.create_fn_name() for guard in kept}
@@ -63,6 +64,7 @@ class CompiledFrame:
         self._shape_env = output.shape_env
         self._builder = builder
         self._described = described
+        self._referred = referred
         numbers = dict(self._tracked_numbers())
         self._first_seen = {source: as_first_seen(number) for source, number in numbers.items()}
         self._symbols = {source: symbolic_expression(number) for source, number in numbers.items()}
@@ -72,36 +74,42 @@ class CompiledFrame:
             for source, number in numbers.items():
                 self._sources.setdefault(expression_of(number), source)
 
-    def evaluate(self, source: str) -> Any:
-        from torch._dynamo.guards import _get_closure_vars
+    def source(self, code: str) -> Source | None:
+        """The source that a shape guard or `over_sources` prints as `code`."""
+        found = self._printed.get(code)
+        return None if found is None else Source(found, self._builder.get)
 
-        return eval(source, self._builder.scope, _get_closure_vars())
+    @cached_property
+    def _printed(self) -> dict[str, Any]:
+        from torch._dynamo.source import TensorProperty, TensorPropertySource
+
+        sources = [*self._referred, *(each for group in self._shape_env.var_to_sources.values() for each in group)]
+        for tracked in self._shape_env.tracked_fakes or ():
+            sources.append(tracked.source)
+            for dim in range(tracked.fake.dim() if isinstance(tracked.fake, torch.Tensor) else 0):
+                traits = (TensorProperty.SIZE, TensorProperty.STRIDE)
+                sources += [TensorPropertySource(tracked.source, trait, dim) for trait in traits]
+        printed = {}
+        for source in sources:
+            with suppress(SyntaxError):  # a symbol that no input has
+                printed[ast.unparse(ast.parse(source.name, mode="eval"))] = source
+        return printed
 
     def graph_break(self) -> str | None:
         reason = self._output.compile_subgraph_reason
         if reason is None or not reason.graph_break:
             return None
-        return str(places.in_stack(reason.user_stack) or self.code.co_qualname)
+        return str(places.in_stack(reason.user_stack) or self.name.name)
 
     def last_line(self) -> Location | None:
         lines = (places.in_text(node.meta.get("stack_trace")) for node in reversed(self.graph.nodes))
         return next(filter(None, lines), None)
 
     def source_guards(self) -> Iterator[SourceGuard]:
-        layouts = self._output.input_source_to_sizes_strides
-        for guard in sorted(self._output.guards, key=lambda guard: (guard.name, guard.create_fn_name())):
-            if guard.name:
-                layout, source = layouts.get(guard.originating_source, {}), guard.originating_source
-                if guard.create_fn_name() == "HASATTR" and not hasattr(guard.create_fn, "keywords"):
-                    source = source.base  # torch 2.11 names the attribute itself, which may be absent
-                yield SourceGuard(
-                    guard.create_fn_name(),
-                    source.name,
-                    self._builder.get(source),
-                    places.in_stack(guard.user_stack),
-                    tuple(layout.get("size") or ()),
-                    tuple(layout.get("stride") or ()),
-                )
+        def locate(stack: Any) -> Location | None:
+            return self.name.outside_wrappers(places.in_stack(stack))
+
+        return source_guards(self._output, self._builder.get, locate)
 
     def shape_guards(self) -> Iterator[ShapeGuard]:
         for code, remark in self._described:
@@ -185,6 +193,7 @@ def watch_frames(on_frame: Callable[[CompiledFrame], None], *, drop_guards: bool
     """Call `on_frame` after each compile. With `drop_guards`, every graph is then reused unchecked."""
     codes: list[CodeType] = []
     described: list[tuple[str, str]] = []
+    referred: list[Any] = []
 
     def build(original: Around, manager: Any, code: CodeType, *args: Any, **kwargs: Any) -> None:
         call = inspect.signature(original).bind(manager, code, *args, **kwargs)
@@ -192,6 +201,7 @@ def watch_frames(on_frame: Callable[[CompiledFrame], None], *, drop_guards: bool
             call.arguments["guard_filter_fn"] = lambda guards: [False] * len(guards)
         codes.append(code)
         described.clear()
+        referred.clear()
         try:
             original(*call.args, **call.kwargs)
         finally:
@@ -204,14 +214,20 @@ def watch_frames(on_frame: Callable[[CompiledFrame], None], *, drop_guards: bool
             described[:] = [(code, text.partition("  # ")[2]) for code, text in zip(plain, verbose, strict=True)]
         return printed
 
+    def refer(original: Around, printer: Any, source: Any) -> Any:
+        if codes:
+            referred.append(source)
+        return original(printer, source)
+
     def finish(original: Around, manager: Any, builder: Any, kept: list[Any], *args: Any) -> None:
         original(manager, builder, kept, *args)
         # `aot_compile` rebuilds guards from a stored copy, which has no graph or symbols to read.
         if hasattr(manager.output_graph, "installed_globals"):
-            on_frame(CompiledFrame(codes[-1], manager.output_graph, builder, kept, list(described)))
+            on_frame(CompiledFrame(codes[-1], manager.output_graph, builder, kept, list(described), list(referred)))
 
     wrap(BUILD_GUARDS, build)
     wrap(SHAPE_GUARDS, produce)
+    wrap(PRINT_SOURCE, refer)
     wrap(FINISH_GUARDS, finish)
 
 
@@ -219,15 +235,18 @@ def watch_graph_runs(on_run: Callable[[str], object], on_unguarded: Callable[[st
     """Call `on_run` with the frame's name whenever a compiled graph runs: the only sure sign of no fall-back.
 
     `on_unguarded` hears of it too if the caller ran Dynamo's bytecode itself, as MagiCompiler and vLLM do.
+    Where the first bundles have another name for the frame, `on_run` is called with that too.
     """
 
     def install(original: Around, output: Any, name: str, value: Any) -> None:
-        frame = output.traced_code[0].co_qualname
+        frame = name_frame(output.traced_code[0], output.local_scope)
+        names = dict.fromkeys([frame.name, frame.code_name])
 
         def graph(*args: Any, **kwargs: Any) -> Any:
-            on_run(frame)
+            for each in names:
+                on_run(each)
             if on_unguarded and not _is_under_dynamo(sys._getframe(2)):
-                on_unguarded(frame)
+                on_unguarded(frame.name)
             return value(*args, **kwargs)
 
         original(output, name, torch.compiler.disable(graph) if name.startswith("__compiled_fn") else value)

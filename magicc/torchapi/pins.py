@@ -2,32 +2,60 @@
 
 import dataclasses
 import sysconfig
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
+from types import CodeType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 
 from magicc.records.codec import digest
 from magicc.torchapi.hooks import Around, find, wrap
 from magicc.torchapi.keys import AUTOGRAD_KEY
+from magicc.torchapi.naming import FrameName, name_frame
 from magicc.torchapi.settings import apply_setting, read_setting
 
 AUTOMATIC_DYNAMIC = "torch._dynamo.variables.builder:process_automatic_dynamic"
+CACHE_SIZE = "torch._dynamo.convert_frame:compute_cache_size"
 KERNEL_HASH = "torch._inductor.codecache:get_hash"
 GET_KERNEL = "torch._higher_order_ops.triton_kernel_wrap:kernel_side_table.get_kernel"
 GET_CONSTANTS = "torch._higher_order_ops.triton_kernel_wrap:kernel_side_table.get_constant_args"
 KERNEL_SOURCE = "torch._inductor.codegen.wrapper:user_defined_triton_kernel_transitive_closure_source_code"
 EVERY_FRAME = "*"
 
-_dynamic_sources: dict[str, set[str]] = {}
+_pinned: list[Mapping[str, Sequence[str]]] = []  # each bundle's dynamic sources, by frame
+_room: list[int] = []
 
 
 def lift_recompile_limit(graphs: int) -> None:
-    for name in ("recompile_limit", "accumulated_recompile_limit"):
+    """Give every frame room for so many graphs, even where the frames of several models share their code."""
+    _room.append(graphs)
+    for name, least in (("recompile_limit", graphs), ("accumulated_recompile_limit", sum(_room))):
         setting = f"torch._dynamo.config.{name}"
-        apply_setting(setting, max(graphs, read_setting(setting)))
+        apply_setting(setting, max(least, read_setting(setting)))
+    _count_graphs_by_name()
+
+
+@cache
+def _count_graphs_by_name() -> None:
+    """Dynamo counts by code object, so the models behind one decorator would use up each other's room."""
+    compiles: WeakKeyDictionary[CodeType, Counter[str]] = WeakKeyDictionary()
+
+    def count(original: Around, frame: Any, *args: Any, **kwargs: Any) -> Any:
+        size = original(frame, *args, **kwargs)
+        if not size.num_cache_entries:
+            compiles.pop(frame.f_code, None)  # Dynamo was reset
+        by_name, name = compiles.setdefault(frame.f_code, Counter()), name_frame(frame.f_code, frame.f_locals).name
+        if by_name.total() > by_name[name]:
+            own = min(size.num_cache_entries_with_same_id_matched_objs, by_name[name])
+            size = dataclasses.replace(size, num_cache_entries_with_same_id_matched_objs=own)
+        by_name[name] += 1
+        return size
+
+    wrap(CACHE_SIZE, count)
 
 
 def pin_dynamic_sources(sources: Mapping[str, Sequence[str]]) -> None:
@@ -36,9 +64,16 @@ def pin_dynamic_sources(sources: Mapping[str, Sequence[str]]) -> None:
     `torch.compiler.config.dynamic_sources` cannot do this: it names no frame, 2.11 takes only whole tensors, and
     earlier calls still make other sizes and strides dynamic.
     """
-    for frame, names in sources.items():
-        _dynamic_sources.setdefault(frame, set()).update(names)
+    _pinned.append(sources)
     _forget_history()
+
+
+def _dynamic_sources(frame: FrameName) -> set[str] | None:
+    """A bundle that knows the frame by its own name comes before an old one that pinned a shared wrapper."""
+    for name in (frame.name, frame.code_name, EVERY_FRAME):
+        if bundles := [each for each in _pinned if name in each]:
+            return {source for each in bundles for source in each[frame.key_in(each) or EVERY_FRAME]}
+    return None
 
 
 @cache
@@ -46,8 +81,7 @@ def _forget_history() -> None:
     from torch._dynamo.pgo import auto_dynamic
 
     def decide(original: Around, tx: Any, name: str, entry: Any, **options: Any) -> Any:
-        frame = tx.output.traced_code[0].co_qualname
-        pinned = _dynamic_sources.get(frame, _dynamic_sources.get(EVERY_FRAME))
+        pinned = _dynamic_sources(name_frame(tx.output.traced_code[0], tx.output.local_scope))
         if pinned is None:
             return original(tx, name, entry, **options)
         if not isinstance(entry.size, tuple):

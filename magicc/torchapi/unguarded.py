@@ -12,14 +12,14 @@ import torch
 from magicc.records.location import Location
 from magicc.torchapi.compiles import wrap_when_imported
 from magicc.torchapi.dynamo import has_bytecode_hooks
-from magicc.torchapi.frames import FINISH_GUARDS, SHAPE_GUARDS, CompiledFrame, SourceGuard
+from magicc.torchapi.frames import FINISH_GUARDS, SHAPE_GUARDS, CompiledFrame
+from magicc.torchapi.guard_kinds import Reading, SourceGuard, Step
 from magicc.torchapi.hooks import Around
 from magicc.torchapi.regions import untraced
 from magicc.torchapi.symbols import symbolic_expression
 
 # A model has thousands of these, and a request changes none.
 _OF_THE_MODEL = re.compile(r"\._(modules|parameters|buffers)\b|_hooks|___|__import_|\.__\w+__")
-_VALUE_GUARDS = ("EQUALS_MATCH", "CONSTANT_MATCH", "BOOL_MATCH", "NONE_MATCH", "ID_MATCH")
 
 Scope = dict[str, Any]
 Check = Callable[[Scope], None]
@@ -87,13 +87,14 @@ def _check_frame(check: Check, frame: Any) -> None:
 
 def _assumptions(frame: CompiledFrame) -> Iterator[Assumption]:
     """Sizes first and strides last, since another size usually brings other strides."""
+    guards = list(frame.source_guards())
     found = [
         Assumption(code, guard.location)
-        for guard in frame.source_guards()
-        if guard.source.startswith("L[") and not _OF_THE_MODEL.search(guard.source)
+        for guard in guards
+        if guard.source.root.step is Step.LOCAL and not _OF_THE_MODEL.search(guard.source.name)
         for code in _fixed(guard)
     ]
-    uses = {guard.source: guard.location for guard in frame.source_guards() if guard.location}
+    uses = {guard.source.name: guard.location for guard in guards if guard.location}
     for guard in frame.shape_guards():
         if not guard.is_assert:  # the graph checks those itself
             used = next((place for source, place in uses.items() if source in guard.code), None)
@@ -102,8 +103,8 @@ def _assumptions(frame: CompiledFrame) -> Iterator[Assumption]:
 
 
 def _fixed(guard: SourceGuard) -> Iterator[str]:
-    source, value = guard.source, guard.value
-    if guard.kind == "TENSOR_MATCH" and value.layout == torch.strided and not value.is_nested:
+    source, value = guard.source.name, guard.source.value
+    if guard.reading is Reading.TENSOR and value.layout == torch.strided and not value.is_nested:
         yield from (f"{source}.dtype == {value.dtype}", f"{source}.ndim == {value.ndim}")
         yield f"{source}.device.type == {value.device.type!r}"
         for dim, (size, stride) in enumerate(zip(guard.sizes, guard.strides, strict=False)):
@@ -111,10 +112,12 @@ def _fixed(guard: SourceGuard) -> Iterator[str]:
                 yield f"{source}.size()[{dim}] == {value.size(dim)}"
             if symbolic_expression(stride) is None and value.size(dim) > 1:
                 yield f"{source}.stride()[{dim}] == {value.stride(dim)}"
-    elif guard.kind == "SEQUENCE_LENGTH" and isinstance(value, list | tuple):
+    elif guard.reading is Reading.LENGTH and isinstance(value, list | tuple):
         yield f"len({source}) == {len(value)}"
-    elif guard.kind in _VALUE_GUARDS and _is_literal(value):
-        yield f"{source} is None" if value is None else f"{source} == {value!r}"
+    elif guard.reading in (Reading.TYPE, Reading.VALUE, Reading.IDENTITY) and value is None:
+        yield f"{source} is None"
+    elif guard.reading in (Reading.VALUE, Reading.IDENTITY) and _is_literal(value):
+        yield f"{source} == {value!r}"
 
 
 def _is_literal(value: Any) -> bool:

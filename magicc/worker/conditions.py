@@ -1,40 +1,38 @@
 """Turn a compiled frame's guards into conditions over the quantities of the request."""
 
 import ast
+import dataclasses
+import enum
 import inspect
 import math
 import re
 import traceback
-from collections.abc import Sequence
-from contextlib import suppress
+import zlib
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from types import CodeType
-from typing import Any
+from types import CodeType, ModuleType
+from typing import Any, Literal
 
 import torch
 
 from magicc.expr.syntax import FUNCTIONS, ExpressionError, tree
 from magicc.records.location import Location
-from magicc.records.trace import Broadcast, Condition, Frame, Quantity, Trait
-from magicc.torchapi import places
-from magicc.torchapi.frames import CompiledFrame, ShapeGuard, SourceGuard
+from magicc.records.trace import PRESENCE, Broadcast, Condition, Frame, Quantity, Trait
+from magicc.torchapi.frames import CompiledFrame, ShapeGuard
+from magicc.torchapi.guard_kinds import Reading, Source, SourceGuard, Step
 from magicc.torchapi.origins import Origins
 from magicc.torchapi.symbols import symbolic_expression, without_modules
-from magicc.worker.arguments import form_of, has_identity, is_integer, is_strided, measure, parts_of, walk
+from magicc.worker.arguments import form_of, has_identity, is_integer, is_strided, measure, members, parts_of
 from magicc.worker.inputs import Arguments
+from magicc.worker.ownership import Owner, Ownership, Place
 
-_VALUE_GUARDS = {
-    "EQUALS_MATCH",
-    "CONSTANT_MATCH",
-    "CONSTANT_SUBCLASS_MATCH",
-    "ID_MATCH",
-    "RANGE_ITERATOR_MATCH",
-}
-_TENSOR_PROPERTY = re.compile(r"(.+)\.(?:(size|stride)\(\)\[(\d+)\]|storage_offset\(\))")
-_OF_A_TENSOR = re.compile(r"(.+)\.(shape|dtype|device|ndim|layout|requires_grad|is_cuda|__class__)")
-_FLOAT_AS_TENSOR = re.compile(r"___as_tensor\((.+)\)\.item\(\)")
-_ROOT = re.compile(r"\b([LG])\['([^']+)'\]")
+Varies = Literal["branch", "size"]
+
 _OPERATORS = (ast.BinOp, ast.BoolOp, ast.UnaryOp, ast.Compare, ast.IfExp, ast.Constant)
+_PROPERTIES: dict[Step, Trait] = {Step.SIZE: "size", Step.STRIDE: "stride", Step.OFFSET: "offset"}
+_CONTAINERS = (tuple, list, dict, set, frozenset, deque, range)
+_NUMERAL = re.compile(r"\d")
 
 
 class Request:
@@ -45,7 +43,6 @@ class Request:
         self.origins = origins
         self.parts = parts_of(arguments)
         self.quantities = measure(arguments)
-        self.paths = {id(part): path for path, part in reversed(self.parts.items()) if has_identity(part)}
 
 
 def read_frame(
@@ -74,12 +71,12 @@ def read_frame(
         broadcasts = None
         reader.unread.append(f"{type(error).__name__}: {error}")
     return Frame(
-        name=compiled.code.co_qualname,
-        location=places.place(compiled.code.co_filename, compiled.code.co_firstlineno),
+        name=compiled.name.name,
+        location=compiled.name.location,
         quantities=dict(reader.quantities.values()),
         conditions=tuple(reader.conditions.values()),
         has_graph=compiled.has_graph,
-        is_entry=reader.parameters is not None,
+        is_entry=reader.is_entry,
         guarded=compiled.guarded,
         key=key,
         result=compiled.last_line(),
@@ -88,6 +85,7 @@ def read_frame(
         unread=tuple(reader.unread),
         ranges=compiled.ranges(),
         broadcasts=None if broadcasts is None else tuple(broadcasts),
+        code=compiled.name.code_name,
     )
 
 
@@ -95,7 +93,8 @@ class _Reader:
     def __init__(self, compiled: CompiledFrame, request: Request, may_be_entry: bool) -> None:
         self.compiled = compiled
         self.request = request
-        self.parameters = _parameters(compiled.code, compiled.scope, request) if may_be_entry else None
+        self.ownership = Ownership(compiled.code, compiled.scope, request.arguments, request.parts, may_be_entry)
+        self.is_entry = self.ownership.is_entry
         self.quantities: dict[str, tuple[str, Quantity]] = {}  # by source
         self.conditions: dict[str, Condition] = {}
         self.unread: list[str] = []
@@ -103,7 +102,7 @@ class _Reader:
 
     def read_call_form(self) -> None:
         """A parameter left at its default has no argument to bind to, so tie the graph to which ones were given."""
-        if self.parameters is not None:
+        if self.is_entry:
             parts: dict[str, Trait] = {"args.length": "length", "kwargs.form": "form"}
             for argument, trait in parts.items():
                 name, value = f"q{len(self.quantities)}", self.request.quantities[argument]
@@ -111,35 +110,126 @@ class _Reader:
                 self.conditions[f"{name} == {value}"] = Condition(f"{name} == {value}", "static", "default")
 
     def read_source_guard(self, guard: SourceGuard) -> None:
-        source, value = guard.source, guard.value
-        if (found := _OF_A_TENSOR.fullmatch(source)) and is_strided(self.compiled.evaluate(found[1])):
-            return  # the tensor's own guard fixes these
-        self.first_use[source] = self.first_use.get(source) or guard.location
-        ambient = self._is_ambient(source, value)
-        if ambient and (isinstance(value, torch.nn.Parameter) or "__import_torch" in source):
+        if guard.reading in (Reading.PROCESS, Reading.SHAPES):
             return
-        if not ambient and isinstance(value, float):
-            self._fix(f"float({source})", source, "form", "float", 1, guard.location)
-            if guard.kind == "TYPE_MATCH":
-                return  # the graph takes it as an input; another guard fixes its value if it does not
-        if not ambient or isinstance(value, bool | float | str):
-            self._fix(f"form({source})", source, "form", "form", form_of(value), guard.location)
-        if not ambient and (path := self._path(source)) and f"{path}.alias" in self.request.quantities:
-            alias = self.request.quantities[f"{path}.alias"]
-            self._fix(f"alias({source})", source, "form", "alias", alias, guard.location)
-        if guard.kind == "TENSOR_MATCH" and is_strided(value):
+        places = [self.ownership.place(source) for source in (guard.source, *guard.others)]
+        is_ambient = all(place.owner is Owner.PROGRAM for place in places)
+        self.first_use[guard.source.name] = self.first_use.get(guard.source.name) or guard.location
+        try:
+            for place in places:
+                if place.decided_by:
+                    self._read_form(place.decided_by, guard.location)
+            if guard.reading is None and not is_ambient:
+                self.unread.append(f"{guard.kind} on {guard.source.name}")
+            elif is_ambient:
+                self._read_ambient(guard)
+            elif guard.others or places[0].owner is not Owner.FORM:
+                self._read_requests(guard, places[0])
+        except Exception as error:
+            if not is_ambient:
+                self.unread.append(f"{guard.kind} on {guard.source.name} ({type(error).__name__}: {error})")
+
+    def _read_ambient(self, guard: SourceGuard) -> None:
+        """No request holds it, but a call may change it, which shows as a difference between traces."""
+        source, value = guard.source, guard.source.value
+        if isinstance(value, torch.nn.Parameter) or source.is_torchs or self.ownership.place(source).decided_by:
+            return
+        if isinstance(value, bool | float | str):
+            self._read_form(source, guard.location)
+        if guard.reading is Reading.TENSOR and is_strided(value):
             self._read_layout(guard)
-        elif guard.kind in ("SEQUENCE_LENGTH", "TUPLE_ITERATOR_LEN") and hasattr(value, "__len__"):
-            if not ambient or isinstance(value, list):
-                self._fix(f"len({source})", source, "length", "length", len(value), guard.location)
-        elif guard.kind in _VALUE_GUARDS and (is_integer(value) or isinstance(value, tuple | list | slice)):
-            for inner, part in walk(source, value):
-                if is_integer(part):
-                    self._fix(inner, inner, "value", "value", part, guard.location)
-                elif isinstance(part, tuple | list):
-                    self._fix(f"len({inner})", inner, "length", "length", len(part), guard.location)
-                else:
-                    self._fix(f"form({inner})", inner, "form", "form", form_of(part), guard.location)
+        elif guard.reading is Reading.LENGTH and isinstance(value, list):
+            self._read_length(source, guard.location)
+        elif guard.reading in (Reading.VALUE, Reading.IDENTITY) and _is_numbers(value):
+            self._read_value(source.name, self.ownership.place(source), value, guard.location)
+
+    def _read_requests(self, guard: SourceGuard, place: Place) -> None:
+        source, value, used = guard.source, guard.source.value, guard.location
+        if isinstance(value, float):
+            self._fix(f"float({source.name})", place, "form", "float", 1, used, "branch")
+            if guard.reading is Reading.TYPE:
+                return  # the graph takes it as an input; another guard fixes its value if it does not
+        self._read_form(source, used)
+
+        def fix_unmeasured(label: str, state: Any, varies: Varies) -> None:
+            checksum = zlib.crc32(_describe(state).encode())
+            self._fix(label, replace(place, path=None), "form", "form", checksum, used, varies)
+
+        match guard.reading:
+            case Reading.TENSOR if is_strided(value):
+                self._read_layout(guard)
+            case Reading.TENSOR:
+                fix_unmeasured(f"layout({source.name})", (value.layout, str(guard.sizes)), "size")
+            case Reading.LENGTH:
+                self._read_length(source, used)
+            case Reading.VALUE | Reading.IDENTITY if _is_numbers(value):
+                self._read_value(source.name, place, value, used)
+            case Reading.VALUE | Reading.IDENTITY if has_identity(value):
+                fix_unmeasured(f"value({source.name})", value, _variation(value))
+            case Reading.KEYS if place.path is None:
+                fix_unmeasured(f"list({source.name})", list(value), _variation(set(value)))
+            case Reading.ATTRIBUTE:
+                self._read_attribute(source, guard.operand, used, fix_unmeasured)
+            case Reading.MEMBER if source.base and source.step is Step.ATTRIBUTE and source.key == "__dict__":
+                self._read_attribute(source.base, guard.operand, used, fix_unmeasured)
+            case Reading.MEMBER if not (place.path and isinstance(value, Mapping)):  # whose form has its keys
+                label = f"({_describe(guard.operand)} in {source.name})"
+                fix_unmeasured(label, guard.operand in value, _variation({guard.operand}))
+            case Reading.ALIAS:
+                paths = {place.path, *(self.ownership.place(other).path for other in guard.others)}
+                for other in guard.others:
+                    self._read_form(other, used)
+                    if not isinstance(value, torch.Tensor) or None in paths or len(paths) == 1:
+                        fix_unmeasured(f"({source.name} is {other.name})", True, "branch")
+            case Reading.STRUCTURE | Reading.STATE:
+                varies = "branch" if guard.reading is Reading.STRUCTURE else _variation(guard.state)
+                fix_unmeasured(f"{guard.kind.lower()}({source.name})", guard.state, varies)
+            case Reading.OPAQUE:
+                fix_unmeasured(f"{guard.kind.lower()}({source.name})", value, "size")
+
+    def _read_form(self, source: Source, used: Location | None) -> None:
+        place, value = self.ownership.place(source), source.value
+        if source.step is Step.ATTRIBUTE and source.key == "__dict__" and source.base:
+            self._read_form(source.base, used)  # the names in it matter only where a guard asks for them
+            return
+        varies = "branch" if has_identity(value) or is_integer(value) else _variation(value)
+        self._fix(f"form({source.name})", place, "form", "form", form_of(value), used, varies)
+        if (alias := self.request.quantities.get(f"{place.path}.alias")) is not None:
+            self._fix(f"alias({source.name})", place, "form", "alias", alias, used)
+
+    def _read_length(self, source: Source, used: Location | None) -> None:
+        varies: Varies = "branch" if isinstance(source.value, _CONTAINERS) else "size"
+        self._fix(
+            f"len({source.name})", self.ownership.place(source), "length", "length", len(source.value), used, varies
+        )
+
+    def _read_value(self, name: str, place: Place, value: Any, used: Location | None) -> None:
+        """A constant, or a tuple, list or slice of them."""
+        if is_integer(value):
+            self._fix(name, place, "value", "value", value, used)
+        elif isinstance(value, tuple | list):
+            self._fix(f"len({name})", place, "length", "length", len(value), used, "branch")
+        elif has_identity(value) and not isinstance(value, slice) and place.owner is not Owner.PROGRAM:
+            checksum = zlib.crc32(_describe(value).encode())
+            self._fix(f"value({name})", replace(place, path=None), "form", "form", checksum, used, _variation(value))
+        else:
+            varies = "branch" if isinstance(value, slice) else _variation(value)
+            self._fix(f"form({name})", place, "form", "form", form_of(value), used, varies)
+        for suffix, member in members(value) if _is_numbers(value) else ():
+            self._read_value(name + suffix, replace(place, path=place.path and place.path + suffix), member, used)
+
+    def _read_attribute(
+        self, source: Source, attribute: str, used: Location | None, fix_unmeasured: Callable[[str, Any, Varies], None]
+    ) -> None:
+        place, value, label = self.ownership.place(source), source.value, f"hasattr({source.name}, {attribute!r})"
+        is_own = attribute in getattr(value, "__dict__", ())
+        if place.path and _lists_attribute(value, attribute):
+            part = f"{attribute}{PRESENCE}"
+            self._fix(label, place, "form", part, int(is_own), used)
+        elif hasattr(value, "__dict__") or hasattr(type(value), attribute) or hasattr(type(value), "__getattr__"):
+            # A property or `__getattr__` can answer by anything that the object holds.
+            is_computed = isinstance(inspect.getattr_static(type(value), attribute, None), property)
+            fix_unmeasured(label, (is_own, hasattr(value, attribute)), "size" if is_computed else "branch")
 
     def read_shape_guard(self, guard: ShapeGuard) -> None:
         if guard.code.startswith("not math.isnan("):
@@ -149,7 +239,8 @@ class _Reader:
             return  # torch 2.11 compares a float input with itself
         text = self.translate(guard.code)
         if text is None:
-            self.unread.append(guard.code)
+            if not self._is_ambient(guard.code):
+                self.unread.append(guard.code)
             return
         uses = (place for source, place in self.first_use.items() if place and source in guard.code)
         location = guard.location or next(uses, None)
@@ -171,16 +262,33 @@ class _Reader:
             return None
         return text
 
+    def _is_ambient(self, code: str) -> bool:
+        """Whether a shape guard reads sources, and only the program's own."""
+
+        def sources_in(node: ast.AST) -> list[Source | None]:
+            if isinstance(node, ast.expr) and (source := self.compiled.source(ast.unparse(node))):
+                return [source]
+            if isinstance(node, ast.Name) and node.id == "L":
+                return [None]
+            return [source for child in ast.iter_child_nodes(node) for source in sources_in(child)]
+
+        try:
+            sources = sources_in(ast.parse(code, mode="eval"))
+        except SyntaxError:
+            return False
+        return bool(sources) and all(each and self.ownership.place(each).owner is Owner.PROGRAM for each in sources)
+
     def _read_layout(self, guard: SourceGuard) -> None:
+        place, tensor = self.ownership.place(guard.source), guard.source.value
         layouts: dict[Trait, Any] = {
-            "size": zip(guard.sizes, guard.value.shape, strict=True),
-            "stride": zip(guard.strides, guard.value.stride(), strict=True),
+            "size": zip(guard.sizes, tensor.shape, strict=True),
+            "stride": zip(guard.strides, tensor.stride(), strict=True),
         }
         for trait, pairs in layouts.items():
             for dim, (traced, actual) in enumerate(pairs):
-                name = (f"{guard.source}.{trait}()[{dim}]", guard.source, trait, f"{trait}[{dim}]", actual)
+                name = (f"{guard.source.name}.{trait}()[{dim}]", place, trait, f"{trait}[{dim}]", actual)
                 if symbolic_expression(traced) is None:
-                    self._fix(*name, self._origin(guard.value, trait, dim) or guard.location)
+                    self._fix(*name, self._origin(tensor, trait, dim) or guard.location)
                 else:
                     self._quantity(*name)
 
@@ -191,21 +299,40 @@ class _Reader:
             return None
         return origins.made(tensor) if trait == "stride" else origins.marked(tensor, dim)
 
-    def _fix(self, source: str, owner: str, trait: Trait, part: str, value: int, used: Location | None) -> None:
-        """Record that the graph takes a quantity for a constant."""
-        text = f"{self._quantity(source, owner, trait, part, value)} == {value}"
+    def _fix(
+        self,
+        source: str,
+        place: Place,
+        trait: Trait,
+        part: str,
+        value: int,
+        used: Location | None,
+        varies: Varies | None = None,
+    ) -> None:
+        """Record that the graph takes a quantity for a constant. `varies` counts if no signature measures it."""
+        text = f"{self._quantity(source, place, trait, part, value, varies)} == {value}"
         if specialized := self.compiled.specialized_at(source):
             self.conditions[text] = Condition(text, "static", "traced", specialized)
         else:
             reason = "zero-one" if trait in ("size", "value") and value in (0, 1) else "default"
             self.conditions.setdefault(text, Condition(text, "static", reason, used))  # type: ignore[arg-type]
 
-    def _quantity(self, source: str, owner: str, trait: Trait, part: str, value: int) -> str:
+    def _quantity(
+        self, source: str, place: Place, trait: Trait, part: str, value: int, varies: Varies | None = None
+    ) -> str:
         if source not in self.quantities:
-            path = self._path(owner)
-            argument = f"{path}.{part}" if f"{path}.{part}" in self.request.quantities else None
-            ambient = path is None and self._is_ambient(owner, None)
-            quantity = Quantity(source, trait, value, argument, ambient, self.compiled.symbol(source))
+            argument = f"{place.path}.{part}"
+            is_measured = argument in self.request.quantities or part.endswith(PRESENCE)
+            ambient = place.owner is Owner.PROGRAM
+            quantity = Quantity(
+                source,
+                trait,
+                value,
+                argument if is_measured else None,
+                ambient,
+                self.compiled.symbol(source),
+                unmeasured=varies if self.is_entry and not (is_measured or ambient) else None,
+            )
             self.quantities[source] = (f"q{len(self.quantities)}", quantity)
         return self.quantities[source][0]
 
@@ -218,89 +345,64 @@ class _Reader:
             return [self._replace_sources(item) for item in node]
         return self._read_source(ast.unparse(node)) if isinstance(node, ast.expr) else node
 
-    def _read_source(self, source: str) -> ast.expr:
-        value = self.compiled.evaluate(source)
+    def _read_source(self, code: str) -> ast.expr:
+        if (source := self.compiled.source(code)) is None:
+            raise LookupError(code)
+        value = source.value
         if not is_integer(value):
             if not (isinstance(value, float) and math.isfinite(value)):
-                raise TypeError(source)
-            owner = found[1] if (found := _FLOAT_AS_TENSOR.fullmatch(source)) else source
-            self._fix(f"form({owner})", owner, "form", "form", form_of(value), self.first_use.get(owner))
+                raise TypeError(code)
+            while source.step is Step.SAME and source.base:
+                source = source.base
+            self._read_form(source, self.first_use.get(source.name))
             return ast.Constant(value)
-        if not (found := _TENSOR_PROPERTY.fullmatch(source)):
-            return ast.Name(self._quantity(source, source, "value", "value", value))
-        owner, method, dim = found.groups()
-        trait: Trait = "offset" if method is None else "size" if method == "size" else "stride"
-        return ast.Name(self._quantity(source, owner, trait, f"{method}[{dim}]" if method else trait, value))
-
-    def _path(self, source: str) -> str | None:
-        """The part of the request that `source` is. Ints have no identity, so they go by where they are held."""
-        if self.parameters and source in self.parameters:
-            return self.parameters[source]
-        try:
-            value, node = self.compiled.evaluate(source), ast.parse(source, mode="eval").body
-        except Exception:
-            return None
-        if has_identity(value) and id(value) in self.request.paths:
-            return self.request.paths[id(value)]
-        if isinstance(node, ast.Subscript | ast.Attribute) and (holder := self._path(ast.unparse(node.value))):
-            step = f".{node.attr}" if isinstance(node, ast.Attribute) else f"[{ast.unparse(node.slice)}]"
-            return holder + step if holder + step in self.request.parts else None
-        return None
-
-    def _is_ambient(self, source: str, value: Any) -> bool:
-        roots = [self.compiled.scope.get(name) for scope, name in _ROOT.findall(source) if scope == "L"]
-        if roots and all(any(root is model for model in self.request.arguments.models) for root in roots):
-            return True
-        if has_identity(value) and id(value) in self.request.paths:
-            return False
-        source = _without_classes(source)
-        if any(parameter in source for parameter in self.parameters or ()):
-            return False
-        return all(scope == "G" or self._is_model(name) for scope, name in _ROOT.findall(source))
-
-    def _is_model(self, local: str) -> bool:
-        value = self.compiled.scope.get(local)
-        if has_identity(value) and id(value) in self.request.paths:
-            return False
-        return self.parameters is not None or isinstance(value, torch.nn.Module)
+        if source.step not in _PROPERTIES or source.base is None:
+            return ast.Name(self._quantity(source.name, self.ownership.place(source), "value", "value", value))
+        trait = _PROPERTIES[source.step]
+        part = trait if source.step is Step.OFFSET else f"{trait}[{source.key}]"
+        return ast.Name(self._quantity(source.name, self.ownership.place(source.base), trait, part, value))
 
 
-class _ClassRemover(ast.NodeTransformer):
-    def visit(self, node: ast.AST) -> Any:
-        match node:
-            case ast.Call(func=ast.Name(id="type"), args=[_]) | ast.Attribute(attr="__class__"):
-                return ast.Name("cls")
-        return self.generic_visit(node)
+def _is_numbers(value: Any) -> bool:
+    return is_integer(value) or isinstance(value, tuple | list | slice)
 
 
-def _without_classes(source: str) -> str:
-    """What an argument's class holds, such as a method's defaults, is code and not a part of the request."""
-    if "type(" in source or "__class__" in source:
-        with suppress(SyntaxError):
-            return ast.unparse(_ClassRemover().visit(ast.parse(source, mode="eval")))
-    return source
+def _lists_attribute(value: Any, attribute: str) -> bool:
+    """Whether a signature has a part for this attribute exactly where the object has the attribute."""
+    if hasattr(type(value), "__getattr__") or inspect.isdatadescriptor(getattr(type(value), attribute, None)):
+        return False
+    if dataclasses.is_dataclass(value):  # only its fields are parts
+        return False
+    own = [f".{name}" for name in getattr(value, "__dict__", ())]
+    return bool(own) and [suffix for suffix, _ in members(value)] == own
 
 
-def _parameters(code: CodeType, scope: dict[str, Any], request: Request) -> dict[str, str] | None:
-    """Which argument each parameter of the entry frame holds, or None if they are not the request's."""
-    args, kwargs = request.arguments.args, request.arguments.kwargs
-    named = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-    extras = iter(code.co_varnames[len(named) :])
-    rest = next(extras) if code.co_flags & inspect.CO_VARARGS else None
-    options = next(extras) if code.co_flags & inspect.CO_VARKEYWORDS else None
-    positional = list(named[: code.co_argcount])
-    if positional and not (args and scope.get(positional[0]) is args[0]) and positional[0] not in kwargs:
-        del positional[0]  # self
-    slots: list[tuple[str | None, Any, str, Any]] = []  # local, index in it, path, value
-    for at, value in enumerate(args):
-        local, index = (positional[at], None) if at < len(positional) else (rest, at - len(positional))
-        slots.append((local, index, f"args[{at}]", value))
-    for name, value in kwargs.items():
-        local, key = (name, None) if name in named else (options, name)
-        slots.append((local, key, f"kwargs[{name!r}]", value))
-    parameters = {}
-    for local, index, path, value in slots:
-        if local is None or local not in scope or (scope[local] if index is None else scope[local][index]) is not value:
-            return None
-        parameters[f"L[{local!r}]" + ("" if index is None else f"[{index!r}]")] = path
-    return parameters
+def _variation(value: Any) -> Varies:
+    """Whether a size can have gone into a value without a branch of the `inputs` function to show for it."""
+    if isinstance(value, set | frozenset):  # a symbolic int cannot be hashed
+        parts = [each for each in value if not isinstance(each, int)]
+    elif isinstance(value, Mapping):
+        parts = [set(value), *value.values()]
+    elif isinstance(value, tuple | list):
+        parts = list(value)
+    elif isinstance(value, str):
+        return "size" if _NUMERAL.search(value) else "branch"
+    else:
+        named = (type(None), enum.Enum, type, ModuleType, CodeType, range, torch.dtype, torch.device, torch.layout)
+        return "branch" if isinstance(value, named) or inspect.isroutine(value) else "size"
+    return "size" if "size" in map(_variation, parts) else "branch"
+
+
+def _describe(value: Any) -> str:
+    """The same text in every process, which `repr` is not: it has addresses, and sets in the order of their hashes."""
+    if isinstance(value, set | frozenset):
+        return f"{{{', '.join(sorted(map(_describe, value)))}}}"
+    if isinstance(value, Mapping):
+        return _describe(list(value.items()))
+    if isinstance(value, tuple | list):
+        return f"[{', '.join(map(_describe, value))}]"
+    if isinstance(code := getattr(value, "__code__", value), CodeType):
+        return f"{code.co_qualname} {[*code.co_positions()]} {code.co_code.hex()}"
+    if isinstance(value, torch.Tensor | torch.nn.Module):
+        return type(value).__qualname__
+    return re.sub(r" at 0x\w+", "", repr(value))

@@ -21,7 +21,7 @@ from magicc.runtime.stacks import stack_entry_codes
 from magicc.store.native import read_index
 from magicc.store.stacks import stack_files
 from magicc.torchapi.broadcasts import BroadcastWatch
-from magicc.torchapi.dynamo import entry_codes, has_bytecode_hooks
+from magicc.torchapi.dynamo import entry_codes, has_bytecode_hooks, is_call_of
 from magicc.torchapi.frames import CompiledFrame, watch_frames, watch_graph_runs
 from magicc.torchapi.launches import Launches
 from magicc.torchapi.meter import Meter
@@ -200,6 +200,7 @@ class Subject:
         broadcasts = self._broadcasts.take(compiled) if self._broadcasts else None
         if self._request is not None:
             may_be_entry = not self._frames and compiled.code in self._entry_codes
+            may_be_entry = may_be_entry and is_call_of(self._model, compiled.code, compiled.scope)
             key = next(iter(self._meter.keys), None)
             self._frames.append(read_frame(compiled, self._request, may_be_entry, key, broadcasts))
         self._meter.keys.clear()

@@ -31,12 +31,12 @@ def test_guards_include_those_that_the_backend_adds():
 
 
 def test_static_sizes_and_constants_are_seen():
-    seen = watched(lambda frame: {guard.source: guard for guard in frame.source_guards()})
+    seen = watched(lambda frame: {guard.source.name: guard for guard in frame.source_guards()})
     torch.compile(lambda x, n: x + n, backend="eager", dynamic=True)(torch.ones(1, 5), 0)
     sizes = seen[0]["L['x']"].sizes
     assert sizes[0] == 1
     assert [type(size) for size in sizes] == [int, torch.SymInt]
-    assert seen[0]["L['n']"].value == 0
+    assert seen[0]["L['n']"].source.value == 0
 
 
 def test_equal_sizes_share_a_symbol():
