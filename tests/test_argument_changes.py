@@ -2,22 +2,14 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from judging import judged
 from kit import codes
 
-from magicc.records.config import Tolerance
-from magicc.worker.changes import take_snapshot
-from magicc.worker.compare import first_difference, run_once
-from magicc.worker.inputs import Arguments
 from magicc.workflows.inspect_guards import Questions, inspect_guards
 
 
 def difference(compiled, eager, make):
-    def run(function):
-        arguments = Arguments((make(),), {})
-        snapshot = take_snapshot(arguments, with_memory=True)
-        return run_once(lambda x: (function(x), 1)[1], None, arguments, "inference", snapshot)
-
-    fault = first_difference(run(compiled), run(eager), Tolerance())
+    fault = judged(lambda x: (compiled(x), 1)[1], lambda x: (eager(x), 1)[1], make).fault
     return fault and f"{fault.name}: {fault.message}"
 
 

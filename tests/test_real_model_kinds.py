@@ -2,11 +2,10 @@
 
 import pytest
 import torch
+from judging import judged
 from kit import codes
 
 from magicc.guards.outcomes import fault_finding
-from magicc.records.config import Tolerance
-from magicc.worker.compare import Result, first_difference
 from magicc.workflows.fix import fix
 from magicc.workflows.inspect_guards import Questions, inspect_guards
 from magicc.workflows.plan import plan
@@ -129,8 +128,8 @@ def test_a_quick_fix_stops_at_one_remedy_that_names_the_cache_too(project, optio
 
 @pytest.mark.parametrize(("gap", "advice"), [(2e-4, "`tolerance: {atol: 0.001}`"), (0.5, "must not serve")])
 def test_rounding_beside_large_logits_is_reported_with_the_tolerance_that_it_needs(gap, advice):
-    got, expected = (Result({"output": torch.tensor([30.0, small])}, {}) for small in (gap, 0.0))
-    assert advice in fault_finding(first_difference(got, expected, Tolerance())).fix
+    verdict = judged(lambda x: x + torch.tensor([0, gap]), lambda x: x + 0, lambda: torch.tensor([30.0, 0.0]))
+    assert advice in fault_finding(verdict.fault).fix
 
 
 def test_a_setting_that_is_in_force_is_not_advised(project, options):

@@ -1,7 +1,7 @@
 """A call that went wrong, as a finding."""
 
-import math
-import re
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 
 from magicc.records.config import Mode, Point
@@ -11,7 +11,7 @@ from magicc.records.words import plural
 from magicc.space.range import Range
 
 _DATA_DEPENDENT = ("data-dependent", "data dependent", "dynamic shape operator", "DataDependent")
-_SMALL_GAP = re.compile(r"by up to ([\d.e+-]+), beside values")
+_MAX_NOTES = 8
 
 # The code, the effect, the message and the fix for each kind of fault.
 _MEANINGS: dict[FaultKind, tuple[str, Effect | None, str, str]] = {
@@ -73,16 +73,28 @@ def fault_finding(fault: Fault) -> Finding:
     elif fault.name == "ConstraintViolationError":
         code, message = "constant", "a size is marked dynamic, but the graph needs it to be a constant"
         fix = "mark every dimension that is tied to it as dynamic too, or use maybe_mark_dynamic"
-    elif fault.kind == "wrong-result" and "changes an argument" in fault.message:
+    elif fault.is_stray_write:
         fix = "pass a copy of that argument, and look for a custom op or kernel that writes without declaring it"
-    elif fault.kind == "wrong-result" and (small := _SMALL_GAP.search(fault.message)):
-        atol = 10.0 ** math.ceil(math.log10(2 * float(small[1])))
-        fix = f"sums of such values can round this far; if that is all, set `tolerance: {{atol: {atol:g}}}`"
+    elif fault.enough_atol is not None:
+        fix = (
+            f"sums of such values can round this far; if that is all, set `tolerance: {{atol: {fault.enough_atol:g}}}`"
+        )
+    elif fault.evidence:
+        fix = "the graph must not serve this request; `--save-case` keeps it for `magicc repro` to shrink and bisect"
     elif fault.kind == "wrong-result" and fault.name not in ("wrong value", "wrong gradient"):
         fix = (
             "this line acts differently at such a size: name the dimension it means, or stop marking the size unbacked"
         )
-    return Finding(code, message, effect=effect, seen=str(fault), location=fault.location, fix=fix, fault=fault)
+    return Finding(
+        code,
+        message,
+        effect=effect,
+        seen=str(fault),
+        because=fault.evidence,
+        location=fault.location,
+        fix=fix,
+        fault=fault,
+    )
 
 
 def uncacheable_finding(outcome: Outcome) -> Finding | None:
@@ -109,6 +121,14 @@ def uncacheable_finding(outcome: Outcome) -> Finding | None:
             because=outcome.uncached,
         )
     return None
+
+
+def unjudged_notes(outcomes: Sequence[Outcome]) -> list[str]:
+    counts = Counter(each for outcome in outcomes for each in outcome.unjudged)
+    notes = [f"not compared with eager in {plural(count, 'request')}: {what}" for what, count in counts.items()]
+    if len(notes) > _MAX_NOTES:
+        notes[_MAX_NOTES:] = [f"not compared with eager: {plural(len(notes) - _MAX_NOTES, 'more value')}"]
+    return notes
 
 
 def spell_misses(counts: Counts) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from magicc.guards.orders import Probe
-from magicc.guards.outcomes import fault_finding, spell_misses
+from magicc.guards.outcomes import fault_finding, spell_misses, unjudged_notes
 from magicc.records.outcome import Outcome
 from magicc.records.report import Check, Finding
 from magicc.records.words import plural, spell_point
@@ -25,8 +25,11 @@ class Sent:
 def judge(sent: Sent) -> Finding | None:
     outcome = sent.outcome
     if outcome.fault:
-        because = "this is the native graph's result" if sent.probe.is_native else None
-        return None if sent.is_too_large else replace(fault_finding(outcome.fault), because=because)
+        finding = fault_finding(outcome.fault)
+        if sent.probe.is_native:
+            because = "; ".join(filter(None, ["this is the native graph's result", finding.because]))
+            finding = replace(finding, because=because)
+        return None if sent.is_too_large else finding
     if outcome.counts.missed:
         return Finding(
             "cache-miss",
@@ -48,7 +51,9 @@ def judge(sent: Sent) -> Finding | None:
 
 def check_of(sent: Sent) -> Check:
     probe, finding = sent.probe, judge(sent)
-    passed = Check(probe.point, probe.mode, probe.why, sent.order, "hit", compared=not sent.outcome.uncompared)
+    unjudged = sent.outcome.unjudged
+    compared = not (sent.outcome.uncompared or unjudged)
+    passed = Check(probe.point, probe.mode, probe.why, sent.order, "hit", compared, unjudged)
     if finding is None:
         return replace(passed, status="skipped", compared=False) if sent.is_too_large else passed
     return replace(passed, status="miss" if finding.code == "cache-miss" else "failed")
@@ -63,4 +68,4 @@ def notes_on(sent: Sequence[Sent]) -> list[str]:
         )
     for reason, count in Counter(each.outcome.uncompared for each in sent if each.outcome.uncompared).items():
         notes.append(f"for {plural(count, 'request')} only shapes and dtypes were compared: {reason}")
-    return notes
+    return notes + unjudged_notes([each.outcome for each in sent])

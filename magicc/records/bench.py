@@ -68,6 +68,7 @@ class Reading:
     misses: dict[str, int] = field(default_factory=dict)  # by the cache's name
     libraries: int = 0  # `.so` files that it had to build
     wrong: str | None = None  # how its output differs from eager's
+    uncompared: str | None = None  # why some of its output was not compared
     unsaved: str | None = None  # why it left no artifact
     dispatch_seconds: float | None = None
     imported: tuple[str, ...] = ()  # parts of the compiler that the start imported

@@ -25,6 +25,9 @@ class Fault:
     name: str  # the exception's class, the signal, or what differs from eager
     message: str
     location: Location | None = None
+    evidence: str | None = None  # why a wrong value is more than rounding
+    enough_atol: float | None = None  # a tolerance that would accept it, if it is a near miss
+    is_stray_write: bool = False  # only the compiled model changes this argument
 
     @property
     def is_lack_of_memory(self) -> bool:
@@ -75,3 +78,4 @@ class Outcome:
     steady_seconds: float | None = None  # the fastest repeat
     kind: Literal["outcome"] = "outcome"
     left: tuple[Layout, ...] = ()  # the tensors that the call changed or put in its arguments
+    unjudged: tuple[str, ...] = ()  # each single value that was not compared with eager, and why

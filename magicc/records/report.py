@@ -91,7 +91,8 @@ class Check:
     why: str
     order: str
     status: Literal["hit", "miss", "failed", "skipped"]
-    compared: bool = True  # false if only shapes and dtypes could be compared with eager
+    compared: bool = True  # false if any value could not be compared with eager
+    unjudged: tuple[str, ...] = ()  # those values and why, unless it is all of them
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -57,6 +57,10 @@ def spell_coverage(coverage: Coverage, noun: str = "graph") -> str:
 
 def spell_served(checks: Sequence[Check], noun: str | None = None) -> str:
     hits = [check for check in checks if check.status == "hit"]
-    text = f"{len(hits)} of {plural(len(checks), noun) if noun else len(checks)} compiled nothing and matched eager"
-    shapes_only = sum(not check.compared for check in hits)
-    return text + f" ({shapes_only} in shape and dtype only)" * bool(shapes_only)
+    text = f"{len(hits)} of {plural(len(checks), noun) if noun else len(checks)} compiled nothing and "
+    if partly := sum(bool(check.unjudged) for check in hits):
+        matched = sum(check.compared for check in hits)
+        return f"{text}{matched} matched eager ({partly} had values that were not compared)"
+    if shapes_only := sum(not check.compared for check in hits):
+        return f"{text}matched eager ({shapes_only} in shape and dtype only)"
+    return f"{text}matched eager"

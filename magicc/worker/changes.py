@@ -1,24 +1,29 @@
-"""What a call did to its arguments: writes into tensors, and new members of lists, dicts and caches."""
+"""What a call did to its arguments: writes into tensors and arrays, and new members of lists, dicts and caches."""
 
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-from magicc.torchapi.dynamo import write_count
-from magicc.worker.arguments import is_strided, parts_of
+from magicc.torchapi.dynamo import base_of, write_count
+from magicc.worker.arguments import is_strided
 from magicc.worker.inputs import Arguments
+from magicc.worker.values import Label, flatten, is_copy, same_bytes
 
 AS_PASSED = " as passed"
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    """The tensors and numbers in the arguments before a call, by path."""
+    """The tensors and other values in the arguments before a call, by path."""
 
     values: dict[str, Any]
     writes: dict[str, int]
     memory: dict[str, tuple[object, torch.Tensor]]  # each tensor's layout, and the bytes of its storage
+
+    @property
+    def tensors(self) -> dict[str, torch.Tensor]:
+        return {path: value for path, value in self.values.items() if isinstance(value, torch.Tensor)}
 
 
 def take_snapshot(arguments: Arguments, *, with_memory: bool) -> Snapshot:
@@ -42,6 +47,8 @@ def split_by_change(arguments: Arguments, before: Snapshot) -> tuple[dict[str, A
     after = _values_in(arguments)
     for path in before.values | after:
         old, new = before.values.get(path), after.get(path)
+        if _is_equal_copy(old, new):
+            new = old
         # Whether a new tensor is a view is up to the compiler.
         if new is not old and not path.endswith("._base"):
             changed[path] = new
@@ -53,7 +60,20 @@ def split_by_change(arguments: Arguments, before: Snapshot) -> tuple[dict[str, A
 
 
 def _values_in(arguments: Arguments) -> dict[str, Any]:
-    return {path: part for path, part in parts_of(arguments).items() if isinstance(part, torch.Tensor | int | float)}
+    values = flatten("args", arguments.args) | flatten("kwargs", arguments.kwargs)
+    # A write through a view may reach past it.
+    bases = {f"{path}._base": base_of(value) for path, value in values.items() if isinstance(value, torch.Tensor)}
+    # An empty container shows by its members, once it has some.
+    return {path: value for path, value in (values | bases).items() if value is not None and type(value) is not Label}
+
+
+def _is_equal_copy(old: Any, new: Any) -> bool:
+    """`flatten` makes a new value each time for an array, a set and the like."""
+    if type(old) is not type(new) or old is new:
+        return False
+    if isinstance(old, torch.Tensor):
+        return is_copy(old) and is_copy(new) and old.dtype == new.dtype and same_bytes(old, new)
+    return bool(old == new)
 
 
 def _was_written(value: Any, path: str, before: Snapshot) -> bool:

@@ -1,20 +1,37 @@
-"""The reference that a compiled model is compared with."""
+"""The runs without a compiler that a compiled model is judged by."""
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import torch
 
 from magicc.records.config import Config, Mode
 from magicc.runtime.stacks import stack_bypassed
+from magicc.torchapi.faults import read_fault
 from magicc.worker.changes import take_snapshot
-from magicc.worker.compare import Result, random_state, run_once, settled_clock
+from magicc.worker.compare import Reference, Verdict, compare
 from magicc.worker.inputs import Arguments
 from magicc.worker.model import build_model, place_model
-from magicc.worker.model_state import state_restored
+from magicc.worker.precision import HALF, SINGLE, Widening, Widths, random_rounding
+from magicc.worker.restore import State, state_restored
+from magicc.worker.running import Result, run_once, settled_clock
+
+
+@dataclass(frozen=True)
+class Expected:
+    """Eager's answer to a request, and what it takes to run that request again."""
+
+    result: Result
+    make_arguments: Callable[[], Arguments]
+    mode: Mode
+    start: State
+    lost: list[str]  # what the call wrote that could not be put back
+    uncompared: str | None  # why its values say nothing
 
 
 class Eager:
@@ -24,23 +41,44 @@ class Eager:
         self._device = device
         self.needs_twin = False  # a model that runs its graphs without Dynamo has no way back to eager
 
-    def run(self, arguments: Arguments, mode: Mode, is_compared: bool) -> tuple[Result, bool]:
-        """The result, and whether it drew random numbers."""
-        with self._uncompiled() as model, state_restored(model):
-            before = random_state()
-            result = run_once(model, model, arguments, mode, take_snapshot(arguments, with_memory=is_compared))
-            # An output may be a view of a buffer that is about to be restored.
-            values = {
-                name: value.detach().clone() if isinstance(value, torch.Tensor) else value
-                for name, value in result.values.items()
-            }
-        return replace(result, values=values), not all(map(torch.equal, before, random_state()))
+    def run(self, make_arguments: Callable[[], Arguments], mode: Mode, is_compared: bool) -> Expected:
+        """It leaves the model as it found it."""
+        arguments = make_arguments()
+        snapshot = take_snapshot(arguments, with_memory=is_compared)
+        with self._uncompiled() as model, state_restored(model) as start:
+            before = _random_state()
+            result = run_once(model, model, arguments, mode, snapshot).copied()
+        is_random = not all(map(torch.equal, before, _random_state()))
+        uncompared = "it draws random numbers" if is_random else None
+        return Expected(result, make_arguments, mode, start, start.lost(), uncompared)
+
+    def judge(self, got: Result, expected: Expected) -> Verdict:
+        """Every command judges a result here."""
+        reruns = _Reruns(lambda changed: self._run_again(expected, changed), self._config.has_collectives)
+        uncompared = expected.uncompared
+        if not uncompared:
+            # Running the model again may write to what an output is a view of.
+            verdict = compare(got.copied(), expected.result, self._config.tolerance, reruns)
+            if not (verdict.fault and expected.lost):
+                return verdict
+            uncompared = f"a call writes to {expected.lost[0]}, so eager and compiled start from different weights"
+        return replace(compare(got, expected.result, None, reruns), uncompared=uncompared)
 
     def seconds(self, arguments: Arguments, mode: Mode) -> float:
         with self._uncompiled() as model:
             started = settled_clock()
             run_once(model, model, arguments, mode)
             return time.perf_counter() - started
+
+    def _run_again(self, expected: Expected, changed: AbstractContextManager[None]) -> Result:
+        """From the state that eager started in, though the compiled call has moved on since."""
+        arguments = expected.make_arguments()
+        snapshot = take_snapshot(arguments, with_memory=False)
+        with self._uncompiled() as model, state_restored(model):
+            expected.start.restore()
+            with changed:
+                result = run_once(model, model, arguments, expected.mode, snapshot)
+            return result.copied()
 
     @contextmanager
     def _uncompiled(self) -> Iterator[Any]:
@@ -52,3 +90,47 @@ class Eager:
             self._twin.load_state_dict(self._model.state_dict())
         with torch.compiler.set_stance("force_eager"), stack_bypassed():
             yield self._twin
+
+
+class _Reruns:
+    """The arbiter for one request."""
+
+    def __init__(self, run: Callable[[AbstractContextManager[None]], Result], has_collectives: bool) -> None:
+        self._run = run
+        self._has_collectives = has_collectives
+        self._samples: dict[int, Result | None] = {}
+
+    def reference(self) -> Reference:
+        return self._reference
+
+    @cached_property
+    def _reference(self) -> Reference:
+        if self._has_collectives:
+            return Reference(torch.float32, None, "would have to run on all ranks at once")
+        half = self._widened(HALF)
+        return half if half.is_half else self._widened(SINGLE)
+
+    def _widened(self, widths: Widths) -> Reference:
+        widening = Widening(widths)
+        result, failure = None, None
+        try:
+            result = self._run(widening.applied())
+        except Exception as error:
+            traceback.print_exception(error)  # into the log
+            fault = read_fault(error, compiled=False)
+            failure = "does not fit in memory" if fault.is_lack_of_memory else f"cannot be run ({fault})"
+        coarsest = max(widening.seen, key=lambda dtype: torch.finfo(dtype).eps, default=torch.float32)
+        return Reference(coarsest, result, failure)
+
+    def sample(self, index: int) -> Result | None:
+        if index not in self._samples:
+            try:
+                self._samples[index] = self._run(random_rounding(HALF if self._reference.is_half else SINGLE, index))
+            except Exception as error:
+                traceback.print_exception(error)  # into the log
+                self._samples[index] = None
+        return self._samples[index]
+
+
+def _random_state() -> list[torch.Tensor]:
+    return [torch.get_rng_state(), *([torch.cuda.get_rng_state()] if torch.cuda.is_initialized() else [])]

@@ -16,7 +16,7 @@ from magicc.torchapi.modules import forward_hook_tables
 from magicc.torchapi.names import VEC_ISA_OK
 from magicc.torchapi.settings import apply_setting
 from magicc.torchapi.symbols import without_modules
-from magicc.worker.faults import fault_of
+from magicc.worker.faults import fault_of, is_raised_by_magicc
 from magicc.worker.inputs import Arguments
 from magicc.worker.model_state import attributes_read, require_no_side_effects
 from magicc.worker.structure import Leaves, as_tensor, put_together, take_apart
@@ -33,6 +33,8 @@ def export_package(job: Export, model: Any, arguments: Arguments, device: str, o
         return Exported(None, str(error), is_final=True)
     except Exception as error:
         fault = fault_of(error, compiled=True)
+        if is_raised_by_magicc(error):
+            return Exported(None, f"magicc itself failed, which is a bug to report with the log: {fault}")
         return Exported(None, f"{fault}{f' ({fault.location})' if fault.location else ''}")
 
 

@@ -12,8 +12,6 @@ import torch
 from magicc.runtime.native.state import describe_attribute, join, layers_of, weight_slots
 from magicc.torchapi.dynamo import write_count
 from magicc.torchapi.export import ExportError
-from magicc.torchapi.modules import member_tables
-from magicc.worker.arguments import is_strided
 from magicc.worker.inputs import Arguments
 
 _MODULE_TABLES = set(vars(torch.nn.Module())) - {"training"}
@@ -98,31 +96,3 @@ def _is_settings(value: Any) -> bool:
 def _is_computed(owner: Any, name: str) -> bool:
     """A property's own reads are seen as it runs."""
     return isinstance(getattr(type(owner), name, None), property)
-
-
-@contextmanager
-def state_restored(model: Any) -> Iterator[None]:
-    """Eager and compiled runs must start from the same running statistics, caches and counters."""
-    layers = layers_of(model)
-    tables = [table for layer in layers.values() for table in (vars(layer), member_tables(layer)[2])]
-    held = [value for table in tables for name, value in table.items() if name not in _MODULE_TABLES]
-    containers: list[tuple[Any, Any]] = [
-        (each, each.copy()) for each in (*tables, *held) if isinstance(each, list | dict)
-    ]
-    tensors = [(each, each.clone(), write_count(each)) for each in held if isinstance(each, torch.Tensor)]
-    try:
-        yield
-    finally:
-        for container, content in containers:
-            if isinstance(container, list):
-                container[:] = content
-                continue
-            # Key by key, since Dynamo guards on the version of a dict that has not changed.
-            for key in container.keys() - content.keys():
-                del container[key]
-            container.update({key: value for key, value in content.items() if container.get(key, ...) is not value})
-        with torch.no_grad():
-            for tensor, copy, writes in tensors:
-                # Batch norm's kernel writes its statistics without counting it.
-                if write_count(tensor) != writes or (is_strided(tensor) and not torch.equal(tensor, copy)):
-                    tensor.resize_as_(copy).copy_(copy)

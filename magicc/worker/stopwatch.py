@@ -8,7 +8,6 @@ import os
 import statistics
 import sys
 import timeit
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -24,10 +23,12 @@ from magicc.torchapi.preload import preload
 from magicc.torchapi.probe import cache_counters, compiler_imports
 from magicc.torchapi.settings import apply_setting, is_compiler_setting
 from magicc.worker import stopwatch_starts
-from magicc.worker.compare import Result, first_difference, random_state, run_once, settled_clock
+from magicc.worker.compare import Verdict
+from magicc.worker.eager import Eager
 from magicc.worker.faults import fault_of
 from magicc.worker.inputs import Arguments, Inputs
 from magicc.worker.model import build_model, choose_device
+from magicc.worker.running import Result, run_once, settled_clock
 from magicc.worker.stopwatch_starts import Function, Ready
 
 _STEADY_CALLS = range(5, 200)
@@ -80,6 +81,9 @@ class _Service:
         seconds = settled_clock() - started
         imported = tuple(name for name in compiler_imports() if name not in preloaded)
         graphs, hits, misses = cache_counters()
+        libraries = _new_libraries(ready.artifact)
+        unsaved = _save_mega_cache(ready.artifact) if contender == SAVERS["mega-cache"] else None
+        verdict = self._judge(result, call)
         return Reading(
             seconds=seconds,
             graphs=graphs,
@@ -87,9 +91,10 @@ class _Service:
             misses=misses,
             preloaded=preloaded,
             imported=imported,
-            libraries=_new_libraries(ready.artifact),
-            unsaved=_save_mega_cache(ready.artifact) if contender == SAVERS["mega-cache"] else None,
-            wrong=self._difference(result, call),
+            libraries=libraries,
+            unsaved=unsaved,
+            wrong=verdict.fault.message if verdict.fault else None,
+            uncompared=verdict.uncompared or next(iter(verdict.unjudged), None),
             steady_seconds=self._steady_seconds(function, call),
             dispatch_seconds=_dispatch_seconds(function, ready.arguments) if contender.is_native else None,
         )
@@ -106,14 +111,10 @@ class _Service:
         arguments = self.inputs.make(call.shares, call.seed)
         return Ready(self.model, arguments, self.config.compile, Path(self.trial.artifact or ""))
 
-    def _difference(self, result: Result, call: Call) -> str | None:
-        arguments = self.inputs.make(call.shares, call.seed)
-        before = random_state()
-        with torch.compiler.set_stance("force_eager") if self.config.compile is None else nullcontext():
-            expected = run_once(self.model, self.model, arguments, call.mode)
-        is_random = not all(map(torch.equal, before, random_state()))
-        fault = first_difference(result, expected, None if is_random else self.config.tolerance)
-        return fault.message if fault else None
+    def _judge(self, result: Result, call: Call) -> Verdict:
+        eager = Eager(self.model, self.config, self.device)
+        expected = eager.run(lambda: self.inputs.make(call.shares, call.seed), call.mode, is_compared=False)
+        return eager.judge(result, expected)
 
     def _steady_seconds(self, function: Function, call: Call) -> float:
         seconds: list[float] = []

@@ -27,12 +27,13 @@ from magicc.torchapi.launches import Launches
 from magicc.torchapi.meter import Meter
 from magicc.torchapi.origins import Origins
 from magicc.worker.changes import take_snapshot
-from magicc.worker.compare import Result, first_difference, run_once, settled_clock
+from magicc.worker.compare import Verdict
 from magicc.worker.conditions import Request, read_frame
-from magicc.worker.eager import Eager
-from magicc.worker.faults import fault_of
+from magicc.worker.eager import Eager, Expected
+from magicc.worker.faults import fault_of_call
 from magicc.worker.inputs import Arguments, Inputs
 from magicc.worker.model import place_model
+from magicc.worker.running import Result, run_once, settled_clock
 from magicc.worker.saved import load_arguments
 
 
@@ -73,25 +74,29 @@ class Subject:
         return starts_over and self._has_compiled and not self._can_forget
 
     def call(self, call: Call) -> Outcome:
-        expected, uncompared = None, None
+        expected = None
         if call.run != "compiled":
             try:
-                expected, uncompared = self._run_eager(call)
+                expected = self._run_eager(call)
+                if call.run == "eager":
+                    seconds = [self._eager.seconds(self._arguments(call), call.mode) for _ in range(call.repeats)]
+                    return Outcome(steady_seconds=min(seconds, default=None))
             except MagiccError:
                 raise
             except Exception as error:
-                return Outcome(fault_of(error, compiled=False))
-            if call.run == "eager":
-                seconds = [self._eager.seconds(self._arguments(call), call.mode) for _ in range(call.repeats)]
-                return Outcome(steady_seconds=min(seconds, default=None))
+                return Outcome(fault_of_call(error, compiled=False))
         if failure := self._replay_history(call):
             return failure
         outcome, got = self._run_compiled(call)
         if outcome.counts.traces or call.first:
             self._history = (call.mode, call.shares) if call.first else None
         if got is not None and expected is not None:
-            fault = first_difference(got, expected, None if uncompared else self._config.tolerance)
-            outcome = replace(outcome, fault=fault, uncompared=uncompared)
+            try:
+                verdict = self._eager.judge(got, expected)
+            except Exception as error:
+                verdict = Verdict(fault_of_call(error, compiled=True))
+            self._launches.take()  # the reference's kernels, which no request needs
+            outcome = replace(outcome, fault=verdict.fault, uncompared=verdict.uncompared, unjudged=verdict.unjudged)
         return outcome
 
     def _replay_history(self, call: Call) -> Outcome | None:
@@ -129,18 +134,18 @@ class Subject:
                 hint="`compile` takes the keywords of torch.compile",
             ) from None
 
-    def _run_eager(self, call: Call) -> tuple[Result, str | None]:
-        """The result, and why its values say nothing, if they do not."""
+    def _run_eager(self, call: Call) -> Expected:
         self._ran.clear()
-        result, is_random = self._eager.run(self._arguments(call), call.mode, is_compared=call.run == "both")
+        expected = self._eager.run(lambda: self._arguments(call), call.mode, is_compared=call.run == "both")
         for name, counts in self._launches.take().items():
             self._built_in_eager[name] += counts
         reasons = {
             "the model runs its graph even when it is told to run in eager": bool(self._ran),
             "a fake process group passes no data; `validate --real-ranks` compares values": self._has_fake_group,
-            "it draws random numbers": is_random,
         }
-        return result, next((reason for reason, holds in reasons.items() if holds), None)
+        return replace(
+            expected, uncompared=next((text for text, holds in reasons.items() if holds), expected.uncompared)
+        )
 
     def _run_compiled(self, call: Call) -> tuple[Outcome, Result | None]:
         if call.first:
@@ -167,7 +172,7 @@ class Subject:
         except InputError:
             raise
         except Exception as error:
-            result, fault = None, fault_of(error, compiled=True)
+            result, fault = None, fault_of_call(error, compiled=True)
         self._request = None
         counts, kernels = meter.counts() - before, self._launches.take()
         # Eager ran first, so it built what these launches would have had to.

@@ -66,6 +66,7 @@ def _summary(name: str, readings: list[Reading]) -> Timing:
     verb = "built or unpacked" if name == "precompile" else "built"
     details = [f"{verb} {last.libraries} .so"] if last.libraries else []
     details += [f"the model had imported {', '.join(last.preloaded)}"] if last.preloaded else []
+    details += [f"not compared with eager: {last.uncompared}"] if last.uncompared else []
     steady = statistics.median(reading.steady_seconds or 0.0 for reading in readings)
     if last.dispatch_seconds:
         details.append(f"dispatch is {last.dispatch_seconds / steady:.1%} of a call")

@@ -12,7 +12,7 @@ from magicc.guards.cover import Cover, Served
 from magicc.guards.diff import diff_traces
 from magicc.guards.explain import explain
 from magicc.guards.holes import limit_finding, mixed_modes_finding
-from magicc.guards.outcomes import at, fault_finding, one_per_cause, uncacheable_finding
+from magicc.guards.outcomes import at, fault_finding, one_per_cause, uncacheable_finding, unjudged_notes
 from magicc.guards.strict_shapes import check_strict_shapes
 from magicc.launch.pool import Pool
 from magicc.records.config import Config, Point
@@ -263,6 +263,7 @@ class Inspection:
     def _notes(self) -> tuple[str, ...]:
         reasons = {outcome.uncompared for outcome in self._outcomes if outcome.uncompared}
         notes = [f"only shapes and dtypes were compared with eager: {reason}" for reason in reasons]
+        notes += unjudged_notes(self._outcomes)
         if any(size.high > LARGE for size in self._session.range.sizes):
             notes.append(f"sizes past {LARGE} were judged by their guards only; `validate` runs them")
         return tuple(notes)

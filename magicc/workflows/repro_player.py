@@ -103,7 +103,7 @@ class Player:
                     run,
                     counts=run.counts + outcome.counts,
                     compiled=run.compiled or bool(outcome.ran),
-                    uncompared=run.uncompared or outcome.uncompared,
+                    uncompared=run.uncompared or outcome.uncompared or next(iter(outcome.unjudged), None),
                 )
                 if outcome.fault:
                     return _faulted(run, number, outcome)

@@ -138,7 +138,7 @@ def _judged(case: Case, report: ReproReport) -> ReproReport:
     if same and eager.failure and same[0].signature.kind != "model-error":
         notes.append("it fails in eager too, so look at the model or its arguments before the compiler")
     if cold.uncompared:
-        notes.append(f"only shapes and dtypes were compared with eager: {cold.uncompared}")
+        notes.append(f"not every value was compared with eager: {cold.uncompared}")
     notes += [] if same else [f"the case needs {each}" for each in case.requires]
     here = seen_in(report.environment)
     if case.seen_in and not same:

@@ -1,0 +1,17 @@
+"""Judge a hand-made stand-in for a compiled model, in this process."""
+
+from magicc.records.config import Config, ListInput, Reference, Tolerance
+from magicc.worker.changes import take_snapshot
+from magicc.worker.eager import Eager
+from magicc.worker.inputs import Arguments
+from magicc.worker.running import run_once
+
+
+def judged(compiled, model, make, mode="inference", **tolerance):
+    """`make` gives the one argument."""
+    config = Config("", Reference("", ""), ListInput(()), tolerance=Tolerance(**tolerance))
+    eager = Eager(model, config, "cpu")
+    expected = eager.run(lambda: Arguments((make(),), {}), mode, is_compared=True)
+    arguments = Arguments((make(),), {})
+    got = run_once(compiled, model, arguments, mode, take_snapshot(arguments, with_memory=True))
+    return eager.judge(got, expected)
