@@ -118,14 +118,36 @@ class Terms:
         return above if isinstance(sign, ast.Gt | ast.GtE) else z3.Not(above)
 
     def _round(self, name: str, node: ast.expr) -> Term:
-        """A rounded quotient of two integers is exact in floats, for any size that fits in memory."""
         if is_integral(node):
             return self._integer(node)
-        if not (isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div)):
-            raise UntranslatableError(ast.unparse(node))
-        top, bottom = (self._integer(_without_float(side)) for side in (node.left, node.right))
+        top, bottom = self._fraction(node)
         down, up = _floor_divide(top, bottom), -_floor_divide(-top, bottom)
         return {"floor": down, "ceil": up, "trunc": z3.If(down >= 0, down, up)}[name]
+
+    def _fraction(self, node: ast.expr) -> tuple[Term, Term]:
+        """A fraction between the same two integers as the float, for any size that fits in memory."""
+        match node:
+            case ast.BinOp(left=left, op=ast.Div(), right=right):
+                return self._integer(_without_float(left)), self._integer(_without_float(right))
+            case (
+                ast.BinOp(left=ast.Constant(value=float(factor)), op=ast.Mult(), right=size)
+                | ast.BinOp(left=size, op=ast.Mult(), right=ast.Constant(value=float(factor)))
+            ):
+                top, bottom = factor.as_integer_ratio()
+                product = top * self._integer(_without_float(size))
+                return _as_float_rounds(product, bottom), z3.IntVal(bottom, self._context)
+        raise UntranslatableError(ast.unparse(node))
+
+
+def _as_float_rounds(top: Term, bottom: int) -> Term:
+    """A product within half a float's last place of an integer becomes it: 0.7 is under 7/10, yet 0.7 * 10 is 7."""
+    if bottom <= 2**10:  # a factor such as 1.5, whose products are exact
+        return top
+    nearest = (2 * top + bottom) / (2 * bottom) * bottom
+    reach: Term = 0
+    for power in (bottom * 2**exponent // 2 for exponent in range(53)):
+        reach = z3.If(z3.Abs(top) >= power, power // 2**53, reach)
+    return z3.If(z3.Abs(top - nearest) <= reach, nearest, top)
 
 
 def _without_float(node: ast.expr) -> ast.expr:

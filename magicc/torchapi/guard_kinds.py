@@ -106,15 +106,6 @@ KINDS: dict[str, Kind] = {
 }
 
 
-def torchs_kinds() -> set[str]:
-    """The kinds that this torch can produce."""
-    from torch._dynamo.guards import GuardBuilder
-    from torch._guards import GuardEnvExpr
-
-    methods = {name for name, member in vars(GuardBuilder).items() if name.isupper() and callable(member)}
-    return methods | {each.__name__ for each in GuardEnvExpr.__subclasses__()}
-
-
 class Step(enum.Enum):
     """How a source is reached from its base."""
 
