@@ -1,0 +1,3 @@
+model: project/model.py:build
+devise: cpu
+inputs: []
