@@ -42,7 +42,7 @@ test-gpu: $(STAMP)
 
 test-contracts: $(STAMP)
 	$(BIN)/magicc doctor
-	$(BIN)/python -m pytest tests/torchapi
+	$(BIN)/python -m pytest tests/dynamo
 
 # An environment for each pair, of several GB where torch has no CPU build.
 test-matrix:

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from magicc.errors import MagiccError
-    from magicc.runtime.load import load
-    from magicc.runtime.saved import save_arguments
-    from magicc.runtime.sizes import require_dynamic, size_carrier
+    from magicc.serve.load import load
+    from magicc.serve.saved import save_arguments
+    from magicc.serve.sizes import require_dynamic, size_carrier
 
 __version__ = "0.1.0"
 __all__ = ["MagiccError", "load", "require_dynamic", "save_arguments", "size_carrier"]
@@ -15,10 +15,10 @@ __all__ = ["MagiccError", "load", "require_dynamic", "save_arguments", "size_car
 # Imported on first use, so that the command line never pays for torch.
 _HOMES = {
     "MagiccError": "magicc.errors",
-    "load": "magicc.runtime.load",
-    "require_dynamic": "magicc.runtime.sizes",
-    "save_arguments": "magicc.runtime.saved",
-    "size_carrier": "magicc.runtime.sizes",
+    "load": "magicc.serve.load",
+    "require_dynamic": "magicc.serve.sizes",
+    "save_arguments": "magicc.serve.saved",
+    "size_carrier": "magicc.serve.sizes",
 }
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from enum import IntEnum
 
-from magicc.records.location import Location
+from magicc.location import Location
 
 
 class Exit(IntEnum):

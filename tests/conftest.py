@@ -4,10 +4,10 @@ import textwrap
 
 import pytest
 
-from magicc.config import load_config
-from magicc.launch.capacity import free_gpu_bytes
-from magicc.launch.launcher import Launcher
-from magicc.workflows.session import Options
+from magicc.config.load import load_config
+from magicc.procs.capacity import free_gpu_bytes
+from magicc.procs.launcher import Launcher
+from magicc.prove.session import Options
 
 
 def pytest_collection_modifyitems(items):

@@ -1,10 +1,10 @@
 """Judge a hand-made stand-in for a compiled model, in this process."""
 
-from magicc.records.config import Config, ListInput, Reference, Tolerance
-from magicc.worker.changes import take_snapshot
-from magicc.worker.eager import Eager
-from magicc.worker.inputs import Arguments
-from magicc.worker.running import run_once
+from magicc.agent.compare.changes import take_snapshot
+from magicc.agent.compare.eager import Eager
+from magicc.agent.compare.running import run_once
+from magicc.agent.worker.inputs import Arguments
+from magicc.config.records import Config, ListInput, Reference, Tolerance
 
 
 def judged(compiled, model, make, mode="inference", **tolerance):

@@ -8,8 +8,8 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from magicc.store.files import list_artifacts
-from magicc.store.manifest import read_manifest, write_manifest
+from magicc.bundle.files import list_artifacts
+from magicc.bundle.manifest import read_manifest, write_manifest
 
 ROOT = Path(__file__).parents[1]
 CONFIGS = ROOT / "configs"

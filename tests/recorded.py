@@ -6,8 +6,8 @@ from unittest import mock
 
 import torch
 
-from magicc.attach.record_log import Log
-from magicc.workflows.recording import begin_recording
+from magicc.agent.recorder.log import Log
+from magicc.record.folder import begin_recording
 
 
 def region(target=None, name="step", **options):

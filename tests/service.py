@@ -11,10 +11,10 @@ from pathlib import Path
 import torch
 
 import magicc
-from magicc.config import load_config
-from magicc.space.range import Range
-from magicc.worker.inputs import Inputs
-from magicc.worker.model import build_model, choose_device
+from magicc.agent.worker.inputs import Inputs
+from magicc.agent.worker.model import build_model, choose_device
+from magicc.config.load import load_config
+from magicc.shapes.range import Range
 
 bundle, config_file, count, *overrides = sys.argv[1:]
 config = load_config(Path(config_file), overrides)

@@ -10,10 +10,10 @@ from click.testing import CliRunner
 from kit import environment, magicc, magicc_json
 
 from magicc.cli import main
-from magicc.cli.invocation import checking
+from magicc.commands.invocation import checking
 from magicc.errors import CannotRunError, DamageError, InputError
-from magicc.records.plan import Coverage
-from magicc.records.report import Finding, Report
+from magicc.prove.records import Coverage
+from magicc.report.records import Finding, Report
 
 COMMANDS = main.list_commands(click.Context(main))
 WARNING = Finding("recompile-limit", "many graphs", "warning")

@@ -7,17 +7,17 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
-from magicc.config import from_document, load_config
-from magicc.guards.cover import Cover
-from magicc.guards.packages import native_cover
-from magicc.guards.signature import declared_signature
-from magicc.records.codec import encode
-from magicc.records.trace import Traces
-from magicc.store.files import find_damage
-from magicc.store.manifest import bundle_digest, read_manifest
-from magicc.store.native import read_index
-from magicc.store.staging import read_traces
-from magicc.workflows.session import searchable
+from magicc.bundle.files import find_damage
+from magicc.bundle.manifest import bundle_digest, read_manifest
+from magicc.bundle.native import read_index
+from magicc.bundle.staging import read_traces
+from magicc.codec import encode
+from magicc.config.load import from_document, load_config
+from magicc.prove.cover import Cover
+from magicc.prove.packages import native_cover
+from magicc.prove.session import searchable
+from magicc.prove.signature import declared_signature
+from magicc.trace.records import Traces
 
 SAMPLES = Path(__file__).parent / "samples"
 BUNDLE = SAMPLES / "bundle_1"

@@ -5,10 +5,10 @@ import torch
 from judging import judged
 from kit import codes
 
-from magicc.guards.outcomes import fault_finding
-from magicc.workflows.fix import fix
-from magicc.workflows.inspect_guards import Questions, inspect_guards
-from magicc.workflows.plan import plan
+from magicc.explain.guards.inspection import Questions, inspect_guards
+from magicc.explain.remedies.fix import fix
+from magicc.prove.outcomes import fault_finding
+from magicc.prove.plan import plan
 
 CACHE = """
     class Base:

@@ -10,7 +10,7 @@ from copy import deepcopy
 from dataclasses import asdict
 from typing import Any
 
-from magicc.records.config import (
+from magicc.config.records import (
     Config,
     ConstantInput,
     ContextParallel,

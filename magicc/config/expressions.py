@@ -7,8 +7,8 @@ from contextlib import suppress
 
 from magicc.config.document import Node, Scalar, spelling
 from magicc.config.document.problems import clip, quote
-from magicc.expr import ExpressionError, evaluate, names_in, parse
-from magicc.expr.syntax import MAX_LENGTH, tree
+from magicc.shapes.expr import ExpressionError, evaluate, names_in, parse
+from magicc.shapes.expr.syntax import MAX_LENGTH, tree
 
 
 def read_expression(node: Node, names: Sequence[str]) -> str:

@@ -3,7 +3,7 @@
 import re
 
 from magicc.config.document import Node
-from magicc.records.config import Ignore
+from magicc.config.records import Ignore
 
 IGNORE_KEYS = ("code", "place", "reason")
 

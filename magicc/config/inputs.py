@@ -6,10 +6,7 @@ from pathlib import Path
 from magicc.config.document import ListNode, MappingNode, Node, Scalar
 from magicc.config.document.problems import is_slip, quote
 from magicc.config.expressions import fixed_value, read_expression, read_quantity
-from magicc.config.references import read_reference
-from magicc.config.tensors import read_tensor
-from magicc.errors import InputError, did_you_mean
-from magicc.records.config import (
+from magicc.config.records import (
     ConstantInput,
     ContextParallel,
     Input,
@@ -19,6 +16,9 @@ from magicc.records.config import (
     PerRankInput,
     Reference,
 )
+from magicc.config.references import read_reference
+from magicc.config.tensors import read_tensor
+from magicc.errors import InputError, did_you_mean
 
 # `values`, `fill` and `dynamic` are not here: they are also ordinary names for a model's arguments.
 _TENSOR_ONLY = ("dtype", "unbacked", "requires_grad")

@@ -13,11 +13,11 @@ from magicc.config.inputs import is_one_input, read_inputs
 from magicc.config.overrides import apply_override
 from magicc.config.points import read_point
 from magicc.config.program import read_program
+from magicc.config.records import Config, Program, Reference
 from magicc.config.references import read_reference
 from magicc.config.running import READERS
 from magicc.config.sizes import read_context_parallel, read_sizes
-from magicc.records.config import Config, Program, Reference
-from magicc.records.location import Location
+from magicc.location import Location
 
 FILE_NAME = "magicc.yaml"
 KEYS = ("model", "command", "inputs", "sizes", "where", "context_parallel", "first", *READERS)

@@ -7,7 +7,7 @@ from magicc.config.document import ListNode, MappingNode, Node, Scalar, from_tex
 from magicc.config.document.compose import MAX_DEPTH, too_deep
 from magicc.config.document.problems import is_slip, problem, quote
 from magicc.config.inputs import is_one_input
-from magicc.records.location import Location
+from magicc.location import Location
 
 # Under these, the rest of a key is one name, dots and all.
 _FLAT = ("settings", "env", "compile.options")

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from magicc.config.document import MappingNode, Node, Scalar, from_text
 from magicc.config.document.problems import clip, problem, quote
-from magicc.expr import holds
-from magicc.records.config import Config, Point, Size
-from magicc.records.location import Location
+from magicc.config.records import Config, Point, Size
+from magicc.location import Location
+from magicc.shapes.expr import holds
 
 
 def parse_point(text: str, config: Config, flag: str) -> Point:

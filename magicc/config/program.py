@@ -5,7 +5,7 @@ import shlex
 
 from magicc.config.document import ListNode, MappingNode, Node, Scalar
 from magicc.config.document.problems import quote
-from magicc.records.config import Program
+from magicc.config.records import Program
 
 PROGRAM_KEYS = ("run", "cwd", "region")
 

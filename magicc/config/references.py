@@ -5,7 +5,7 @@ from pathlib import Path
 
 from magicc.config.document import Node
 from magicc.config.document.problems import near_file, quote
-from magicc.records.config import Reference
+from magicc.config.records import Reference
 
 _FORM = "FILE:NAME or MODULE:NAME"
 

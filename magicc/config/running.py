@@ -10,7 +10,7 @@ from magicc.config.document.problems import quote, suggest
 from magicc.config.dtypes import read_float_dtype
 from magicc.config.expressions import read_bounds
 from magicc.config.ignore import read_ignores
-from magicc.records.config import Mode, Tolerance
+from magicc.config.records import Mode, Tolerance
 
 MAX_THREADS = 4096
 MAX_GPU_INDEX = 127  # torch keeps an index in 8 bits

@@ -9,8 +9,8 @@ from typing import get_args
 from magicc.config.document import ListNode, MappingNode, Node, spelling
 from magicc.config.document.problems import quote, suggest
 from magicc.config.expressions import read_bounds
-from magicc.expr.syntax import FUNCTIONS
-from magicc.records.config import ContextParallel, Size, Split
+from magicc.config.records import ContextParallel, Size, Split
+from magicc.shapes.expr.syntax import FUNCTIONS
 
 MAX_SIZE = 2**62
 MAX_RANKS = 1024

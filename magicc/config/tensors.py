@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from magicc.config.document import Fields, ListNode, Node, spelling
 from magicc.config.dtypes import FLOATS, read_dtype
 from magicc.config.expressions import fixed_value, read_bounds, read_expression, read_quantity
-from magicc.records.config import TensorInput
+from magicc.config.records import TensorInput
 
 TENSOR_KEYS = ("shape", "dtype", "values", "fill", "unbacked", "dynamic", "requires_grad")
 

@@ -2,7 +2,7 @@
 
 from importlib.resources import files
 
-from magicc.records.init import InitReport as InitReport
+from magicc.starter.records import InitReport as InitReport
 
 CONFIG = "magicc.yaml"
 # The model is a template only in name, so that it is never imported as part of magicc.

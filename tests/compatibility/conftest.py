@@ -1,5 +1,4 @@
 import pytest
-
 from compatibility.runs import Runner
 
 

@@ -4,7 +4,6 @@ import json
 import os
 
 import pytest
-
 from compatibility.comparison import differences
 from compatibility.runs import RUNS
 from compatibility.surface import commands

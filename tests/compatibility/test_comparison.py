@@ -1,7 +1,6 @@
 """The comparison with a golden file can fail, and passes only what may change."""
 
 import pytest
-
 from compatibility.comparison import differences, pinned
 
 REPORT = {

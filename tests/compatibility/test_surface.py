@@ -5,11 +5,11 @@ import json
 import shutil
 
 import pytest
-
-import magicc
 from compatibility.comparison import differences
 from compatibility.surface import commands, surface
 from compatibility.workspace import GOLDEN, SAMPLES
+
+import magicc
 
 RELEASED = json.loads((GOLDEN / "surface.json").read_text())
 

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from magicc.config import load_config
+from magicc.config.load import load_config
 from magicc.errors import InputError
 
 FULL = """\

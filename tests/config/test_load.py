@@ -3,9 +3,9 @@ import sys
 
 import pytest
 
-from magicc.config import from_node, load_config
 from magicc.config.document import read_file
-from magicc.records.config import (
+from magicc.config.load import from_node, load_config
+from magicc.config.records import (
     Config,
     ConstantInput,
     ContextParallel,
@@ -17,7 +17,7 @@ from magicc.records.config import (
     TensorInput,
     Tolerance,
 )
-from magicc.records.location import Location
+from magicc.location import Location
 
 
 def test_every_key(load, full, folder):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from magicc.config import load_config
+from magicc.config.load import load_config
 from magicc.errors import InputError
 
 # The config's last lines, with the mistake on the very last; a part of the message; a part of the hint.

@@ -1,7 +1,7 @@
 import pytest
 
-from magicc.records.config import ConstantInput
-from magicc.records.location import Location
+from magicc.config.records import ConstantInput
+from magicc.location import Location
 
 
 @pytest.mark.parametrize(

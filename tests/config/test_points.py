@@ -1,8 +1,8 @@
 import pytest
 
-from magicc.config import parse_point
+from magicc.config.points import parse_point
 from magicc.errors import InputError
-from magicc.records.location import Location
+from magicc.location import Location
 
 
 @pytest.mark.parametrize(

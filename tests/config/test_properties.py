@@ -3,7 +3,8 @@ import json
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from magicc.config import from_document, to_document
+from magicc.config.dump import to_document
+from magicc.config.load import from_document
 from magicc.errors import InputError
 
 seeded = settings(derandomize=True, database=None, deadline=None)

@@ -7,7 +7,7 @@ from importlib.resources import files
 import pytest
 
 from magicc.config import compiling, dtypes, ignore, load, program, running, sizes, tensors
-from magicc.records.config import Config
+from magicc.config.records import Config
 
 SCHEMA = json.loads(files("magicc.config").joinpath("schema.json").read_text())
 KEYS, DEFINITIONS = SCHEMA["properties"], SCHEMA["definitions"]

@@ -2,9 +2,10 @@
 
 import pytest
 
-from magicc.config import from_document, load_config, to_document
-from magicc.records.config import Ignore, IntInput, MappingInput, PerRankInput, Program
-from magicc.workflows.recipe import config_digest
+from magicc.bundle.fingerprint import config_digest
+from magicc.config.dump import to_document
+from magicc.config.load import from_document, load_config
+from magicc.config.records import Ignore, IntInput, MappingInput, PerRankInput, Program
 
 RANKS = "context_parallel: {sizes: [1, 2], over: n, collectives: yes}\n"
 SERVE = Program(("python", "serve é.py", "--port", "010"))

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from magicc.config import to_document
+from magicc.config.dump import to_document
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le"])

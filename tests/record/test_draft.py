@@ -10,13 +10,13 @@ import pytest
 import torch
 from recorded import call, record, region
 
-from magicc.attach.record_forms import keys_of
-from magicc.config import load_config
+from magicc.agent.recorder.forms import keys_of
+from magicc.agent.worker.inputs import Arguments, Inputs
+from magicc.config.load import load_config
+from magicc.config.records import ContextParallel, Program, Reference, Size
 from magicc.errors import InputError
-from magicc.records.config import ContextParallel, Program, Reference, Size
-from magicc.space.range import Range
-from magicc.worker.inputs import Arguments, Inputs
-from magicc.workflows.init import init_from
+from magicc.shapes.range import Range
+from magicc.starter.init import init_from
 
 LENGTHS = (5, 12, 7, 9)
 

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from magicc.config import load_config
-from magicc.records.config import ContextParallel, Size
-from magicc.store.recording import read_recording
-from magicc.workflows.init import init_from
-from magicc.workflows.recording import finish_recording
+from magicc.config.load import load_config
+from magicc.config.records import ContextParallel, Size
+from magicc.record.folder import finish_recording
+from magicc.record.read import read_recording
+from magicc.starter.init import init_from
 
 # Two ranks under torchrun. In the fifth request rank 1 fails to compile, and rank 0 then loses its peer.
 SAMPLE = Path(__file__).parents[1] / "samples" / "recording_1"

@@ -6,13 +6,13 @@ import sys
 
 from kit import magicc, magicc_json
 
-from magicc.cases.read import read_case
-from magicc.config import load_config
-from magicc.records.job import Call
-from magicc.store.recording import read_recording
-from magicc.workflows.bench_children import Children
-from magicc.workflows.bench_record import time_recording
-from magicc.workflows.repro_player import open_player
+from magicc.bench.recording import time_recording
+from magicc.config.load import load_config
+from magicc.procs.children import Children
+from magicc.procs.job import Call
+from magicc.record.read import read_recording
+from magicc.repro.player import open_player
+from magicc.repro.read import read_case
 
 # Library calls alone, so that Inductor has no kernel to build.
 SERVICE = """

@@ -12,13 +12,13 @@ import pytest
 import torch
 from recorded import call, record, region
 
-from magicc.attach import record_log
-from magicc.attach.recorder import Recorder
-from magicc.cases.read import read_case
+from magicc.agent.recorder import log as record_log
+from magicc.agent.recorder.calls import Recorder
+from magicc.agent.worker.saved import load_arguments
 from magicc.errors import InputError
-from magicc.store.recording import read_recording
-from magicc.worker.saved import load_arguments
-from magicc.workflows.recording import begin_recording, finish_recording
+from magicc.record.folder import begin_recording, finish_recording
+from magicc.record.read import read_recording
+from magicc.repro.read import read_case
 
 
 @pytest.fixture
@@ -29,7 +29,7 @@ def folder(tmp_path):
 @pytest.fixture
 def send(folder, monkeypatch):
     """Call a function as a region under a recorder, which does not stay hooked into Dynamo."""
-    monkeypatch.setattr("magicc.torchapi.hooks.wrap", lambda *_: None)
+    monkeypatch.setattr("magicc.dynamo.hooks.wrap", lambda *_: None)
     begin_recording(folder, ["python", "serve.py"], folder.parent)
     recorder, step = Recorder(folder, values=False), region()
     return lambda function, *args, **kwargs: recorder.around(step, function, args, kwargs)
@@ -69,7 +69,7 @@ def test_memory_does_not_grow_when_every_call_has_new_shapes_and_a_new_form(send
 )
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_process_that_ends_in_a_call_leaves_all_its_calls(send, folder, end, status, failure):
-    import magicc.attach.record_log  # noqa: F401  (so that the child need not)
+    import magicc.agent.recorder.log  # noqa: F401  (so that the child need not)
 
     if (child := os.fork()) == 0:
         try:
@@ -107,7 +107,7 @@ def test_a_fault_in_the_recorder_is_said_and_the_program_goes_on(send, folder, m
 
 
 def test_a_recorder_that_cannot_even_begin_its_log_reports_that(tmp_path, monkeypatch):
-    monkeypatch.setattr("magicc.torchapi.hooks.wrap", lambda *_: None)
+    monkeypatch.setattr("magicc.dynamo.hooks.wrap", lambda *_: None)
     (tmp_path / "file").touch()
     faults = []
     assert Recorder(tmp_path / "file", False, faults.append).around(region(), abs, (-1,), {}) == 1

@@ -2,9 +2,9 @@ import random
 
 import pytest
 
-from magicc.draft.ranges import size_of
-from magicc.draft.relations import Table, infer_relations
-from magicc.records.config import Size
+from magicc.config.records import Size
+from magicc.record.draft.ranges import size_of
+from magicc.shapes.relations import Table, infer_relations
 
 A, B, C = (3, 10, 7, 21, 4, 13, 9), (40, 17, 33, 25, 61, 19, 52), (5, 2, 11, 2, 8, 6, 3)
 

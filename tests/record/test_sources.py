@@ -2,12 +2,12 @@ import hashlib
 import subprocess
 import sys
 
-from magicc.cases.read import read_case
-from magicc.config import load_config
-from magicc.records.environment import Environment
-from magicc.records.outcome import Fault
-from magicc.records.report import Finding, Report
-from magicc.workflows.save_case import with_cases
+from magicc.bundle.environment import Environment
+from magicc.config.load import load_config
+from magicc.report.records import Finding, Report
+from magicc.repro.read import read_case
+from magicc.repro.save_case import with_cases
+from magicc.trace.outcome import Fault
 
 FILES = {
     "project/bin/serve.py": "import blocks, shared.norm\nprint(blocks.WIDTH + shared.norm.WIDTH)\nif 0: import einops",

@@ -7,23 +7,23 @@ import torch
 from kit import codes
 from recorded import call, record
 
-from magicc.config import load_config
-from magicc.draft.matching import quantities_of
+from magicc.agent.worker.arguments import measure
+from magicc.agent.worker.inputs import Arguments
+from magicc.config.load import load_config
 from magicc.errors import InputError
-from magicc.guards.cover import Cover
-from magicc.records.traffic import Tally
-from magicc.render.console import console
-from magicc.render.traffic import show_traffic
-from magicc.store.recorded_arguments import arguments_of
-from magicc.store.recording import read_recording
-from magicc.worker.arguments import measure
-from magicc.worker.inputs import Arguments
-from magicc.workflows.planner import Planner
-from magicc.workflows.session import open_session
-from magicc.workflows.survey import opening
-from magicc.workflows.traffic import judge_traffic, traffic_findings
-from magicc.workflows.validate import Sampling, validate
-from magicc.workflows.warm import warm
+from magicc.prove.cover import Cover
+from magicc.prove.planner import Planner
+from magicc.prove.session import open_session
+from magicc.prove.survey import opening
+from magicc.prove.validate import Sampling, validate
+from magicc.prove.warm import warm
+from magicc.record.arguments import arguments_of
+from magicc.record.draft.matching import quantities_of
+from magicc.record.read import read_recording
+from magicc.record.terminal_traffic import show_traffic
+from magicc.record.traffic import judge_traffic, traffic_findings
+from magicc.record.traffic_records import Tally
+from magicc.report.terminal.console import console
 
 MODEL = """
 import torch
@@ -120,7 +120,7 @@ def test_a_recording_is_measured_as_a_worker_measures(tmp_path):
 
 
 def test_validate_warns_of_what_is_not_covered(folder, tmp_path, options, monkeypatch):
-    monkeypatch.setattr("magicc.workflows.validate._send", lambda *_: [])  # its own requests need new interpreters
+    monkeypatch.setattr("magicc.prove.validate._send", lambda *_: [])  # its own requests need new interpreters
     warm(load_config(folder, ["sizes.a=2..64"]), tmp_path / "bundle", options)
     record(tmp_path / "recording", [packed(5, 9)] * 3 + [packed(1, 9)])
     report = validate(tmp_path / "bundle", None, (), Sampling(traffic=tmp_path / "recording"), options)
@@ -128,7 +128,7 @@ def test_validate_warns_of_what_is_not_covered(folder, tmp_path, options, monkey
 
 
 def test_a_bad_recording_is_refused_before_a_worker_starts(tmp_path, options, monkeypatch):
-    monkeypatch.setattr("magicc.workflows.validate.open_session", None)
+    monkeypatch.setattr("magicc.prove.validate.open_session", None)
     bundle = shutil.copytree(Path(__file__).parents[1] / "samples/bundle_1", tmp_path / "bundle")
     record(tmp_path / "empty", [])
     (tmp_path / "newer").mkdir()

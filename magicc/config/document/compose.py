@@ -18,7 +18,7 @@ from magicc.config.document.problems import problem, quote
 from magicc.config.document.source import MAX_BYTES, Source, read_source
 from magicc.config.document.syntax import check_commas, explain
 from magicc.errors import InputError
-from magicc.records.location import Location
+from magicc.location import Location
 
 MAX_DEPTH = 32
 MAX_NODES = 20_000  # keys and values, with every alias expanded

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from magicc.config.document import spelling
 from magicc.config.document.problems import problem, quote, suggest
 from magicc.errors import InputError
-from magicc.records.location import Location
+from magicc.location import Location
 
 Choice = TypeVar("Choice", bound=str)
 

@@ -5,7 +5,7 @@ from difflib import SequenceMatcher
 from pathlib import Path
 
 from magicc.errors import InputError, did_you_mean
-from magicc.records.location import Location
+from magicc.location import Location
 
 
 def problem(location: Location, message: str, hint: str) -> InputError:

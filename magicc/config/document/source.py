@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from magicc.config.document.problems import clip, near_file, problem, quote
-from magicc.records.location import Location
+from magicc.location import Location
 
 MAX_BYTES = 2**20
 SUFFIXES = (".yaml", ".yml", ".json")

@@ -1,0 +1,1 @@
+"""Export a model as AOTInductor packages."""

@@ -1,0 +1,118 @@
+"""Build one native package. The weights are inputs of it, so none can be folded in."""
+
+import re
+from pathlib import Path
+from types import FunctionType
+from typing import Any
+
+import torch
+
+from magicc.agent.export.model_state import attributes_read, require_no_side_effects
+from magicc.agent.export.structure import Leaves, as_tensor, put_together, take_apart
+from magicc.agent.worker.faults import fault_of, is_raised_by_magicc
+from magicc.agent.worker.inputs import Arguments
+from magicc.dynamo.export import ExportError, build_package
+from magicc.dynamo.modules import forward_hook_tables
+from magicc.dynamo.names import VEC_ISA_OK
+from magicc.dynamo.settings import apply_setting
+from magicc.dynamo.symbols import without_modules
+from magicc.procs.job import Export, Exported
+from magicc.serve.native.records import Package, Part
+from magicc.serve.native.state import describe_attribute, describe_layer, describe_weight, layers_of, weight_slots
+from magicc.shapes.expr import ExpressionError, names_in
+
+_SOURCE = re.compile(r"L\['t(\d+)'\]\.(size|stride)\(\)\[(\d+)\]")
+
+
+def export_package(job: Export, model: Any, arguments: Arguments, device: str, options: dict[str, Any]) -> Exported:
+    # Its probe of the CPU takes seconds; a package is checked by running it anyway.
+    apply_setting(VEC_ISA_OK, True)
+    try:
+        return Exported(_export(job, model, arguments, device, options))
+    except (ExportError, ExpressionError) as error:
+        return Exported(None, str(error), is_final=True)
+    except Exception as error:
+        fault = fault_of(error, compiled=True)
+        if is_raised_by_magicc(error):
+            return Exported(None, f"magicc itself failed, which is a bug to report with the log: {fault}")
+        return Exported(None, f"{fault}{f' ({fault.location})' if fault.location else ''}")
+
+
+def _export(job: Export, model: Any, arguments: Arguments, device: str, options: dict[str, Any]) -> Package:
+    layers = layers_of(model)
+    if hooked := [path or "the model" for path, layer in layers.items() if any(forward_hook_tables(layer))]:
+        raise ExportError(f"{hooked[0]} has a forward hook")
+    if not layers and not isinstance(model, FunctionType):
+        raise ExportError("it is neither a module nor a plain function, so its state cannot be checked")
+    weights = {name: table[key] for name, (table, key) in weight_slots(layers).items()}
+    leaves: Leaves = {}
+    args, kwargs = take_apart("args", arguments.args, leaves), take_apart("kwargs", arguments.kwargs, leaves)
+    tensors = {path: leaf for path, leaf in leaves.items() if isinstance(leaf, torch.Tensor)}
+    if strays := [name for name, tensor in (weights | tensors).items() if tensor.device != torch.device(device)]:
+        raise ExportError(f"{strays[0]} is not on {device}")
+    carried = [path for path in leaves if f"{path}.value" in job.varying]
+    require_no_side_effects(model, arguments, weights | tensors)
+    # Copies of the handles, so that tied weights are separate inputs and no mark of Dynamo's comes along.
+    flat = [tensor.detach() for tensor in (*weights.values(), *tensors.values())]
+    dynamic: list[list[int]] = [[] for _ in weights] + [
+        [dim for dim in range(tensor.dim()) if f"{path}.size[{dim}]" in job.varying] for path, tensor in tensors.items()
+    ]
+    if carried:
+        sizes = [leaves[path] for path in carried]
+        flat.append(torch.empty_strided(sizes, [0] * len(sizes), dtype=torch.uint8, device=device))
+        dynamic.append(list(range(len(sizes))))
+    outputs: list[Part] = []
+
+    def call(given: list[torch.Tensor]) -> list[torch.Tensor]:
+        live = leaves | dict(zip(tensors, given[len(weights) :], strict=False))
+        live |= dict(zip(carried, given[-1].shape, strict=False))
+        positional, named = put_together(args, "args", live.get), put_together(kwargs, "kwargs", live.get)
+        if layers:
+            swapped = dict(zip(weights, given, strict=False))
+            output = torch.func.functional_call(model, swapped, positional, named, tie_weights=False)
+        else:
+            output = model(*positional, **named)
+        returned: Leaves = {}
+        outputs.append(take_apart("output", output, returned, is_output=True))
+        return [as_tensor(leaf, device) for leaf in returned.values()]
+
+    with attributes_read(layers) as attributes:
+        conditions = build_package(call, flat, dynamic, job.oblivious, Path(job.file), options)
+    names = [None] * len(weights) + list(tensors)
+    quantities, guards = _guards(conditions, names, carried)
+    for path, leaf in leaves.items():
+        if path not in tensors:
+            name = quantities.setdefault(f"{path}.value", f"q{len(quantities)}")
+            guards.append(f"{name} >= 0" if path in carried else f"{name} == {leaf}")
+    return Package(
+        file=Path(job.file).name,
+        shares=job.shares,
+        oblivious=job.oblivious,
+        args=args,
+        kwargs=kwargs,
+        output=outputs[-1],
+        quantities={name: argument for argument, name in quantities.items()},
+        guards=tuple(dict.fromkeys(guards)),
+        carried=tuple(f"{path}.value" for path in carried),
+        weights={name: describe_weight(tensor) for name, tensor in weights.items()},
+        layers={path: describe_layer(layer) for path, layer in layers.items()},
+        attributes=attributes if layers else {"": describe_attribute(model) or ""},
+    )
+
+
+def _guards(conditions: list[str], paths: list[str | None], carried: list[str]) -> tuple[dict[str, str], list[str]]:
+    """The conditions over the request. Those on weights are checked when they are bound, and offsets mean nothing."""
+    quantities: dict[str, str] = {}
+
+    def name(found: re.Match[str]) -> str:
+        at, trait, dim = int(found[1]), found[2], int(found[3])
+        if at == len(paths) and trait == "stride":
+            return "0"
+        argument = f"{carried[dim]}.value" if at == len(paths) else f"{paths[at]}.{trait}[{dim}]"
+        return quantities.setdefault(argument, f"q{len(quantities)}")
+
+    def is_about_request(condition: str) -> bool:
+        return any(int(at) >= len(paths) or paths[int(at)] for at, _, _ in _SOURCE.findall(condition))
+
+    guards = [without_modules(_SOURCE.sub(name, each)) for each in conditions if is_about_request(each)]
+    return quantities, [guard for guard in guards if names_in(guard)]

@@ -1,0 +1,175 @@
+"""Watch one process of the command, and report to `magicc run`. Nothing that fails here reaches the program."""
+
+import json
+import os
+import sys
+import threading
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from magicc.agent.assumptions import Graph, nearest_broken, reporting_once, warmed_assumptions
+from magicc.bundle.torch_cache.entries import read_tag
+from magicc.codec import decode
+from magicc.dynamo.compiles import CompileWatch, Compiling
+from magicc.dynamo.regions import Call, Region, watch_regions
+from magicc.dynamo.unguarded import Assumption, Check, watch_unguarded
+from magicc.serve.hook import Serving, apply_at_start
+from magicc.trace.event_file import append_event
+from magicc.trace.events import Event, Finished, FirstCall, Happening, Instructions, Lookup, Notice, Violation
+
+
+def enter(argument: str) -> None:
+    """Called in each process of the command, right after it has imported torch."""
+    instructions = decode(Instructions, json.loads(argument))
+    observer = Observer(instructions)
+    try:
+        observer.start()
+    except Exception as error:
+        observer.report_fault(error)
+
+
+class _Calling(threading.local):
+    is_in_region = False
+    has_news = False
+
+
+class Observer:
+    def __init__(self, instructions: Instructions) -> None:
+        self._instructions = instructions
+        self._folder = Path(instructions.folder)
+        bundle, roots = instructions.bundle, instructions.stack_roots
+        self._serving = Serving(Path(bundle), self._folder, roots, self.tell) if bundle else None
+        self._compiles = CompileWatch(self)
+        self._starter = os.getppid()
+        self._thread = _Calling()
+        self._calls: Counter[str] = Counter()
+        self._region: str | None = None
+        self._faults: set[str] = set()
+
+    def start(self) -> None:
+        apply_at_start(self._instructions, self.harmlessly)
+        self._compiles.start()
+        watch_unguarded(self._checker, self.harmlessly)
+        watch_regions(self._around)
+        os.register_at_fork(after_in_child=self._calls.clear)
+        if self._serving:
+            self._serving.prepare(self.harmlessly)
+        if self._instructions.record:
+            from magicc.agent.recorder.calls import Recorder
+
+            recorder = Recorder(Path(self._instructions.record), self._instructions.record_values, self.report_fault)
+            watch_regions(recorder.around)
+
+    def tell(self, what: Happening) -> None:
+        has_group = torch.distributed.is_available() and torch.distributed.is_initialized()
+        rank = torch.distributed.get_rank() if has_group else _number(os.environ.get("RANK"))
+        world_size = torch.distributed.get_world_size() if has_group else None
+        call = self._calls[self._region] if self._region else None
+        parents = (os.getppid(), self._starter)
+        append_event(self._folder, Event(what, os.getpid(), parents, rank, world_size, self._region, call))
+        self._thread.has_news = True
+        if isinstance(what, Finished) and not self._thread.is_in_region and self._compiles.current is None:
+            self._settle()
+
+    def harmlessly(self, action: Callable[..., Any], *args: Any) -> Any:
+        try:
+            return action(*args)
+        except Exception as error:
+            self.report_fault(error)
+            return None
+
+    def report_fault(self, error: Exception) -> None:
+        text = f"{type(error).__name__}: {error}"[:300]
+        if text not in self._faults and len(self._faults) < 8:
+            self._faults.add(text)
+            try:
+                self.tell(Notice("hook-fault", text))
+            except Exception:
+                with suppress(Exception):
+                    print(f"magicc: process {os.getpid()} cannot report: {text}", file=sys.stderr)
+
+    def before_trace(self) -> None:
+        if self._serving and not self._serving.has_begun:
+            self._serving.begin()
+
+    def missed(self, lookup: Lookup, compiling: Compiling) -> None:
+        self.tell(self.harmlessly(self._with_bundle, lookup, compiling) or lookup)
+
+    def _around(self, region: Region, call: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        self._region = region.name
+        self._compiles.compiled_at = region.location
+        self._calls[region.name] += 1
+        if self._calls[region.name] == 1:
+            self.harmlessly(self._first_call, region)
+        if self._serving and not self._serving.has_begun:
+            self.harmlessly(self._serving.begin)
+        self._thread.is_in_region = True
+        try:
+            return call(*args, **kwargs)
+        finally:
+            self._thread.is_in_region = False
+            if self._thread.has_news:
+                self.harmlessly(self._settle)
+
+    def _first_call(self, region: Region) -> None:
+        if self._serving:
+            self._serving.repeat_refusal()
+        backend = region.options.get("backend") or "inductor"
+        self.tell(FirstCall(region.location, backend if isinstance(backend, str) else "custom"))
+
+    def _settle(self) -> None:
+        """All that belongs to the misses so far has been told."""
+        self.tell(Notice("settled"))
+        self._thread.has_news = False
+
+    def _with_bundle(self, lookup: Lookup, compiling: Compiling) -> Lookup:
+        if not (self._serving and self._serving.manifest):
+            return lookup
+        tag, autograd_tag = (read_tag(Path(lookup.folder), key or "") for key in (lookup.key, lookup.autograd_key))
+        broken = self.harmlessly(lambda: nearest_broken(self._warmed_graphs(compiling), compiling.scope))
+        regions = {region.name for region in self._serving.manifest.regions}
+        # A miss is explained from the bundle's graphs of the same name.
+        lookup = replace(lookup, frame=(compiling.frame and compiling.frame.key_in(regions)) or lookup.frame)
+        return replace(lookup, copy=str(self._serving.copy), tag=tag, autograd_tag=autograd_tag, broken=broken)
+
+    def _checker(self, assumptions: list[Assumption]) -> Check | None:
+        compiling, serving = self._compiles.current, self._serving
+        if compiling is None or (frame := compiling.frame) is None:
+            return None
+        name, place = frame.name, frame.location
+        groups = [[Graph(assumptions, compiling.scope)]] if assumptions else []
+        if serving and serving.manifest:
+            if (file := serving.new_stack_file()) and not compiling.has_compiled:
+                self.tell(Lookup(compiling.traced, "", stack_file=file, frame=name, location=place))
+            # Such a stack may have loaded its graph from the bundle, whatever was traced just now.
+            is_unguarded = serving.manifest.config.get("guards") == "dropped" or (assumptions and serving.stack_roots)
+            if is_unguarded and not (compiling.has_compiled or file):
+                groups += filter(None, [self._warmed_graphs(compiling)])
+        if not groups:
+            return None
+        self.tell(Notice("checking", name))
+        return reporting_once(groups, lambda broken: self.tell(Violation(name, place, broken)))
+
+    def _warmed_graphs(self, compiling: Compiling) -> list[Graph]:
+        if (frame := compiling.frame) is None:
+            return []
+        graphs = self._warmed.get((frame.name, frame.code_name)) or self._warmed.get((frame.code_name, None), [])
+        return [Graph(assumptions, compiling.scope) for assumptions in graphs]
+
+    @cached_property
+    def _warmed(self) -> dict[tuple[str, str | None], list[tuple[Assumption, ...]]]:
+        from magicc.bundle.staging import read_traces
+
+        assert self._serving and self._serving.manifest
+        return warmed_assumptions(read_traces(self._serving.bundle, self._serving.manifest))
+
+
+def _number(text: str | None) -> int | None:
+    return int(text) if text and text.isdecimal() else None

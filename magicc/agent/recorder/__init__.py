@@ -1,0 +1,1 @@
+"""`run --record`, inside the program: write down each compiled call."""

@@ -1,0 +1,115 @@
+"""Describe the recorded process and its regions, without its secrets."""
+
+import hashlib
+import inspect
+import math
+import os
+import re
+import sys
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from magicc.agent.recorder.imports import importable
+from magicc.bundle.secrets import is_secret_argument, is_secret_variable
+from magicc.dynamo import places
+from magicc.dynamo.changed import changed_settings
+from magicc.dynamo.faults import read_fault
+from magicc.location import Location
+from magicc.record.records import Process, Region, State
+from magicc.record.scrub import Scrubber
+from magicc.serve.environment import describe_environment
+from magicc.trace.outcome import Fault
+
+_STEERS_THE_COMPILER = re.compile(
+    r"(TORCHINDUCTOR|TORCHDYNAMO|TORCH_DYNAMO|TORCH_COMPILE|TRITON)_\w+|CXX|ATEN_CPU_CAPABILITY|TORCH_ALLOW_TF32_\w+"
+)
+# Where caches go and what is printed: those belong to one run, not to its graphs.
+_OF_ONE_RUN = re.compile(r"_(DIR|HOME|PATH|VERBOSE|DEBUG)$|REMOTE|REDIS|TRITON_CACHE_|COMPILE_THREADS|WORKER_START")
+
+
+def describe_process(cwd: str, values: bool, scrubber: Scrubber) -> Process:
+    has_group = torch.distributed.is_available() and torch.distributed.is_initialized()
+    if has_group:
+        rank, world_size = torch.distributed.get_rank(), torch.distributed.get_world_size()
+    else:
+        rank, world_size = _whole_number("RANK", 0), _whole_number("WORLD_SIZE", 1)
+    device = f"cuda:{torch.cuda.current_device()}" if torch.cuda.is_initialized() else "cpu"
+    env = {
+        name: value
+        for name, value in sorted(os.environ.items())
+        if _STEERS_THE_COMPILER.fullmatch(name) and not _OF_ONE_RUN.search(name)
+        if not is_secret_variable(name, value) and scrubber.is_clean(value)
+    }
+    entries = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    return Process(
+        pid=os.getpid(),
+        argv=scrubber.command(sys.orig_argv),
+        cwd=cwd,
+        environment=describe_environment(device),
+        rank=rank,
+        world_size=max(world_size, rank + 1),
+        has_group=has_group,
+        env=env,
+        python_path=tuple(str(Path(cwd, entry)) for entry in entries if scrubber.is_clean(entry)),
+        values=values,
+    )
+
+
+def describe_region(region: Any, scrubber: Scrubber) -> Region:
+    given = {name: value for name, value in region.options.items() if value is not None}
+    options = {name: value for name, value in given.items() if _is_data(name, value, scrubber)}
+    found = importable(region.target) if len(options) == len(given) else None
+    return Region(region.name, _scrubbed(region.location, scrubber), options, _parameters(region.target), found)
+
+
+def describe_state(digests: dict[str, str], scrubber: Scrubber) -> State:
+    """`digests` keeps each file as it was when first seen, which is nearest to how it was imported."""
+    for module in list(sys.modules.values()):
+        file = inspect.getattr_static(module, "__file__", None)  # any ordinary look-up would run a lazy module
+        if isinstance(file, str) and file not in digests and _is_the_users(file):
+            with suppress(OSError):
+                digests[file] = hashlib.sha256(Path(file).read_bytes()).hexdigest()
+    changed = changed_settings()
+    settings = {name: value for name, value in changed.items() if _is_data(name, value, scrubber)}
+    sources = {str(Path(file).absolute()): sha256 for file, sha256 in sorted(digests.items())}
+    return State(torch.get_num_threads(), settings, tuple(sorted(changed.keys() - settings)), sources)
+
+
+def describe_fault(error: BaseException, scrubber: Scrubber) -> Fault:
+    fault = read_fault(error, compiled=True, clean=scrubber.text)
+    return replace(fault, location=_scrubbed(fault.location, scrubber))
+
+
+def _is_the_users(file: str) -> bool:
+    return file.endswith(".py") and not places.is_installed(file) and places.is_model_code(file)
+
+
+def _scrubbed(location: Location | None, scrubber: Scrubber) -> Location | None:
+    return location and replace(location, text=scrubber.text(location.text))
+
+
+def _whole_number(variable: str, default: int) -> int:
+    value = os.environ.get(variable, "")
+    return int(value) if value.isdecimal() else default
+
+
+def _is_data(name: str, value: Any, scrubber: Scrubber) -> bool:
+    if type(value) is dict:
+        return all(type(key) is str and _is_data(key, item, scrubber) for key, item in value.items())
+    if type(value) is list:
+        return all(_is_data(name, item, scrubber) for item in value)
+    if type(value) is str:
+        return scrubber.is_clean(value) and not is_secret_argument(name, value)
+    return value is None or type(value) in (bool, int) or (type(value) is float and math.isfinite(value))
+
+
+def _parameters(target: Any) -> tuple[str, ...]:
+    try:
+        signature = inspect.signature(target.forward if isinstance(target, torch.nn.Module) else target)
+    except (TypeError, ValueError):
+        return ()
+    return tuple(name for name, each in signature.parameters.items() if each.kind <= each.POSITIONAL_OR_KEYWORD)

@@ -1,0 +1,187 @@
+"""One process's log. Each line is written with one system call, so a killed process loses nothing that it did."""
+
+import itertools
+import json
+import os
+import threading
+import uuid
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from magicc.agent.recorder.facts import describe_fault, describe_process, describe_region, describe_state
+from magicc.agent.recorder.forms import (
+    Key,
+    bounds_of,
+    context_key,
+    context_of,
+    is_countable,
+    keys_of,
+    part_of,
+    requires_grad,
+)
+from magicc.agent.recorder.values import Values
+from magicc.codec import encode
+from magicc.record.records import (
+    LOGS,
+    VALUES,
+    Compiling,
+    Differentiable,
+    Event,
+    Failed,
+    Form,
+    Gap,
+    Measured,
+    Region,
+    State,
+)
+from magicc.record.scrub import Scrubber
+
+MAX_FORMS = 256  # in memory; one that was forgotten is written again
+MAX_BYTES = 256 << 20
+MAX_FAULTS = 64  # in full; later failures of a program that carries on are only marked
+# Integer tensors are measured in a form's first calls and then ever more rarely, since on a GPU that waits for them.
+FIRST_MEASURED = 16
+
+_as_json = json.JSONEncoder(separators=(",", ":")).encode
+
+
+@dataclass(slots=True)
+class _Known:
+    id: int
+    has_integers: bool
+    calls: int = 0
+    has_returned: bool = False
+
+
+@dataclass(slots=True)
+class Entry:
+    """A call that has begun."""
+
+    number: int
+    form: _Known
+    line: str
+    is_written: bool = False
+    compiled: bool = False
+
+
+class Log:
+    def __init__(self, folder: Path, cwd: str, values: bool) -> None:
+        name = f"{os.getpid()}-{uuid.uuid4().hex[:8]}"  # hosts that share the folder may share a pid
+        (folder / LOGS).mkdir(parents=True, exist_ok=True)
+        self._file = (folder / LOGS / f"{name}.jsonl").open("ab", buffering=0)
+        self._bytes = 0
+        self._scrubber = Scrubber()
+        self._values = Values(folder / VALUES / name, self._scrubber) if values else None
+        self._lock = threading.RLock()
+        self._numbers, self._form_ids, self._faults = itertools.count(1), itertools.count(1), itertools.count(1)
+        self._forms: dict[Key, _Known] = {}
+        self._regions: dict[str, Region] = {}
+        self._digests: dict[str, str] = {}
+        self._state: State | None = None
+        self._gaps: set[str] = set()
+        self._emit(describe_process(cwd, values, self._scrubber))
+
+    def begin(self, region: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Entry:
+        numbers: list[Any] = []
+        tensors: dict[int, torch.Tensor] = {}
+        positional = keys_of(args, numbers, tensors)
+        keywords = (tuple(kwargs), keys_of(kwargs.values(), numbers, tensors)) if kwargs else ((), ())
+        key = (region.name, context_key(region.target), positional, keywords)
+        form = self._forms.get(key) or self._add_form(key, region, tensors.values())
+        form.calls += 1
+        number = next(self._numbers)
+        entry = Entry(number, form, f"{[number, form.id, *numbers]}\n")
+        if "n" in entry.line:  # inf or nan, which Python's JSON spells otherwise
+            entry.line = _as_json([number, form.id, *numbers]) + "\n"
+        if self._values:
+            self._save(self._values, number, args, kwargs)
+        if self._bytes > MAX_BYTES:
+            self.gap(f"a log reached {MAX_BYTES >> 20} MiB, and then kept only the calls that compiled or failed")
+            return entry
+        entry.is_written = True
+        self._write(entry.line)
+        if form.has_integers and (form.calls <= FIRST_MEASURED or form.calls.bit_count() == 1):
+            self._emit(Measured(number, tuple(map(bounds_of, tensors.values()))))
+        return entry
+
+    def compiling(self, entry: Entry) -> None:
+        if not entry.compiled:
+            entry.compiled = True
+            self._keep(entry)
+            self._emit(Compiling(entry.number))
+
+    def end(self, entry: Entry, output: Any) -> None:
+        if not entry.form.has_returned:
+            entry.form.has_returned = True
+            if requires_grad(output):
+                self._emit(Differentiable(entry.form.id))
+        self._close(entry)
+
+    def fail(self, entry: Entry, error: BaseException) -> None:
+        if isinstance(error, Exception) and next(self._faults) <= MAX_FAULTS:
+            self._keep(entry)
+            self._note_state()
+            # The program may have read its secrets into the environment since the log began.
+            self._emit(Failed(entry.number, describe_fault(error, Scrubber())))
+        elif isinstance(error, Exception):
+            self.gap(f"failures after a process's first {MAX_FAULTS} were recorded as ordinary calls")
+        self._close(entry)
+
+    def gap(self, reason: str) -> None:
+        if reason not in self._gaps and len(self._gaps) < MAX_FAULTS:
+            self._gaps.add(reason)
+            self._emit(Gap(self._scrubber.text(reason)))
+
+    def _close(self, entry: Entry) -> None:
+        if entry.compiled:
+            self._note_state()
+        if entry.is_written:
+            self._write(f"{entry.number}\n")
+
+    def _add_form(self, key: Key, region: Any, tensors: Iterable[torch.Tensor]) -> _Known:
+        with self._lock:
+            if region.name not in self._regions:
+                self._scrubber = Scrubber()
+                self._regions[region.name] = describe_region(region, self._scrubber)
+                self._emit(self._regions[region.name])
+                self._note_state()
+            if len(self._forms) >= MAX_FORMS:
+                del self._forms[next(iter(self._forms))]
+            form = _Known(next(self._form_ids), any(map(is_countable, tensors)))
+            args = part_of(("tuple", None, (), key[2]), self._scrubber, positions=self._regions[region.name].parameters)
+            kwargs = part_of(("dict", None, *key[3]), self._scrubber)
+            if self._bytes <= 2 * MAX_BYTES:
+                self._emit(Form(form.id, region.name, context_of(key[1]), args, kwargs))
+            self._forms[key] = form
+            return form
+
+    def _save(self, values: Values, number: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        try:
+            values.save(number, args, kwargs)
+        except (TypeError, OSError, RuntimeError) as error:
+            self.gap(f"the values of some calls were not saved: {error}")
+
+    def _keep(self, entry: Entry) -> None:
+        if not entry.is_written:
+            entry.is_written = True
+            self._write(entry.line)
+        if self._values:
+            self._values.keep(entry.number)
+
+    def _note_state(self) -> None:
+        with self._lock:
+            if (state := describe_state(self._digests, self._scrubber)) != self._state:
+                self._state = state
+                self._emit(state)
+
+    def _emit(self, event: Event) -> None:
+        self._write(_as_json(encode(event)) + "\n")
+
+    def _write(self, line: str) -> None:
+        if self._file.write(line.encode()) != len(line):
+            raise OSError("the disk is full")
+        self._bytes += len(line)

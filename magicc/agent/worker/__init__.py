@@ -1,0 +1,1 @@
+"""A worker process: it builds the model and its inputs, and answers the parent's jobs."""

@@ -1,0 +1,110 @@
+"""Name every part of a request's arguments, and measure the quantities that a guard could read."""
+
+import dataclasses
+import enum
+import zlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+
+from magicc.agent.worker.inputs import Arguments, Inputs
+from magicc.dynamo.queries import base_of, marks_of
+from magicc.dynamo.symbols import run_symbolically
+from magicc.procs.job import Signed
+from magicc.trace.records import Piece
+
+_MAX_DEPTH = 8
+_PLAIN = (bool, float, str, bytes, type(None), enum.Enum, torch.dtype, torch.device)
+
+
+def is_integer(value: Any) -> bool:
+    return isinstance(value, int | torch.SymInt) and not isinstance(value, bool | enum.Enum)
+
+
+def has_identity(value: Any) -> bool:
+    """Whether `is` can tell this value from an equal one."""
+    return not (is_integer(value) or isinstance(value, _PLAIN) or (isinstance(value, tuple) and not value))
+
+
+def is_strided(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.layout == torch.strided and not value.is_nested
+
+
+def members(value: Any) -> Iterator[tuple[str, Any]]:
+    """What `value` holds, each with the suffix that reaches it."""
+    if isinstance(value, Mapping):
+        yield from ((f"[{key!r}]", item) for key, item in value.items())
+    elif isinstance(value, list | tuple):
+        yield from ((f"[{at}]", item) for at, item in enumerate(value))
+    elif isinstance(value, slice):
+        yield from ((f".{name}", getattr(value, name)) for name in ("start", "stop", "step"))
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        yield from ((f".{field.name}", getattr(value, field.name, None)) for field in dataclasses.fields(value))
+    elif has_identity(value) and not callable(value) and not isinstance(value, _OPAQUE):
+        yield from ((f".{name}", item) for name, item in getattr(value, "__dict__", {}).items())
+
+
+_OPAQUE = (torch.Tensor, torch.SymBool, torch.SymFloat, type(torch))
+
+
+def walk(path: str, value: Any, depth: int = 0) -> Iterator[tuple[str, Any]]:
+    yield path, value
+    if depth < _MAX_DEPTH:
+        for suffix, member in members(value):
+            yield from walk(path + suffix, member, depth + 1)
+
+
+def parts_of(arguments: Arguments) -> dict[str, Any]:
+    parts = dict([*walk("args", arguments.args), *walk("kwargs", arguments.kwargs)])
+    # Dynamo guards the sizes of a view's base too.
+    bases = {f"{path}._base": base_of(part) for path, part in parts.items() if isinstance(part, torch.Tensor)}
+    return parts | {path: base for path, base in bases.items() if base is not None}
+
+
+def form_of(value: Any) -> int:
+    """A checksum of all that is not a number in `value`, leaving out its members."""
+    if isinstance(value, torch.SymBool | torch.SymFloat):
+        value = bool(value) if isinstance(value, torch.SymBool) else float(value)
+    described: Any
+    if isinstance(value, torch.Tensor):
+        described = (value.dtype, value.device.type, value.dim(), value.requires_grad, marks_of(value))
+    elif isinstance(value, _PLAIN):
+        described = value
+    elif isinstance(value, Mapping):
+        described = (type(value).__name__, list(value))
+    else:
+        described = "int" if is_integer(value) else getattr(value, "__qualname__", type(value).__qualname__)
+    return zlib.crc32(repr(described).encode())
+
+
+def measure(arguments: Arguments) -> dict[str, Any]:
+    """Every quantity, by the name that `Quantity.argument` uses."""
+    quantities: dict[str, Any] = {}
+    seen: dict[int, str] = {}
+    for path, value in parts_of(arguments).items():
+        quantities[f"{path}.form"] = form_of(value)
+        if isinstance(value, torch.Tensor):
+            # Dynamo compiles one tensor passed twice differently from two tensors.
+            quantities[f"{path}.alias"] = zlib.crc32(seen.setdefault(id(value), path).encode())
+        if is_integer(value):
+            quantities[f"{path}.value"] = value
+        elif isinstance(value, float | torch.SymFloat):
+            quantities[f"{path}.float"] = 1  # all that a graph needs of it, if it takes the value as an input
+        elif is_strided(value):
+            quantities |= {f"{path}.size[{dim}]": size for dim, size in enumerate(value.shape)}
+            quantities |= {f"{path}.stride[{dim}]": stride for dim, stride in enumerate(value.stride())}
+            quantities[f"{path}.offset"] = value.storage_offset()
+        elif isinstance(value, list | tuple | Mapping):
+            quantities[f"{path}.length"] = len(value)
+    return quantities
+
+
+def sign(inputs: Inputs, shares: Mapping[str, int], symbolic: bool) -> Signed:
+    if not symbolic:
+        return Signed(Piece("True", {key: str(value) for key, value in measure(inputs.make(shares, 0)).items()}))
+    try:
+        return Signed(run_symbolically(lambda sizes: measure(inputs.make(sizes, 0)), shares))
+    except Exception as error:
+        cause = error.__context__ or error
+        return Signed(None, f"{type(cause).__name__}: {str(cause).partition(chr(10))[0][:100]}")

@@ -1,0 +1,58 @@
+"""An exception as a fault of the model, or as magicc's own."""
+
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from types import CodeType
+from typing import Any, TypeVar
+
+import torch
+
+from magicc.dynamo import places
+from magicc.dynamo.faults import is_out_of_memory as is_out_of_memory
+from magicc.dynamo.faults import read_fault
+from magicc.dynamo.queries import root_cause
+from magicc.errors import CannotRunError
+from magicc.trace.outcome import Fault
+
+_PACKAGE = Path(__file__).parents[2]
+_MODEL_CALLS: set[CodeType] = set()
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def calls_the_model(function: _Function) -> _Function:
+    """What is raised below this function is the model's or the compiler's, unless it comes from a hook of ours."""
+    _MODEL_CALLS.add(function.__code__)
+    return function
+
+
+def fault_of(error: BaseException, *, compiled: bool) -> Fault:
+    traceback.print_exception(error)  # into the log
+    return read_fault(error, compiled=compiled)
+
+
+def fault_of_call(error: BaseException, *, compiled: bool) -> Fault:
+    """It raises an internal error if the model is not to blame."""
+    fault = fault_of(error, compiled=compiled)
+    if isinstance(error, torch.AcceleratorError) or fault.is_lack_of_memory:  # these surface anywhere
+        return fault
+    is_in_model = any(frame.f_code in _MODEL_CALLS for frame, _ in traceback.walk_tb(error.__traceback__))
+    if is_in_model and not is_raised_by_magicc(error):
+        return fault
+    frames = [*traceback.extract_tb(error.__traceback__), *traceback.extract_tb(root_cause(error).__traceback__)]
+    ours = [places.place(each.filename, each.lineno) for each in frames if each.filename.startswith(f"{_PACKAGE}/")]
+    raise CannotRunError(
+        "internal",
+        f"magicc itself failed, which says nothing about the model: {fault}",
+        location=ours[-1] if ours else None,
+        hint="this is a bug in magicc: please report it, with the traceback from the log",
+    ) from error
+
+
+def is_raised_by_magicc(error: BaseException) -> bool:
+    """Not by `runtime`, which is part of the service under test, nor by a call that a hook only passes on."""
+    for frame, line in [*traceback.walk_tb(root_cause(error).__traceback__)][-1:]:
+        file = frame.f_code.co_filename
+        is_ours = file.startswith(f"{_PACKAGE}/") and not file.startswith(f"{_PACKAGE}/runtime/")
+        return is_ours and frame.f_code not in _MODEL_CALLS and "*args" not in (places.place(file, line).text or "")
+    return False

@@ -1,0 +1,171 @@
+"""Import the user's code and build the model."""
+
+import hashlib
+import importlib.util
+import re
+import sys
+import traceback
+from collections.abc import Callable
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from magicc.bundle.environment import Code, gpu_index
+from magicc.config.records import Config, Reference
+from magicc.dynamo import places
+from magicc.dynamo.preload import start_gpu
+from magicc.errors import CannotRunError, InputError, did_you_mean
+from magicc.serve.fit import model_digests
+
+_EXTENDS_THE_COMPILER = re.compile(rb"torch\.library|from torch import library|custom_graph_pass|_custom_\w*pass")
+
+
+def choose_device(config: Config) -> str:
+    if config.device == "cpu":
+        return "cpu"
+    gpus = torch.cuda.device_count()
+    if config.device == "auto":
+        return "cuda:0" if gpus else "cpu"
+    index = gpu_index(config.device)
+    if index >= gpus:
+        raise CannotRunError(
+            "no-device",
+            f"the config needs {config.device}, and torch {torch.__version__} sees {gpus} GPUs here",
+            location=config.place("device"),
+            hint="run on a machine with that GPU, or pass `--set device=cpu`",
+        )
+    return f"cuda:{index}"
+
+
+def resolve(config: Config, key: str, reference: Reference) -> Callable[..., Any]:
+    """The function that `reference`, written under `key`, names."""
+    try:
+        found: Any = _import(Path(config.folder), reference)
+    except (Exception, SystemExit) as error:
+        raise user_code_error(config, key, f"cannot import {reference.target}", error) from None
+    for part in reference.name.split("."):
+        if not hasattr(found, part):
+            names = [name for name, value in vars(found).items() if callable(value) and name[0] != "_"]
+            hint = did_you_mean(part, names) or f"it has {', '.join(names[:12]) or 'no function'}"
+            raise InputError("config", f"{reference.target} has no `{part}`", location=config.place(key), hint=hint)
+        found = getattr(found, part)
+    if not callable(found):
+        raise InputError("config", f"{reference} is not a function", location=config.place(key), hint="name a function")
+    return found  # type: ignore[no-any-return]
+
+
+def build_model(config: Config) -> Any:
+    assert isinstance(config.model, Reference)
+    factory = resolve(config, "model", config.model)
+    torch.manual_seed(0)
+    try:
+        model = factory(**config.model_args)
+    except (Exception, SystemExit) as error:
+        raise user_code_error(config, "model", f"{config.model} failed", error) from None
+    if not callable(model):
+        raise InputError(
+            "config",
+            f"{config.model} returned {type(model).__name__}, which cannot be called",
+            location=config.place("model"),
+            hint="name a function that returns the module or function to compile",
+        )
+    if config.dtype and isinstance(model, torch.nn.Module):
+        model.to(getattr(torch, config.dtype))
+    return model
+
+
+def place_model(model: Any, device: str) -> None:
+    if device != "cpu":
+        start_gpu(device)
+    if isinstance(model, torch.nn.Module):
+        model.to(device)
+
+
+def weight_bytes(model: Any) -> int:
+    if not isinstance(model, torch.nn.Module):
+        return 0
+    return sum(tensor.nbytes for tensor in (*model.parameters(), *model.buffers()) if not tensor.is_sparse)
+
+
+def user_code_error(config: Config, key: str, what: str, error: BaseException) -> InputError:
+    """An error at the config's line, with the user's own frames and none of ours."""
+    traceback.print_exception(error)  # into the log
+    frames = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
+    if isinstance(error, SyntaxError) and error.filename:
+        frames.append((error.filename, error.lineno))
+    own = [places.place(*frame) for frame in frames if places.is_model_code(frame[0])]
+    if isinstance(error, ModuleNotFoundError):
+        hint = f"install `{error.name}`, or put it beside the config or on PYTHONPATH"
+    elif own:
+        hint = "mend the line above; it fails without torch.compile"
+    else:
+        hint = f"its parameters must match `{'model_args' if key == 'model' else 'sizes'}`"
+    return InputError(
+        "user-code",
+        f"{what}: {type(error).__name__}: {error}",
+        location=config.place(key),
+        context=[f"{place}  {place.text}" for place in own[-4:]],
+        hint=hint,
+    )
+
+
+class SourceWatch:
+    """Fingerprints the user's files as they get imported."""
+
+    def __init__(self, from_start: bool = False) -> None:
+        """A program has imported some of its files before it imports torch, so it is watched `from_start`."""
+        self._seen = set() if from_start else set(sys.modules)
+
+    def new_sources(self) -> dict[str, str]:
+        fresh = set(sys.modules) - self._seen
+        self._seen |= fresh
+        files = [getattr(sys.modules[name], "__dict__", {}).get("__file__") for name in fresh]
+        return {
+            file: hashlib.sha256(Path(file).read_bytes()).hexdigest()
+            for file in sorted(filter(None, files))
+            if places.is_model_code(file) and not places.is_installed(file) and Path(file).is_file()
+        }
+
+    def code(self, model: Any, config: Config) -> Code:
+        """The user's files, and the installed files and packages that define its layers, ops and passes."""
+        layers = model.modules() if isinstance(model, torch.nn.Module) else []
+        homes = {type(layer).__module__ for layer in layers} | {getattr(model, "__module__", "")}
+        homes |= {name for name in set(sys.modules) - self._seen if _extends_the_compiler(sys.modules[name])}
+        libraries = {}
+        for name in sorted(homes | {getattr(config.model, "target", "")}, key=str):
+            file = getattr(sys.modules.get(name), "__file__", None)
+            if file and places.is_model_code(file) and places.is_installed(file):
+                version = getattr(sys.modules.get(name.partition(".")[0]), "__version__", "unversioned")
+                libraries[name] = f"{version} {hashlib.sha256(Path(file).read_bytes()).hexdigest()[:16]}"
+        return Code(self.new_sources(), libraries, model_digests(model))
+
+
+def _extends_the_compiler(module: Any) -> bool:
+    file = getattr(module, "__dict__", {}).get("__file__") or ""
+    if not (file.endswith(".py") and places.is_model_code(file) and places.is_installed(file) and Path(file).is_file()):
+        return False
+    return bool(_EXTENDS_THE_COMPILER.search(Path(file).read_bytes()))
+
+
+def _import(folder: Path, reference: Reference) -> ModuleType:
+    if not reference.is_file:
+        sys.path += [place for place in (str(folder), str(Path.cwd())) if place not in sys.path]
+        return import_module(reference.target)
+    file = (folder / reference.target).resolve()
+    for module in list(sys.modules.values()):
+        if getattr(module, "__dict__", {}).get("__file__") == str(file):
+            return module
+    sys.path.insert(0, str(file.parent))
+    # Under its own name where possible, as the user's service would import it.
+    name = file.stem if file.stem.isidentifier() else "model"
+    while name in sys.modules:
+        name += "_"
+    spec = importlib.util.spec_from_file_location(name, file)
+    assert spec is not None and spec.loader is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    # From the source: a `.pyc` is trusted by size and time, so it can hide an edit.
+    exec(compile(file.read_bytes(), str(file), "exec"), vars(module))
+    return module

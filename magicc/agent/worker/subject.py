@@ -1,0 +1,211 @@
+"""The model under test in a worker, with the instruments that watch it."""
+
+import os
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from magicc.agent.compare.changes import take_snapshot
+from magicc.agent.compare.eager import Eager, Expected
+from magicc.agent.compare.judge import Verdict
+from magicc.agent.compare.running import Result, run_once, settled_clock
+from magicc.agent.worker.conditions import Request, read_frame
+from magicc.agent.worker.faults import fault_of_call
+from magicc.agent.worker.inputs import Arguments, Inputs
+from magicc.agent.worker.model import place_model
+from magicc.agent.worker.saved import load_arguments
+from magicc.bundle.native import read_index
+from magicc.bundle.torch_cache.backends import stack_files
+from magicc.dynamo.broadcasts import BroadcastWatch
+from magicc.dynamo.frames import CompiledFrame, watch_frames, watch_graph_runs
+from magicc.dynamo.launches import Launches
+from magicc.dynamo.meter import Meter
+from magicc.dynamo.origins import Origins
+from magicc.dynamo.queries import entry_codes, has_bytecode_hooks, is_call_of
+from magicc.errors import InputError, MagiccError
+from magicc.procs.job import Call, Setup
+from magicc.serve.backends import stack_entry_codes
+from magicc.serve.load import load
+from magicc.serve.native.model import NativeModel
+from magicc.trace.outcome import Counts, Outcome
+from magicc.trace.records import Frame
+
+
+class Subject:
+    def __init__(
+        self, setup: Setup, model: Any, inputs: Inputs, device: str, compiled: Callable[..., Any] | None
+    ) -> None:
+        """`compiled` is what the user's program made of the model. It has also put the model where it wants it."""
+        self._config = setup.config
+        self._has_fake_group = setup.seat is not None and setup.seat.rendezvous is None
+        self._can_forget = compiled is not None or setup.config.compile is not None
+        self._has_compiled = False
+        self._eager = Eager(model, setup.config, device)
+        self._backend = setup.backend
+        self._model = model
+        self._inputs = inputs
+        self._device = device
+        place_model(model if compiled is None else None, device)
+        self._meter = Meter()
+        self._launches = Launches(self._meter.counts)
+        self._built_in_eager: dict[str, Counts] = defaultdict(Counts)
+        self._entry_codes = entry_codes(model) | stack_entry_codes(model)
+        self._unguarded: set[str] = set()
+        self._cache = Path(os.environ.get("TORCHINDUCTOR_CACHE_DIR", "")) if setup.bundle or setup.keeps_stack else None
+        self._request: Request | None = None
+        self._frames: list[Frame] = []
+        self._ran: dict[str, None] = {}
+        self._history: tuple[object, ...] | None = None  # the calls that explain every graph in this process
+        self._broadcasts = BroadcastWatch() if setup.broadcasts else None
+        self._origins = Origins() if setup.diagnose else None
+        watch_frames(self._on_frame, drop_guards=self._config.guards == "dropped")
+        watch_graph_runs(self._ran.setdefault, self._unguarded.add)
+        self._compiled: Callable[..., Any] = self._serve(setup) if compiled is None else compiled
+
+    def is_spent_for(self, call: Call) -> bool:
+        """Whether the call must find no earlier graph, and only a new process can see to that."""
+        starts_over = call.first or (bool(call.history) and self._history != (call.mode, *call.history))
+        return starts_over and self._has_compiled and not self._can_forget
+
+    def call(self, call: Call) -> Outcome:
+        expected = None
+        if call.run != "compiled":
+            try:
+                expected = self._run_eager(call)
+                if call.run == "eager":
+                    seconds = [self._eager.seconds(self._arguments(call), call.mode) for _ in range(call.repeats)]
+                    return Outcome(steady_seconds=min(seconds, default=None))
+            except MagiccError:
+                raise
+            except Exception as error:
+                return Outcome(fault_of_call(error, compiled=False))
+        if failure := self._replay_history(call):
+            return failure
+        outcome, got = self._run_compiled(call)
+        if outcome.counts.traces or call.first:
+            self._history = (call.mode, call.shares) if call.first else None
+        if got is not None and expected is not None:
+            try:
+                verdict = self._eager.judge(got, expected)
+            except Exception as error:
+                verdict = Verdict(fault_of_call(error, compiled=True))
+            self._launches.take()  # the reference's kernels, which no request needs
+            outcome = replace(outcome, fault=verdict.fault, uncompared=verdict.uncompared, unjudged=verdict.unjudged)
+        return outcome
+
+    def _replay_history(self, call: Call) -> Outcome | None:
+        if call.history and self._history != (call.mode, *call.history):
+            self._history = None
+            for at, shares in enumerate(call.history):
+                outcome, _ = self._run_compiled(Call(shares, call.mode, first=at == 0))
+                if outcome.fault:
+                    return outcome
+            self._history = (call.mode, *call.history)
+        return None
+
+    def _arguments(self, call: Call) -> Arguments:
+        if call.saved is None:
+            with self._origins if self._origins and call.read_frames else nullcontext():
+                return self._inputs.make(call.shares, call.seed)
+        torch.manual_seed(call.seed)
+        return load_arguments(Path(call.saved), self._device)
+
+    def _serve(self, setup: Setup) -> Any:
+        if setup.bundle:
+            return load(setup.bundle, self._model, native=setup.native, strict=setup.native)
+        if setup.packages:
+            folder = Path(setup.packages)
+            return NativeModel(self._model, read_index(folder), folder, self._device, fallback=None)
+        if self._config.compile is None:
+            return self._model
+        try:
+            return torch.compile(self._model, **self._config.compile)
+        except Exception as error:
+            raise InputError(
+                "config",
+                f"torch.compile refuses these options: {str(error).splitlines()[0][:200]}",
+                location=self._config.place("compile"),
+                hint="`compile` takes the keywords of torch.compile",
+            ) from None
+
+    def _run_eager(self, call: Call) -> Expected:
+        self._ran.clear()
+        expected = self._eager.run(lambda: self._arguments(call), call.mode, is_compared=call.run == "both")
+        for name, counts in self._launches.take().items():
+            self._built_in_eager[name] += counts
+        reasons = {
+            "the model runs its graph even when it is told to run in eager": bool(self._ran),
+            "a fake process group passes no data; `validate --real-ranks` compares values": self._has_fake_group,
+        }
+        return replace(
+            expected, uncompared=next((text for text, holds in reasons.items() if holds), expected.uncompared)
+        )
+
+    def _run_compiled(self, call: Call) -> tuple[Outcome, Result | None]:
+        if call.first:
+            torch.compiler.reset()
+        self._has_compiled = True
+        stored = self._stack_files()
+        meter = self._meter
+        before, ignored = meter.counts(), meter.ignored_backward_guards
+        self._frames.clear()
+        self._ran.clear()
+        meter.keys.clear()
+        result, fault, retraced, seconds = None, None, False, []
+        try:
+            for repeat in range(1 + call.repeats):
+                arguments = self._arguments(call)
+                self._request = Request(arguments, self._origins) if call.read_frames and not repeat else None
+                snapshot = take_snapshot(arguments, with_memory=call.run == "both" and not repeat)
+                traces, started = meter.counts().traces, settled_clock()
+                with torch.compiler.set_stance(force_backend=self._backend) if self._backend else nullcontext():
+                    latest = run_once(self._compiled, self._model, arguments, call.mode, snapshot)
+                seconds.append(time.perf_counter() - started)
+                retraced |= repeat > 0 and meter.counts().traces > traces
+                result = result or latest
+        except InputError:
+            raise
+        except Exception as error:
+            result, fault = None, fault_of_call(error, compiled=True)
+        self._request = None
+        counts, kernels = meter.counts() - before, self._launches.take()
+        # Eager ran first, so it built what these launches would have had to.
+        counts = sum((self._built_in_eager.pop(name, Counts()) for name in kernels), counts)
+        if not counts.graph_compiles and self._stack_files() - stored:  # a backend that is not Inductor
+            counts = replace(counts, graph_compiles=1)
+        frames = [
+            replace(frame, guarded=frame.guarded and frame.name not in self._unguarded, kernels=tuple(kernels))
+            for frame in self._frames
+        ]
+        outcome = Outcome(
+            fault=fault,
+            counts=counts,
+            frames=tuple(frames),
+            ran=tuple(self._ran),
+            retraced=retraced,
+            uncached=meter.take_unsaved(),
+            ignored_backward_guards=meter.ignored_backward_guards - ignored,
+            seconds=sum(seconds[:1]),
+            steady_seconds=min(seconds[1:], default=None),
+            left=result.layouts_left() if result else (),
+        )
+        return outcome, result
+
+    def _stack_files(self) -> set[str]:
+        return stack_files(self._cache) if self._cache else set()
+
+    def _on_frame(self, compiled: CompiledFrame) -> None:
+        self._eager.needs_twin |= not self._can_forget and has_bytecode_hooks()
+        broadcasts = self._broadcasts.take(compiled) if self._broadcasts else None
+        if self._request is not None:
+            may_be_entry = not self._frames and compiled.code in self._entry_codes
+            may_be_entry = may_be_entry and is_call_of(self._model, compiled.code, compiled.scope)
+            key = next(iter(self._meter.keys), None)
+            self._frames.append(read_frame(compiled, self._request, may_be_entry, key, broadcasts))
+        self._meter.keys.clear()

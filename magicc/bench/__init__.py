@@ -1,0 +1,1 @@
+"""`magicc bench`: the contenders and their timing."""

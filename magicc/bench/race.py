@@ -1,0 +1,227 @@
+"""`magicc bench`: time starting, warming, the command line and recording, beside the stock alternatives."""
+
+import json
+import statistics
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from magicc.bench.bytecode import package_folder, share_bytecode
+from magicc.bench.recording import time_recording
+from magicc.bench.records import CONTENDERS, PARTS, BenchReport, Comparison, Reading, Timing, Trial
+from magicc.bench.starts import Starts
+from magicc.bundle.files import has_native
+from magicc.bundle.manifest import read_manifest
+from magicc.codec import decode
+from magicc.config.records import Config, Mode
+from magicc.errors import CannotRunError, Exit, InputError
+from magicc.procs.capacity import usable_cores
+from magicc.procs.children import Children
+from magicc.procs.job import Call
+from magicc.procs.launcher import new_log
+from magicc.prove.session import Options, searchable
+from magicc.report.progress import Progress
+from magicc.report.records import Finding, WarmReport
+from magicc.shapes.words import plural
+
+_WARM, _LOOP, _IMPORT = "magicc warm", "one process", "import torch"
+_NATIVE, _PRECOMPILE = "magicc-native", "precompile"
+_COMMAND_SECONDS = 300.0
+
+
+@dataclass(frozen=True)
+class Race:
+    """What to time."""
+
+    config_file: Path
+    overrides: tuple[str, ...] = ()
+    parts: tuple[str, ...] = PARTS
+    contenders: tuple[str, ...] = tuple(CONTENDERS)
+    repeats: int = 3
+    bundle: Path | None = None
+
+
+def bench(config: Config, race: Race, options: Options) -> BenchReport:
+    search, progress = searchable(config), options.progress
+    point = config.first or search.nearest(search.range.typical())
+    assert point is not None
+    mode: Mode = "inference" if "inference" in config.modes else "train"
+    call = Call(search.range.shares(point), mode)
+    if race.bundle:
+        # `load` sets the bundle's thread count, so the others must have it too.
+        threads = read_manifest(race.bundle).serving.threads
+        if config.threads not in (None, threads):
+            message = f"the config has {plural(config.threads or 0, 'thread')} and {race.bundle} has {threads}"
+            raise InputError("usage", message, hint="name a bundle that was warmed from this config")
+        config = replace(config, threads=threads)
+    start = warm = cli = record = None
+    log = new_log()
+    with tempfile.TemporaryDirectory(prefix="magicc-", ignore_cleanup_errors=True) as scratch:
+        children = Children(config.env, Path(scratch), log)
+        progress.stage("Warming Python's bytecode")
+        notes = share_bytecode(children)
+        host = Reading() if set(race.parts) <= {"cli", "record"} else _rehearse(children, config, call, progress)
+        config = replace(config, threads=host.threads or None)
+        bundle: Path | str = race.bundle or "no bundle was built"
+        needs_bundle = "start" in race.parts and any(CONTENDERS[n].needs == "bundle" for n in race.contenders)
+        if "warm" in race.parts or (needs_bundle and not race.bundle):
+            progress.stage("Timing magicc warm" if "warm" in race.parts else "Building a bundle")
+            timing, warmed = _time_warm(children, config, race, options.jobs)
+            built = Path(warmed.bundle) if warmed and warmed.bundle else f"no bundle: {timing.problem}"
+            bundle = race.bundle or built
+            if "warm" in race.parts:
+                warm = _compare([_time_loop(children, config, warmed, progress), timing], _WARM)
+        if "start" in race.parts:
+            contenders = race.contenders
+            if _NATIVE in contenders and (reason := _add_native(children, config, race, bundle, options)):
+                contenders = tuple(name for name in contenders if name != _NATIVE)
+                notes = (*notes, f"{_NATIVE} was not timed: {reason}")
+            if _PRECOMPILE in contenders and not _has_precompile():
+                contenders = tuple(name for name in contenders if name != _PRECOMPILE)
+                notes = (*notes, f"{_PRECOMPILE} was not timed: torch.compiler.precompile does not exist in this torch")
+            starts = Starts(children, config, call, bundle)
+            start = _compare(starts.time(contenders, race.repeats, progress), "magicc") if contenders else None
+        if "cli" in race.parts:
+            cli = _compare(_time_commands(children, race.repeats, progress), _IMPORT)
+        if "record" in race.parts:
+            progress.stage("Timing magicc run --record")
+            record = time_recording(children, config, call)
+    failed = (
+        [Finding("contender-failed", f"magicc run --record: {record.problem}")] if record and record.problem else []
+    )
+    return BenchReport(
+        command="bench",
+        findings=(*_findings([start, warm, cli]), *failed),
+        notes=notes,
+        log=str(log),
+        environment=host.environment,
+        cores=usable_cores(),
+        threads=config.threads,
+        point=point,
+        mode=mode,
+        repeats=race.repeats,
+        start=start,
+        warm=warm,
+        cli=cli,
+        record=record,
+    )
+
+
+def _rehearse(children: Children, config: Config, call: Call, progress: Progress) -> Reading:
+    """A mistake in the config or the model is no contender's failure, so it ends the command here."""
+    progress.stage("Building the model")
+    reading, _ = children.trial(Trial("rehearse", config, (call,)))
+    if refusal := reading.refusal:
+        error = InputError if refusal.exit_code == Exit.BAD_INPUT else CannotRunError
+        raise error(
+            refusal.code, refusal.message, location=refusal.location, context=refusal.context, hint=refusal.hint
+        )
+    if reading.failure:
+        raise CannotRunError(
+            "worker-lost",
+            f"the model could not be built: {reading.failure}",
+            context=[f"log: {children.log}"],
+            hint="run `magicc doctor`",
+        )
+    return reading
+
+
+def _has_precompile() -> bool:
+    folder = package_folder("torch")
+    return folder is not None and (folder / "compiler" / "precompile.py").is_file()
+
+
+def _add_native(children: Children, config: Config, race: Race, bundle: Path | str, options: Options) -> str | None:
+    """Give the bundle native graphs, off the clock. Returns why it has none, if so."""
+    if isinstance(bundle, str):
+        return bundle
+    if has_native(read_manifest(bundle)):
+        return None
+    if race.bundle:
+        return f"{bundle} was not warmed with --native"
+    options.progress.stage("Building native graphs")
+    timing, warmed = _time_warm(children, config, race, options.jobs, "--native")
+    if warmed is None or warmed.native is None:
+        return timing.problem
+    return None if warmed.native.packages else f"the ordinary cache serves {warmed.native.left[0]}"
+
+
+def _time_warm(
+    children: Children, config: Config, race: Race, jobs: int | None, *more: str
+) -> tuple[Timing, WarmReport | None]:
+    overrides = [*race.overrides, *([f"threads={config.threads}"] if race.bundle else [])]
+    flags = [*(f"--set={override}" for override in overrides), *([f"--jobs={jobs}"] if jobs else [])]
+    out = children.scratch / "bundle"
+    finished = children.python(
+        ["-m", "magicc", "warm", race.config_file.absolute(), "--out", out, "--json", "--quiet", *flags, *more],
+        config.timeout * (1 + config.max_graphs),
+    )
+    try:
+        answer = json.loads(finished.stdout)
+    except ValueError:
+        return Timing(_WARM, problem=finished.ending), None
+    if "error" in answer:
+        return Timing(_WARM, problem=answer["error"]["message"]), None
+    report = decode(WarmReport, answer)
+    graphs = report.coverage.graphs if report.coverage else 0
+    timing = Timing(
+        _WARM,
+        (finished.seconds,),
+        finished.seconds,
+        peak_bytes=finished.peak_bytes,
+        detail=f"{plural(graphs, 'graph')} on {plural(report.jobs, 'worker')}",
+        problem=next((finding.message for finding in report.findings if finding.severity == "error"), None),
+    )
+    return timing, report
+
+
+def _time_loop(children: Children, config: Config, warmed: WarmReport | None, progress: Progress) -> Timing:
+    if warmed is None or not warmed.cells:
+        return Timing(_LOOP, problem="magicc warm gave no points to loop over")
+    calls = tuple(Call(cell.shares, cell.mode) for cell in warmed.cells)
+    progress.stage(f"Timing one process on the same {plural(len(calls), 'point')}")
+    reading, finished = children.trial(Trial("loop", config, calls))
+    if reading.failure:
+        return Timing(_LOOP, problem=reading.failure)
+    return Timing(_LOOP, (finished.seconds,), finished.seconds, detail=plural(reading.graphs, "graph"))
+
+
+def _time_commands(children: Children, repeats: int, progress: Progress) -> list[Timing]:
+    mistaken = children.scratch / "mistaken.yaml"
+    mistaken.write_text("modle: model.py:build\n")
+    commands = {
+        _IMPORT: (["-c", "import torch"], Exit.CLEAN),
+        "magicc --help": (["-m", "magicc", "--help"], Exit.CLEAN),
+        "magicc config error": (["-m", "magicc", "warm", str(mistaken)], Exit.BAD_INPUT),
+    }
+    progress.stage("Timing the command line", len(commands))
+    timings = []
+    for name, (arguments, status) in commands.items():
+        # The first run only fills the bytecode cache.
+        finished = [children.python(arguments, _COMMAND_SECONDS) for _ in range(1 + repeats)][1:]
+        runs = tuple(each.seconds for each in finished)
+        problem = next((each.ending for each in finished if each.status != status), None)
+        timings.append(Timing(name, problem=problem) if problem else Timing(name, runs, statistics.median(runs)))
+        progress.step(name)
+    return timings
+
+
+def _compare(timings: list[Timing], baseline: str) -> Comparison:
+    """Ratios to `baseline`, or to the first that has a time if it has none."""
+    times = {timing.name: timing.seconds for timing in timings if timing.seconds}
+    baseline = baseline if baseline in times else next(iter(times), baseline)
+    rated = (
+        replace(timing, ratio=timing.seconds / times[baseline]) if timing.seconds else timing for timing in timings
+    )
+    return Comparison(baseline, tuple(rated))
+
+
+def _findings(comparisons: Sequence[Comparison | None]) -> tuple[Finding, ...]:
+    """Only magicc's own failures. That a stock alternative fails is a result, and stays in its row."""
+    return tuple(
+        Finding("contender-failed", f"{timing.name}: {timing.problem}")
+        for comparison in filter(None, comparisons)
+        for timing in comparison.timings
+        if timing.problem and timing.name.startswith("magicc")
+    )

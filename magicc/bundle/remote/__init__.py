@@ -1,0 +1,1 @@
+"""Bundles at a URL: packing, pushing, pulling, and `warm --remote`."""

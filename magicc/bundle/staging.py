@@ -1,0 +1,187 @@
+"""Build a bundle beside its place, and publish it by rename.
+
+The staging folder outlives a failed run. Its journal has the recipe on the first line and a trace on each
+further one, so a rerun knows which points its cache already holds.
+"""
+
+import ctypes
+import json
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from magicc.bundle.files import (
+    CACHE,
+    NATIVE,
+    SOURCES,
+    TRACES,
+    file_names,
+    is_triton_group,
+    list_artifacts,
+    read_checked,
+    relocated,
+)
+from magicc.bundle.manifest import write_manifest
+from magicc.bundle.records import Manifest, Recipe
+from magicc.bundle.strangers import require_bundle_or_nothing, require_replaceable
+from magicc.bundle.torch_cache.backends import DEBUG_DUMPS
+from magicc.codec import DecodeError, decode, encode
+from magicc.trace.records import Trace, Traces
+
+SIGNATURE = "signature.json"
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+
+
+def read_traces(bundle: Path, manifest: Manifest) -> tuple[Trace, ...]:
+    return decode(Traces, json.loads(read_checked(bundle, manifest, TRACES))).traces
+
+
+def writer_lock(out: Path) -> FileLock:
+    return FileLock(out.with_name(f".{out.name}.lock"))
+
+
+@contextmanager
+def staging_for(out: Path, on_wait: Callable[[], None]) -> Iterator["Staging"]:
+    """Hold the lock of the bundle at `out`."""
+    out = out.resolve()
+    require_bundle_or_nothing(out)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    lock = writer_lock(out)
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        on_wait()
+        lock.acquire()
+    try:
+        require_replaceable(out)
+        yield Staging(out)
+    finally:
+        lock.release()
+
+
+class Staging:
+    def __init__(self, out: Path) -> None:
+        self.out = out
+        self._folder = out.with_name(f".{out.name}.staging")
+        self.cache = self._folder / CACHE
+        self.native = self._folder / NATIVE
+        self._journal = self._folder / "journal.jsonl"
+        self._opening: Callable[[], tuple[Recipe | Trace, ...]] | None = None
+
+    def unfinished(self) -> tuple[Recipe, list[Trace]] | None:
+        """What an earlier run left."""
+        recipe, traces = None, []
+        # A run that was killed may have cut its last line.
+        with suppress(OSError, ValueError, DecodeError), self._journal.open() as lines:
+            recipe = decode(Recipe, json.loads(next(lines, "")))
+            for line in lines:
+                traces.append(decode(Trace, json.loads(line)))
+        return (recipe, traces) if recipe else None
+
+    def clear(self) -> None:
+        # The journal goes first: it must never vouch for a cache that is half deleted.
+        self._journal.unlink(missing_ok=True)
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def begin(self, traces: list[Trace], recipe: Callable[[], Recipe]) -> None:
+        """`cache` must hold the graphs of `traces`. The recipe is asked for late, as it waits for the GPU."""
+        self.cache.mkdir(parents=True, exist_ok=True)
+        self._opening = lambda: (recipe(), *traces)
+
+    def record(self, trace: Trace) -> None:
+        if self._opening:
+            draft = self._journal.with_suffix(".tmp")
+            draft.write_text("".join(json.dumps(encode(record)) + "\n" for record in self._opening()))
+            draft.replace(self._journal)
+            self._opening = None
+        with self._journal.open("a") as journal:
+            journal.write(json.dumps(encode(trace)) + "\n")
+
+    def adopt(self, bundle: Path) -> None:
+        """Put a copy of a sound bundle in place of any earlier one."""
+        self.clear()
+        swap_in(Path(shutil.copytree(bundle, self._folder / "bundle")), self.out)
+        self.clear()
+
+    def add_to_cache(self, cache: Path) -> None:
+        """Take from another cache the files that this one lacks."""
+        for name in file_names(cache):
+            if not (file := self.cache / name).exists():
+                file.parent.mkdir(parents=True, exist_ok=True)
+                Path(shutil.copyfile(cache / name, f"{file}.tmp")).replace(file)
+
+    def publish(
+        self, manifest: Manifest, traces: list[Trace], sources: dict[str, bytes], signature: bytes | None = None
+    ) -> Manifest:
+        """Seal the cache into a bundle and put it in place of any earlier one. No worker may be compiling."""
+        require_replaceable(self.out)  # again, as compiling takes long
+        manifest = self.seal(bundle := self._folder / "bundle", manifest, traces, sources, signature)
+        self._journal.unlink(missing_ok=True)  # or a rerun would build on files that the bundle shares
+        swap_in(bundle, self.out)
+        self.clear()
+        return manifest
+
+    def seal(
+        self,
+        bundle: Path,
+        manifest: Manifest,
+        traces: list[Trace],
+        sources: dict[str, bytes],
+        signature: bytes | None = None,
+    ) -> Manifest:
+        """Write a bundle of what has been built so far."""
+        shutil.rmtree(bundle, ignore_errors=True)
+        (bundle / SOURCES / manifest.config_folder).mkdir(parents=True)
+        # Links leave the staging folder whole until the bundle is in place.
+        shutil.copytree(self.cache, bundle / CACHE, ignore=_leftovers, copy_function=_link)
+        if self.native.is_dir():
+            shutil.copytree(self.native, bundle / NATIVE, copy_function=_link)
+        for name, content in sources.items():
+            (bundle / SOURCES / name).parent.mkdir(parents=True, exist_ok=True)
+            (bundle / SOURCES / name).write_bytes(content)
+        (bundle / TRACES).write_text(json.dumps(encode(Traces(tuple(traces)))))
+        if signature:
+            (bundle / SIGNATURE).write_bytes(signature)
+        manifest = replace(manifest, files=list_artifacts(bundle))
+        write_manifest(bundle, manifest)
+        return manifest
+
+
+def swap_in(new: Path, place: Path) -> None:
+    """Put the folder `new` at `place`. What was there ends up beside `new`, for the caller to delete."""
+    if not place.exists():
+        new.rename(place)
+        return
+    exchange = getattr(ctypes.CDLL(None), "renameat2", None)
+    if exchange and exchange(_AT_FDCWD, bytes(new), _AT_FDCWD, bytes(place), _RENAME_EXCHANGE) == 0:
+        return
+    # Without an atomic exchange (macOS, NFS), the place is empty for a moment.
+    place.rename(new.with_name(f"{new.name}.{os.getpid()}.old"))
+    new.rename(place)
+
+
+def _leftovers(folder: str, names: list[str]) -> list[str]:
+    """Locks, and the partial files of workers that were killed."""
+    return [
+        name
+        for name in names
+        if name in ("locks", "lock", DEBUG_DUMPS)
+        or name.startswith((".", "tmp"))
+        or name.endswith((".tmp", ".lock", ".o"))
+    ]
+
+
+def _link(source: str, target: str) -> None:
+    if is_triton_group(Path(source)):
+        Path(target).write_bytes(relocated(Path(source).read_bytes(), Path()))
+        return
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copyfile(source, target)
+    Path(target).chmod(0o644)  # torch writes some files for their owner alone

@@ -1,1 +1,0 @@
-"""The case format, failure signatures, the shrinker and the bisector."""

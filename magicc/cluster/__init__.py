@@ -1,0 +1,1 @@
+"""Work that is spread out: shards, GPU indices, torchrun and Ray."""

@@ -1,0 +1,1 @@
+"""`magicc warm --ray`."""

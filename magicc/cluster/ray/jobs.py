@@ -1,0 +1,78 @@
+"""Send jobs to a cluster's nodes, and read their answers."""
+
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from magicc.bundle.fingerprint import portable, source_root
+from magicc.cluster.ray.client import Cluster, Lost, Node, Task
+from magicc.cluster.ray.shipment import MAX_FILE_BYTES, pack_shipment
+from magicc.cluster.ray.task import Result
+from magicc.cluster.records import NodeAnswer, NodeJob, Order
+from magicc.codec import decode, encode
+from magicc.config.load import config_file_of
+from magicc.config.records import Config, Program, Reference
+from magicc.report.progress import Progress
+
+NODE_MODULE = "magicc.cluster.ray.node"
+_MAX_NAMED = 3
+
+
+@dataclass(frozen=True)
+class Done:
+    answer: NodeAnswer
+    archive: bytes | None
+
+
+def ship(config: Config, order: Order) -> tuple[bytes, NodeJob, list[str]]:
+    """The files that nodes need, the job that finds the config among them, and notes."""
+    folder, cwd = Path(config.folder).resolve(), Path.cwd()
+    paths = [Path(each).resolve() for each in os.environ.get("PYTHONPATH", "").split(os.pathsep) if each]
+    paths = [path for path in paths if path.is_dir() and not path.name.endswith("-packages")]
+    references = {key: each for key in ("model", "inputs") if isinstance(each := getattr(config, key), Reference)}
+    # A worker also looks for a module in the working folder.
+    tops = {each.target.partition(".")[0] for each in references.values() if not each.is_file}
+    in_cwd = [cwd] * any((cwd / top).is_dir() or (cwd / f"{top}.py").is_file() for top in tops)
+    file = folder / config_file_of(Path(order.config_file)).name
+    shipment = pack_shipment(file, [source_root(config)], [*paths, *in_cwd])
+    moved = [
+        f"{key}={json.dumps(str(getattr(portable(config), key)))}"
+        for key, each in references.items()
+        if Path(each.target).is_absolute()
+    ]
+    if isinstance(program := config.model, Program) and Path(program.cwd).is_absolute():
+        moved.append(f"command.cwd={json.dumps(os.path.relpath(Path(program.cwd).resolve(), folder))}")
+    order = replace(order, config_file=str(file), overrides=(*order.overrides, *moved), fresh=False)
+    large = [str(each) for each in shipment.left_out]
+    named = ", ".join(large[:_MAX_NAMED]) + (" and more" if large[_MAX_NAMED:] else "")
+    notes = [f"not sent to the cluster, being over {MAX_FILE_BYTES >> 20} MiB: {named}"] if large else []
+    return shipment.content, NodeJob(order, cwd=str(cwd), import_folders=tuple(map(str, paths))), notes
+
+
+def task(job: NodeJob, nodes: Sequence[Node], cpus: int, gpus: int, seeds: Sequence[bytes] = ()) -> Task:
+    return Task(json.dumps(encode(job)), tuple(nodes), cpus, gpus, tuple(seeds))
+
+
+def run_all(
+    cluster: Cluster, title: str, tasks: Sequence[tuple[str, Task]], progress: Progress, log: Path
+) -> list[Done | Lost]:
+    """Each task has a name for the progress and the log."""
+    results: dict[int, Done | Lost] = {}
+    if tasks:
+        progress.stage(title, len(tasks))
+    for at, result in cluster.run([each for _, each in tasks]):
+        if not isinstance(result, Lost):
+            with log.open("a") as file:
+                file.write(f"== {tasks[at][0]}\n{result[2]}")
+        results[at] = outcome = result if isinstance(result, Lost) else _read(result)
+        progress.step(f"{tasks[at][0]}: {'lost' if isinstance(outcome, Lost) else 'done'}")
+    return [results[at] for at in range(len(tasks))]
+
+
+def _read(result: Result) -> Done | Lost:
+    answer, archive, log = result
+    if answer is None:
+        return Lost(log.strip().rpartition("\n")[2] or "magicc ended without an answer")
+    return Done(decode(NodeAnswer, json.loads(answer)), archive)

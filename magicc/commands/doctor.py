@@ -1,0 +1,25 @@
+import click
+
+from magicc.commands.invocation import Invocation, reporting
+from magicc.errors import Exit
+
+
+@click.command("doctor")
+@reporting
+def command(invocation: Invocation) -> None:
+    """Check the compiler, GPU, Triton and torch hooks, and say what to install.
+
+    Exits 3 if something that magicc needs is missing. A warning, or having no GPU, exits 0.
+
+    \b
+    Example:
+      magicc doctor
+    """
+    # Not through `invocation.options`, which imports libraries that may be what is missing.
+    from magicc.doctor.checks import doctor
+    from magicc.doctor.terminal import show_doctor
+    from magicc.report.terminal.progress import shown_progress
+
+    with shown_progress(invocation.quiet, invocation.verbose) as progress:
+        report = doctor(progress)
+    invocation.finish(report, show_doctor, Exit.CANNOT_RUN if report.findings else Exit.CLEAN)

@@ -1,0 +1,84 @@
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import click
+
+from magicc.commands.report_options import is_stream
+from magicc.errors import Exit, InputError, MagiccError
+
+_PATH = click.Path(path_type=Path)
+
+
+@click.command("run", context_settings={"allow_interspersed_args": False})
+@click.option("--bundle", type=_PATH, metavar="BUNDLE", help="Serve the program from this bundle, with its pins.")
+@click.option("--cache", type=_PATH, metavar="DIR", help="Use this plain cache folder of torch's.")
+@click.option("--record", type=_PATH, metavar="DIR", help="Log call shapes there, and save a case if a call fails.")
+@click.option("--record-values", is_flag=True, help="Put the tensors' values in such a case too.")
+@click.option("--strict", is_flag=True, help="Exit 1 after any graph compile, kernel build or autotune.")
+@click.option("--report", type=_PATH, metavar="FILE", help="Write the counts, misses and findings there as JSON.")
+@click.option("-q", "--quiet", is_flag=True, help="Show findings and the summary, but not each miss.")
+@click.option("-v", "--verbose", is_flag=True, help="Show first calls and hits too, and each miss in full.")
+@click.argument("argv", metavar="-- COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
+def command(
+    bundle: Path | None,
+    cache: Path | None,
+    record: Path | None,
+    record_values: bool,
+    strict: bool,
+    report: Path | None,
+    quiet: bool,
+    verbose: bool,
+    argv: tuple[str, ...],
+) -> None:
+    """Run an unmodified program: serve it from a bundle, record it, and explain each cache miss.
+
+    Its output, signals and exit status pass through. magicc writes only to stderr.
+
+    \b
+    Example:
+      magicc run -- python serve.py
+      magicc run --record traffic -- python serve.py
+      magicc run --bundle dist/bundle --strict -- torchrun train.py
+    """
+    from magicc.explain.run.terminal import Announcer, show_run
+    from magicc.explain.run.watch import Request, run
+    from magicc.procs.foreground import exit_like
+    from magicc.report.json import error_json, report_json
+    from magicc.report.terminal.console import console
+    from magicc.report.terminal.diagnostics import show_error
+
+    if bundle and cache:
+        raise click.UsageError("--bundle and --cache exclude each other")
+    if record_values and not record:
+        raise click.UsageError("--record-values needs --record")
+    out, target, status = console(stderr=True), None, 0
+    try:
+        target = _prepare_report(report) if report else None
+        result = run(Request(argv, bundle, cache, record, record_values, strict), Announcer(out, quiet, verbose))
+        status = result.status
+        show_run(out, result)
+        _write_report(target, report_json(result, result.is_clean and status == 0))
+    except (MagiccError, OSError) as fault:
+        error = fault if isinstance(fault, MagiccError) else InputError("file", str(fault), hint="check the path")
+        show_error(out, error)
+        with suppress(OSError):
+            _write_report(target, error_json("run", error))
+        exit_like(status or error.exit_code)
+    exit_like(status or (Exit.FINDINGS if strict and not result.is_clean else Exit.CLEAN))
+
+
+def _prepare_report(report: Path) -> Path:
+    """Check that the report can be written, and empty it, before the command starts."""
+    report.parent.mkdir(parents=True, exist_ok=True)
+    if report.is_dir() or not os.access(report if report.exists() else report.parent, os.W_OK):
+        raise InputError("usage", f"the report cannot be written to {report}", hint="name a file that can be written")
+    if report.is_file() and not is_stream(report):
+        report.write_bytes(b"")  # if this run is killed, an earlier one's verdict must not pass for its own
+    return report.absolute()
+
+
+def _write_report(report: Path | None, text: str) -> None:
+    if report:
+        with report.open("a" if is_stream(report) else "w") as stream:
+            stream.write(f"{text}\n")

@@ -1,0 +1,1 @@
+"""`magicc doctor`: can this machine warm and serve?"""

@@ -1,0 +1,95 @@
+"""`magicc doctor`: can this machine warm and serve, and if not, what does it lack?"""
+
+import json
+import mmap
+import os
+import platform
+import shlex
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from importlib.util import find_spec
+from pathlib import Path
+
+from magicc.bench.bytecode import package_folder, torch_has_bytecode
+from magicc.codec import decode
+from magicc.doctor.records import Diagnosis, DoctorReport
+from magicc.procs.children import Children
+from magicc.procs.launcher import Launcher
+from magicc.report.progress import Progress
+from magicc.report.records import Finding
+
+_LIBRARIES = ("z3", "yaml", "filelock")  # those that this command could start without
+_NEEDED_BYTES = 256 << 20  # Inductor's precompiled header, and a few kernels
+_ROOMY_BYTES = 2 << 30
+_SECONDS = 600.0
+_OTHER_FOLDER = "set TMPDIR to another folder"
+
+
+def doctor(progress: Progress) -> DoctorReport:
+    progress.stage("Checking this machine")
+    checks, log = [_python(), *_bytecode(), _temporary_folder()], None
+    try:
+        with tempfile.TemporaryDirectory(prefix="magicc-") as scratch, Launcher({}) as launcher:
+            log = str(launcher.log)
+            checks += _with_torch(Children({}, Path(scratch), launcher.log))
+    except OSError as error:
+        checks.append(Diagnosis("torch", "missing", f"it could not be checked: {error}", _OTHER_FOLDER))
+    findings = (
+        Finding("missing", f"{check.name}: {check.detail}", fix=check.fix)
+        for check in checks
+        if check.status == "missing"
+    )
+    return DoctorReport(command="doctor", findings=tuple(findings), log=log, checks=tuple(checks))
+
+
+def _python() -> Diagnosis:
+    if absent := [name for name in _LIBRARIES if not find_spec(name)]:
+        fix = "in magicc's checkout, run: pip install ."
+        return Diagnosis("Python", "missing", f"{sys.executable} has no {', '.join(absent)}", fix)
+    return Diagnosis("Python", "ok", f"{platform.python_version()} at {sys.executable}")
+
+
+def _bytecode() -> Iterator[Diagnosis]:
+    if torch_has_bytecode():
+        yield Diagnosis("bytecode", "ok", "torch has its .pyc files")
+    elif folder := package_folder("torch"):
+        command = shlex.join([sys.executable, "-m", "compileall", "-qq", "-j0", str(folder.parent)])
+        detail = "torch has no .pyc files, which doubles the time of a warm start"
+        yield Diagnosis("bytecode", "warning", detail, f"when you build the image, run: {command}")
+
+
+def _temporary_folder() -> Diagnosis:
+    folder = os.environ.get("TMPDIR") or "/tmp"
+    try:
+        free = shutil.disk_usage(folder).free
+        with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
+            file.write(b"\0")
+            try:
+                # What loading a kernel does, so it also meets a `noexec` mount or a security policy.
+                mmap.mmap(file.fileno(), 1, mmap.MAP_PRIVATE, mmap.PROT_READ | mmap.PROT_EXEC).close()
+            except PermissionError:
+                detail = f"{folder} does not let kernels be loaded from it"
+                return Diagnosis("TMPDIR", "missing", detail, f"mount it without noexec, or {_OTHER_FOLDER}")
+    except OSError as error:
+        return Diagnosis("TMPDIR", "missing", f"{folder}: {error.strerror}", f"create it, or {_OTHER_FOLDER}")
+    detail = f"{folder} has {free / 1e9:.1f} GB free"
+    if free < _ROOMY_BYTES:
+        fix = f"free some space, or {_OTHER_FOLDER}"
+        return Diagnosis("TMPDIR", "missing" if free < _NEEDED_BYTES else "warning", detail, fix)
+    return Diagnosis("TMPDIR", "ok", f"{detail} and allows execution")
+
+
+def _with_torch(children: Children) -> list[Diagnosis]:
+    # Or the next run would find the bytecode that this one left, and stop warning of its absence.
+    children.env["PYTHONDONTWRITEBYTECODE"] = "1"
+    answers = children.scratch / "answers"
+    answers.touch()
+    finished = children.python(["-m", "magicc.agent.checkup", answers], _SECONDS)
+    checks = [decode(Diagnosis, json.loads(line)) for line in answers.read_text().split("\n")[:-1]]
+    if finished.status:
+        when = f"after the {checks[-1].name} check" if checks else "while importing it"
+        fix = f"reinstall torch; the process's output is in {children.log}"
+        checks.append(Diagnosis("torch", "missing", f"a process ended {when} ({finished.ending})", fix))
+    return checks

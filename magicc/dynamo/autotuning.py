@@ -1,0 +1,29 @@
+"""Make autotuning results follow a cache that has moved."""
+
+import os
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from magicc.dynamo.hooks import Around, wrap
+from magicc.dynamo.imports import when_imported
+
+FIND_RESULT = "torch._inductor.runtime.triton_heuristics:check_autotune_cache"
+TRITON_RUN = "triton.runtime.autotuner:Autotuner.run"
+
+
+@cache
+def find_results_in_this_cache() -> None:
+    """A cached kernel remembers the folder it was compiled in, looks for its result there, and else tunes again."""
+
+    def check(original: Around, configs: Any, filename: str | None, *args: Any, **kwargs: Any) -> Any:
+        if filename is not None and Path(filename).name[1:3] == Path(filename).parent.name:
+            filename = str(Path(os.environ["TORCHINDUCTOR_CACHE_DIR"], *Path(filename).parts[-2:]))
+        return original(configs, filename, *args, **kwargs)
+
+    def run(original: Around, tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
+        tuner.cache_results = True  # a kernel that was decorated before `load` has not seen TRITON_CACHE_AUTOTUNING
+        return original(tuner, *args, **kwargs)
+
+    wrap(FIND_RESULT, check)
+    when_imported("triton", lambda: wrap(TRITON_RUN, run))

@@ -1,0 +1,36 @@
+"""How C++ kernels are built."""
+
+import os
+import shlex
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from magicc.dynamo.hooks import Around, wrap
+
+RUN_COMPILER = "torch._inductor.cpp_builder:run_compile_cmd"
+PRECOMPILE_HEADER = "torch._inductor.codecache:_precompile_header"
+
+
+def build_atomically() -> None:
+    """torch links in place, so a worker killed while linking would leave a cut library that others then load."""
+
+    def run(original: Around, command: str, *args: Any, **kwargs: Any) -> Any:
+        words = shlex.split(command)
+        if "-o" not in words or not Path(target := words[words.index("-o") + 1]).is_absolute():
+            return original(command, *args, **kwargs)
+        partial = words[words.index("-o") + 1] = f"{target}.{os.getpid()}.tmp"
+        result = original(shlex.join(words), *args, **kwargs)
+        Path(partial).replace(target)
+        return result
+
+    wrap(RUN_COMPILER, run)
+
+
+@cache
+def skip_precompiled_header() -> None:
+    """torch builds a 150 MB header on a new host before it finds that no kernel needs building.
+
+    Its setting for this is part of every key and kernel name, and warming is three times faster with it on.
+    """
+    wrap(PRECOMPILE_HEADER, lambda *args, **kwargs: None)

@@ -1,0 +1,245 @@
+"""Tell a listener of each trace, cache lookup, compile, kernel build and autotune, as it happens.
+
+Unlike the meter, this imports nothing before the program does, and it serves in Inductor's compile processes too.
+"""
+
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from types import CodeType, FrameType
+from typing import Any, Protocol
+
+from magicc.dynamo import places
+from magicc.dynamo.hooks import Around, wrap
+from magicc.dynamo.imports import when_imported
+from magicc.dynamo.key_fields import AUTOGRAD_LOAD, AUTOGRAD_LOOKUP, describe_ingredients, input_names
+from magicc.dynamo.lookups import autograd_outcomes, described, lookup_now, spell_failure
+from magicc.dynamo.meter import AUTOTUNE, CODEGEN, FX_KEY, TRACE, TRITON_AUTOTUNE, source_built
+from magicc.dynamo.naming import FrameName, name_frame
+from magicc.location import Location
+from magicc.trace.events import Finished, Happening, Lookup, Notice, Work
+from magicc.trace.outcome import Counts
+
+COMPILE_GRAPH = "torch._inductor.compile_fx:_compile_fx_inner"
+FX_LOOKUP = "torch._inductor.codecache:FxGraphCache.load_with_key"
+FAILED_GUARDS = "torch._dynamo.convert_frame:get_and_maybe_log_recompilation_reasons"
+RECOMPILE_LIMIT = "torch._dynamo.convert_frame:exceeds_recompile_limit"
+
+_BUILDERS = ("/torch/_inductor/", "/triton/")
+_HOST_SETUP = ("check_build", "_precompile_header")
+
+
+@dataclass
+class Compiling:
+    """A frame that Dynamo is tracing, or with no code, a graph that is compiled later, such as a backward."""
+
+    code: CodeType | None = None
+    frame: FrameName | None = None
+    scope: dict[str, Any] = field(default_factory=dict)  # L and G, as guards read them
+    traced: float = field(default_factory=time.time)  # since when
+    began: float | None = None  # when the first cache was asked
+    hits: int = 0
+    has_compiled: bool = False
+    failed_guard: str | None = None
+    autograd_key: str | None = None
+    autograd: Lookup | None = None  # AOTAutograd's part of the graph in progress
+    autograd_missed: bool = False
+    names: list[str | None] = field(default_factory=list)
+    graph: Lookup | None = None  # Inductor's part
+
+
+class Listener(Protocol):
+    def tell(self, what: Happening) -> None: ...
+    def before_trace(self) -> None: ...
+    def missed(self, lookup: Lookup, compiling: Compiling) -> None: ...
+    def harmlessly(self, action: Callable[..., Any], *args: Any) -> Any: ...
+
+
+class CompileWatch(threading.local):
+    """Its state is each thread's own. No fault in it or in the listener reaches the program."""
+
+    def __init__(self, listener: Listener) -> None:
+        self._listener = listener
+        self._safely = listener.harmlessly
+        self.current: Compiling | None = None
+        self.compiled_at: Location | None = None  # where the region in progress was given to torch.compile
+        self._tuned: object = None
+
+    def start(self) -> None:
+        hooks: dict[str, Around] = {
+            TRACE: self._trace,
+            FAILED_GUARDS: self._failed_guards,
+            RECOMPILE_LIMIT: self._limit,
+            AUTOGRAD_LOAD: self._autograd_load,
+            AUTOGRAD_LOOKUP: self._autograd_lookup,
+            COMPILE_GRAPH: self._compile_graph,
+            FX_KEY: self._graph_key,
+            FX_LOOKUP: self._graph_lookup,
+            CODEGEN: self._codegen,
+            AUTOTUNE: self._autotune,
+            TRITON_AUTOTUNE: self._autotune,
+        }
+        for name, around in hooks.items():
+            wrap_when_imported(name, around, self._safely)
+        sys.addaudithook(self._audit)
+
+    @contextmanager
+    def _within(self, compiling: Compiling) -> Iterator[None]:
+        outer, self.current = self.current, compiling
+        try:
+            yield
+        finally:
+            self.current = outer
+            self._safely(self._finish, compiling)
+
+    def _finish(self, compiling: Compiling) -> None:
+        self._end_autograd(compiling)
+        frame, now = compiling.frame, time.time()
+        name, place = (frame.name, frame.location) if frame else (None, None)
+        self._listener.tell(Finished(name, place, now, now - (compiling.began or now), compiling.hits))
+
+    def _trace(self, original: Around, code: CodeType, globals: Any, locals: Any, *args: Any, **kwargs: Any) -> Any:
+        self._safely(self._listener.before_trace)
+        self._safely(self._listener.tell, Work(Counts(traces=1)))
+        with self._within(Compiling(code, self._safely(self._name, code, locals), {"L": locals, "G": globals})):
+            return original(code, globals, locals, *args, **kwargs)
+
+    def _name(self, code: CodeType, scope: dict[str, Any]) -> FrameName:
+        """The user wrote no line of a module of torch's own, such as a Sequential, but the one that compiles it."""
+        frame, place = name_frame(code, scope), self.compiled_at
+        if place and place.line and not places.is_model_code(frame.file):
+            return replace(frame, file=place.file, line=place.line)
+        return frame
+
+    def _compile_graph(self, original: Around, *args: Any, **kwargs: Any) -> Any:
+        if self.current is None:
+            with self._within(Compiling()):
+                return self._compile_graph(original, *args, **kwargs)
+        self.current.began = self.current.began or time.time()
+        self.current.graph = self._safely(lookup_now)
+        return original(*args, **kwargs)
+
+    def _failed_guards(self, original: Around, *args: Any, **kwargs: Any) -> Any:
+        reasons = original(*args, **kwargs)
+        if reasons and self.current:
+            self.current.failed_guard = self._safely(spell_failure, reasons[0])
+        return reasons
+
+    def _limit(self, original: Around, *args: Any, **kwargs: Any) -> Any:
+        verdict = original(*args, **kwargs)
+        if self.current and self.current.frame:
+            self._safely(self._tell_limit, verdict, self.current.frame)
+        return verdict
+
+    def _tell_limit(self, verdict: tuple[bool, str], frame: FrameName) -> None:
+        if verdict[0]:
+            self._listener.tell(Notice("recompile-limit", frame.name, location=frame.location))
+
+    def _autograd_lookup(self, original: Around, key: str, *args: Any, **kwargs: Any) -> Any:
+        if self.current:
+            self.current.autograd_key = key
+        return original(key, *args, **kwargs)
+
+    def _autograd_load(self, original: Around, module: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        if (compiling := self.current) is None:
+            with self._within(Compiling()):
+                return self._autograd_load(original, module, inputs, *args, **kwargs)
+        self._safely(self._end_autograd, compiling)
+        compiling.began = compiling.began or time.time()
+        lookup, before, hits = self._safely(lookup_now), self._safely(autograd_outcomes), compiling.hits
+        result = original(module, inputs, *args, **kwargs)
+        if self._safely(self._note_autograd, compiling, lookup, before, module, inputs):
+            compiling.hits = max(compiling.hits, hits + 1)  # an entry may hold its graph itself
+        return result
+
+    def _note_autograd(
+        self, compiling: Compiling, lookup: Lookup, before: tuple[int, int], module: Any, inputs: Sequence[Any]
+    ) -> bool:
+        """Whether it was a hit."""
+        hits, misses = autograd_outcomes()
+        if hits == before[0]:
+            compiling.autograd_missed, compiling.names = misses > before[1], input_names(module)
+            facts = describe_ingredients(module, inputs)
+            compiling.autograd = replace(lookup, autograd_key=compiling.autograd_key, ingredients=facts)
+        return hits > before[0]
+
+    def _end_autograd(self, compiling: Compiling) -> None:
+        """An AOTAutograd miss that finds its Inductor graph still redoes most of a compile."""
+        if compiling.autograd and compiling.autograd_missed:
+            self._report(replace(compiling.autograd, runs_inductor=False), compiling)
+        compiling.autograd, compiling.autograd_key, compiling.autograd_missed = None, None, False
+
+    def _graph_key(self, original: Around, module: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        result = original(module, inputs, *args, **kwargs)
+        if self.current and self.current.graph:
+            self._safely(self._note_key, self.current, self.current.graph, result)
+        return result
+
+    def _note_key(self, compiling: Compiling, lookup: Lookup, result: tuple[Any, dict[str, Any]]) -> None:
+        (key, lines), bypass = result[0] or (None, ()), result[1].get("cache_bypass_reason")
+        compiling.graph = replace(lookup, key=key, lines=tuple(lines), bypass=bypass)
+
+    def _graph_lookup(self, original: Around, *args: Any, **kwargs: Any) -> Any:
+        if self.current is None:  # a stack that loads its own artifacts, without a trace
+            with self._within(Compiling(began=time.time())):
+                return self._graph_lookup(original, *args, **kwargs)
+        result = original(*args, **kwargs)
+        if not self.current.autograd_missed:
+            self.current.hits += self._safely(lambda: result[0] is not None) or 0
+        return result
+
+    def _codegen(self, original: Around, module: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        self._safely(self._note_codegen, self.current or Compiling(), inputs, bool(kwargs.get("is_backward")))
+        return original(module, inputs, *args, **kwargs)
+
+    def _note_codegen(self, compiling: Compiling, inputs: Sequence[Any], backward: bool) -> None:
+        lookup, earlier = compiling.graph or lookup_now(), compiling.autograd
+        compiling.graph, compiling.autograd_missed, compiling.has_compiled = None, False, True
+        if earlier and not backward:
+            lookup = replace(lookup, autograd_key=earlier.autograd_key, ingredients=earlier.ingredients)
+            lookup = replace(lookup, started=earlier.started)
+        names = compiling.names if earlier and not backward and len(compiling.names) == len(inputs) else []
+        self._report(replace(lookup, backward=backward), compiling, inputs, names)
+
+    def _report(
+        self, lookup: Lookup, compiling: Compiling, inputs: Sequence[Any] = (), names: Sequence[str | None] = ()
+    ) -> None:
+        # Whatever fails in describing the miss, it is still counted.
+        lookup = self._safely(described, lookup, compiling.code, inputs, names) or lookup
+        lookup = replace(lookup, failed_guard=compiling.failed_guard)
+        if frame := compiling.frame:
+            lookup = replace(lookup, frame=frame.name, location=frame.location)
+        self._listener.missed(lookup, compiling)
+
+    def _autotune(self, original: Around, tuner: Any, *args: Any, **kwargs: Any) -> Any:
+        started, is_new, self._tuned = time.time(), tuner is not self._tuned, tuner  # one call for each candidate
+        try:
+            return original(tuner, *args, **kwargs)
+        finally:
+            name = getattr(getattr(tuner, "fn", None), "__name__", "a kernel")
+            self._safely(self._listener.tell, Work(Counts(autotunes=int(is_new)), name, seconds=time.time() - started))
+
+    def _audit(self, event: str, details: tuple[Any, ...]) -> None:
+        if event == "subprocess.Popen":
+            self._safely(self._note_build, event, details)
+
+    def _note_build(self, event: str, details: tuple[Any, ...]) -> None:
+        if source := source_built(event, details):
+            codes = [frame.f_code for frame in _stack(sys._getframe())]
+            if any(folder in code.co_filename for code in codes for folder in _BUILDERS):  # not the program's own g++
+                is_setup = any(code.co_name in _HOST_SETUP for code in codes)
+                self._listener.tell(Work(Counts(kernel_builds=1), Path(source).name, is_setup))
+
+
+def wrap_when_imported(name: str, around: Around, safely: Callable[..., Any]) -> None:
+    when_imported(name.partition(":")[0], lambda: safely(wrap, name, around))
+
+
+def _stack(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame is not None:
+        yield frame
+        frame = frame.f_back

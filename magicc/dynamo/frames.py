@@ -1,0 +1,261 @@
+"""See each frame that Dynamo compiles, with all its guards.
+
+No public hook exists. `CheckFunctionManager` runs after the backend, so it sees the guards that the backend added.
+"""
+
+import ast
+import inspect
+import re
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from types import CodeType, FrameType
+from typing import Any
+
+import torch
+
+from magicc.dynamo import places
+from magicc.dynamo.guard_kinds import Source, SourceGuard, source_guards
+from magicc.dynamo.hooks import Around, wrap
+from magicc.dynamo.naming import name_frame
+from magicc.dynamo.symbols import as_first_seen, print_symbolic, symbolic_expression
+from magicc.location import Location
+
+BUILD_GUARDS = "torch._dynamo.guards:CheckFunctionManager.__init__"
+FINISH_GUARDS = "torch._dynamo.guards:CheckFunctionManager.compile_check_fn"
+SHAPE_GUARDS = "torch.fx.experimental.symbolic_shapes:ShapeEnv.produce_guards_verbose"
+PRINT_SOURCE = "torch.fx.experimental.symbolic_shapes:ShapeGuardPythonPrinter.print_source"
+INSTALL_GRAPH = "torch._dynamo.output_graph:OutputGraph.install_global_unsafe"
+
+_BOTH_BOUNDS = re.compile(r"(?P<lower>-?\d+ <= (.+)) and (?P<upper>\2 <= -?\d+)")
+
+
+@dataclass(frozen=True)
+class ShapeGuard:
+    code: str  # Python, over sources
+    remark: str  # torch's account of where it came from
+    location: Location | None
+    is_assert: bool = False
+
+
+class CompiledFrame:
+    """A view of Dynamo's state at the end of a compile, valid only during the callback."""
+
+    def __init__(
+        self,
+        code: CodeType,
+        output: Any,
+        builder: Any,
+        kept: list[Any],
+        described: list[tuple[str, str]],
+        referred: Sequence[Any] = (),
+    ) -> None:
+        """`described` is each shape guard with torch's remark on it, and `referred` the sources that they name."""
+        self.code = code
+        self.scope: dict[str, Any] = output.local_scope
+        self.name = name_frame(code, self.scope)
+        self.has_graph = any(name.startswith("__compiled_fn") for name in output.installed_globals)
+        kinds = {guard.create_fn_name() for guard in output.guards} & {"SHAPE_ENV", "TENSOR_MATCH"}
+        self.guarded = kinds <= {guard.create_fn_name() for guard in kept}
+        self.graph: torch.fx.Graph = output.graph
+        self._output = output
+        self._shape_env = output.shape_env
+        self._builder = builder
+        self._described = described
+        self._referred = referred
+        numbers = dict(self._tracked_numbers())
+        self._first_seen = {source: as_first_seen(number) for source, number in numbers.items()}
+        self._symbols = {source: symbolic_expression(number) for source, number in numbers.items()}
+        # A symbol belongs to the source that it was made for, even after a guard has equated others with it.
+        self._sources: dict[Any, str] = {}
+        for expression_of in (as_first_seen, symbolic_expression):
+            for source, number in numbers.items():
+                self._sources.setdefault(expression_of(number), source)
+
+    def source(self, code: str) -> Source | None:
+        """The source that a shape guard or `over_sources` prints as `code`."""
+        found = self._printed.get(code)
+        return None if found is None else Source(found, self._builder.get)
+
+    @cached_property
+    def _printed(self) -> dict[str, Any]:
+        from torch._dynamo.source import TensorProperty, TensorPropertySource
+
+        sources = [*self._referred, *(each for group in self._shape_env.var_to_sources.values() for each in group)]
+        for tracked in self._shape_env.tracked_fakes or ():
+            sources.append(tracked.source)
+            for dim in range(tracked.fake.dim() if isinstance(tracked.fake, torch.Tensor) else 0):
+                traits = (TensorProperty.SIZE, TensorProperty.STRIDE)
+                sources += [TensorPropertySource(tracked.source, trait, dim) for trait in traits]
+        printed = {}
+        for source in sources:
+            with suppress(SyntaxError):  # a symbol that no input has
+                printed[ast.unparse(ast.parse(source.name, mode="eval"))] = source
+        return printed
+
+    def graph_break(self) -> str | None:
+        reason = self._output.compile_subgraph_reason
+        if reason is None or not reason.graph_break:
+            return None
+        return str(places.in_stack(reason.user_stack) or self.name.name)
+
+    def last_line(self) -> Location | None:
+        lines = (places.in_text(node.meta.get("stack_trace")) for node in reversed(self.graph.nodes))
+        return next(filter(None, lines), None)
+
+    def source_guards(self) -> Iterator[SourceGuard]:
+        def locate(stack: Any) -> Location | None:
+            return self.name.outside_wrappers(places.in_stack(stack))
+
+        return source_guards(self._output, self._builder.get, locate)
+
+    def shape_guards(self) -> Iterator[ShapeGuard]:
+        for code, remark in self._described:
+            if bounds := _BOTH_BOUNDS.fullmatch(code):
+                # A symbol's range comes as one guard, though each end has its own cause.
+                lower, _, upper = remark.rpartition(" and <<")
+                yield ShapeGuard(bounds["lower"], lower or remark, places.in_text(lower))
+                yield ShapeGuard(bounds["upper"], "", places.in_text(f"<<{upper}" if lower else None))
+            else:
+                yield ShapeGuard(code, remark, places.in_text(remark) or self._equated_at(code))
+        for asserts in self._shape_env.deferred_runtime_asserts.values():
+            for check in asserts:
+                # One that reads tensor values has no source, and no size can break it.
+                if (asserted := self.over_sources(self._shape_env.replace(check.expr))) is not None:
+                    yield ShapeGuard(asserted, "", self._assert_location(check), is_assert=True)
+
+    def symbol(self, source: str) -> str | None:
+        return str(self._symbols[source]) if source in self._symbols else None
+
+    def ranges(self) -> dict[str, str]:
+        known = self._shape_env.var_to_range
+        return {
+            str(symbol): f"{known[symbol].lower}..{known[symbol].upper}".replace("int_oo", "inf")
+            for symbol in self._sources
+            if symbol in known
+        }
+
+    def specialized_at(self, source: str) -> Location | None:
+        """Where the source's symbol was replaced by a number, if it ever had a symbol."""
+        symbol = self._shape_env.source_to_var.get(source)
+        for _ in self._shape_env.replacements:
+            if found := places.in_text(str(self._shape_env.replacements_slocs.get(symbol))):
+                return found
+            symbol = self._shape_env.replacements.get(symbol)
+        return None
+
+    def returned_sizes(self) -> Iterator[str]:
+        for result in self.graph.find_nodes(op="output"):
+            for node in result.all_input_nodes:
+                value = node.meta.get("example_value")
+                for number in value.shape if isinstance(value, torch.Tensor) else [value]:
+                    expression = symbolic_expression(number)
+                    if expression is not None and (code := self.over_sources(expression)):
+                        yield code
+
+    def over_sources(self, expression: Any) -> str | None:
+        """A sympy expression as Python over sources, or None if a symbol in it has no source."""
+        with suppress(KeyError, IndexError):
+            return print_symbolic(
+                expression,
+                lambda symbol: self._sources.get(symbol) or self._shape_env.var_to_sources[symbol][0].name,
+            )
+        return None
+
+    def _tracked_numbers(self) -> Iterator[tuple[str, Any]]:
+        for tracked in self._shape_env.tracked_fakes or ():
+            name, fake = tracked.source.name, tracked.fake
+            numbers = {name: fake}
+            if isinstance(fake, torch.Tensor) and fake.layout == torch.strided and not fake.is_nested:
+                numbers = {f"{name}.size()[{dim}]": size for dim, size in enumerate(fake.shape)}
+                numbers |= {f"{name}.stride()[{dim}]": stride for dim, stride in enumerate(fake.stride())}
+            for source, number in numbers.items():
+                if symbolic_expression(number) is not None:
+                    yield source, number
+
+    def _equated_at(self, code: str) -> Location | None:
+        """torch does not say where an unbacked symbol was replaced, but it knows."""
+        replaced = self._shape_env.replacements_slocs
+        remarks = (str(replaced.get(symbol)) for source, symbol in self._first_seen.items() if source in code)
+        return next(filter(None, map(places.in_text, remarks)), None) if " == " in code else None
+
+    def _assert_location(self, check: Any) -> Location | None:
+        """An assert keeps only torch's own stack, but its node in the graph has the user's."""
+        for node in self.graph.nodes:
+            if "_assert_scalar" in str(node.target) and str(check.expr) in str(node.args[1:]):
+                return places.in_text(node.meta.get("stack_trace"))
+        return None
+
+
+def watch_frames(on_frame: Callable[[CompiledFrame], None], *, drop_guards: bool) -> None:
+    """Call `on_frame` after each compile. With `drop_guards`, every graph is then reused unchecked."""
+    codes: list[CodeType] = []
+    described: list[tuple[str, str]] = []
+    referred: list[Any] = []
+
+    def build(original: Around, manager: Any, code: CodeType, *args: Any, **kwargs: Any) -> None:
+        call = inspect.signature(original).bind(manager, code, *args, **kwargs)
+        if drop_guards:
+            call.arguments["guard_filter_fn"] = lambda guards: [False] * len(guards)
+        codes.append(code)
+        described.clear()
+        referred.clear()
+        try:
+            original(*call.args, **call.kwargs)
+        finally:
+            codes.pop()
+
+    def produce(original: Around, *args: Any, **kwargs: Any) -> Any:
+        printed = original(*args, **kwargs)
+        if codes:
+            plain, verbose = printed[0].exprs, printed[1].exprs
+            described[:] = [(code, text.partition("  # ")[2]) for code, text in zip(plain, verbose, strict=True)]
+        return printed
+
+    def refer(original: Around, printer: Any, source: Any) -> Any:
+        if codes:
+            referred.append(source)
+        return original(printer, source)
+
+    def finish(original: Around, manager: Any, builder: Any, kept: list[Any], *args: Any) -> None:
+        original(manager, builder, kept, *args)
+        # `aot_compile` rebuilds guards from a stored copy, which has no graph or symbols to read.
+        if hasattr(manager.output_graph, "installed_globals"):
+            on_frame(CompiledFrame(codes[-1], manager.output_graph, builder, kept, list(described), list(referred)))
+
+    wrap(BUILD_GUARDS, build)
+    wrap(SHAPE_GUARDS, produce)
+    wrap(PRINT_SOURCE, refer)
+    wrap(FINISH_GUARDS, finish)
+
+
+def watch_graph_runs(on_run: Callable[[str], object], on_unguarded: Callable[[str], object] | None = None) -> None:
+    """Call `on_run` with the frame's name whenever a compiled graph runs: the only sure sign of no fall-back.
+
+    `on_unguarded` hears of it too if the caller ran Dynamo's bytecode itself, as MagiCompiler and vLLM do.
+    Where the first bundles have another name for the frame, `on_run` is called with that too.
+    """
+
+    def install(original: Around, output: Any, name: str, value: Any) -> None:
+        frame = name_frame(output.traced_code[0], output.local_scope)
+        names = dict.fromkeys([frame.name, frame.code_name])
+
+        def graph(*args: Any, **kwargs: Any) -> Any:
+            for each in names:
+                on_run(each)
+            if on_unguarded and not _is_under_dynamo(sys._getframe(2)):
+                on_unguarded(frame.name)
+            return value(*args, **kwargs)
+
+        original(output, name, torch.compiler.disable(graph) if name.startswith("__compiled_fn") else value)
+
+    wrap(INSTALL_GRAPH, install)
+
+
+def _is_under_dynamo(frame: FrameType | None) -> bool:
+    """Whether the nearest of torch's wrappers is that of `compile`, as opposed to that of `disable`, or none."""
+    while frame and not frame.f_code.co_filename.endswith("_dynamo/eval_frame.py"):
+        frame = frame.f_back
+    return frame is not None and frame.f_code.co_name == "compile_wrapper"

@@ -1,0 +1,62 @@
+"""Describe what AOTAutograd's key is made from. torch stores none of it, and since 2.13 no longer even prints it."""
+
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import torch
+
+from magicc.dynamo.hooks import Around, wrap
+from magicc.trace.sources import spell_source
+
+AUTOGRAD_LOAD = "torch._functorch._aot_autograd.autograd_cache:AOTAutogradCache.try_load"
+AUTOGRAD_LOOKUP = "torch._functorch._aot_autograd.autograd_cache:AOTAutogradCache._lookup"
+
+_ADDRESS = re.compile(r" at 0x[0-9a-f]+")
+
+
+def record_ingredients(on_key: Callable[[str, dict[str, str]], None]) -> None:
+    """From now on, `on_key` gets each key that AOTAutograd looks up, with its ingredients."""
+    keys: list[str] = []
+
+    def lookup(original: Around, key: str, *args: Any, **kwargs: Any) -> Any:
+        keys.append(key)
+        return original(key, *args, **kwargs)
+
+    def load(original: Around, module: Any, inputs: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
+        keys.clear()
+        result = original(module, inputs, *args, **kwargs)
+        if keys:
+            with suppress(Exception):  # they only explain misses, so no compile may fail for them
+                on_key(keys[0], describe_ingredients(module, inputs))
+        return result
+
+    wrap(AUTOGRAD_LOOKUP, lookup)
+    wrap(AUTOGRAD_LOAD, load)
+
+
+def describe_ingredients(module: Any, inputs: Sequence[Any]) -> dict[str, str]:
+    """Those that Inductor's key lacks. The same key always gives the same text."""
+    from torch._functorch import config
+
+    casting = [device for device in ("cpu", "cuda") if torch.is_autocast_enabled(device)]
+    names = input_names(module)
+    learning = [name or "?" for name, each in zip(names, inputs, strict=False) if getattr(each, "requires_grad", False)]
+    return {
+        "gm": getattr(module, "gm", module).code.strip(),
+        "grad mode": "on" if torch.is_grad_enabled() else "off",
+        "autocast": ", ".join(f"{torch.get_autocast_dtype(device)} on {device}" for device in casting) or "off",
+        "requires_grad": ", ".join(learning) or "nothing",
+        **{
+            f"torch._functorch.config.{name}": _ADDRESS.sub("", str(sorted(value) if isinstance(value, set) else value))
+            for name, value in config.save_config_portable().items()
+        },
+    }
+
+
+def input_names(module: Any) -> list[str | None]:
+    """As the user would write them: `x`, `x.shape[0]`, `self.linear.weight`."""
+    placeholders = getattr(module, "gm", module).graph.find_nodes(op="placeholder", sort=True)
+    sources = (getattr(node, "_dynamo_source", None) for node in placeholders)
+    return [spell_source(source.name) if source is not None else None for source in sources]

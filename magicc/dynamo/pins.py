@@ -1,0 +1,151 @@
+"""The pins that no torch setting can express."""
+
+import dataclasses
+import sysconfig
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from functools import cache
+from pathlib import Path
+from types import CodeType
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import torch
+
+from magicc.codec import digest
+from magicc.dynamo.hooks import Around, find, wrap
+from magicc.dynamo.keys import AUTOGRAD_KEY
+from magicc.dynamo.naming import FrameName, name_frame
+from magicc.dynamo.settings import apply_setting, read_setting
+
+AUTOMATIC_DYNAMIC = "torch._dynamo.variables.builder:process_automatic_dynamic"
+CACHE_SIZE = "torch._dynamo.convert_frame:compute_cache_size"
+KERNEL_HASH = "torch._inductor.codecache:get_hash"
+GET_KERNEL = "torch._higher_order_ops.triton_kernel_wrap:kernel_side_table.get_kernel"
+GET_CONSTANTS = "torch._higher_order_ops.triton_kernel_wrap:kernel_side_table.get_constant_args"
+KERNEL_SOURCE = "torch._inductor.codegen.wrapper:user_defined_triton_kernel_transitive_closure_source_code"
+EVERY_FRAME = "*"
+
+_pinned: list[Mapping[str, Sequence[str]]] = []  # each bundle's dynamic sources, by frame
+_room: list[int] = []
+
+
+def lift_recompile_limit(graphs: int) -> None:
+    """Give every frame room for so many graphs, even where the frames of several models share their code."""
+    _room.append(graphs)
+    for name, least in (("recompile_limit", graphs), ("accumulated_recompile_limit", sum(_room))):
+        setting = f"torch._dynamo.config.{name}"
+        apply_setting(setting, max(least, read_setting(setting)))
+    _count_graphs_by_name()
+
+
+@cache
+def _count_graphs_by_name() -> None:
+    """Dynamo counts by code object, so the models behind one decorator would use up each other's room."""
+    compiles: WeakKeyDictionary[CodeType, Counter[str]] = WeakKeyDictionary()
+
+    def count(original: Around, frame: Any, *args: Any, **kwargs: Any) -> Any:
+        size = original(frame, *args, **kwargs)
+        if not size.num_cache_entries:
+            compiles.pop(frame.f_code, None)  # Dynamo was reset
+        by_name, name = compiles.setdefault(frame.f_code, Counter()), name_frame(frame.f_code, frame.f_locals).name
+        if by_name.total() > by_name[name]:
+            own = min(size.num_cache_entries_with_same_id_matched_objs, by_name[name])
+            size = dataclasses.replace(size, num_cache_entries_with_same_id_matched_objs=own)
+        by_name[name] += 1
+        return size
+
+    wrap(CACHE_SIZE, count)
+
+
+def pin_dynamic_sources(sources: Mapping[str, Sequence[str]]) -> None:
+    """In these frames, make exactly these sources dynamic, whatever calls came before.
+
+    `torch.compiler.config.dynamic_sources` cannot do this: it names no frame, 2.11 takes only whole tensors, and
+    earlier calls still make other sizes and strides dynamic.
+    """
+    _pinned.append(sources)
+    _forget_history()
+
+
+def _dynamic_sources(frame: FrameName) -> set[str] | None:
+    """A bundle that knows the frame by its own name comes before an old one that pinned a shared wrapper."""
+    for name in (frame.name, frame.code_name, EVERY_FRAME):
+        if bundles := [each for each in _pinned if name in each]:
+            return {source for each in bundles for source in each[frame.key_in(each) or EVERY_FRAME]}
+    return None
+
+
+@cache
+def _forget_history() -> None:
+    from torch._dynamo.pgo import auto_dynamic
+
+    def decide(original: Around, tx: Any, name: str, entry: Any, **options: Any) -> Any:
+        pinned = _dynamic_sources(name_frame(tx.output.traced_code[0], tx.output.local_scope))
+        if pinned is None:
+            return original(tx, name, entry, **options)
+        if not isinstance(entry.size, tuple):
+            return dataclasses.replace(entry, scalar=auto_dynamic) if name in pinned else entry
+
+        def mark(method: str, values: tuple[Any, ...]) -> tuple[Any, ...]:
+            return tuple(
+                auto_dynamic if isinstance(value, int) and f"{name}.{method}()[{dim}]" in pinned else value
+                for dim, value in enumerate(values)
+            )
+
+        return dataclasses.replace(entry, size=mark("size", entry.size), stride=mark("stride", entry.stride))
+
+    wrap(AUTOMATIC_DYNAMIC, decide)
+
+
+@cache
+def name_kernels_portably() -> None:
+    """A C++ kernel's name hashes its compiler command, with the folders of torch and Python. Leave those out."""
+    root = Path(torch.__file__).parent
+    folders = {
+        str(root): "<torch>",
+        str(root.resolve()): "<torch>",
+        sysconfig.get_path("include"): "<python headers>",
+        sysconfig.get_path("include", scheme="posix_prefix"): "<python headers>",
+        sysconfig.get_config_var("LIBDIR") or "<python libraries>": "<python libraries>",
+    }
+    longest_first = sorted(folders, key=len, reverse=True)
+
+    def get_hash(original: Around, content: Any, extra: str = "", *args: Any, **kwargs: Any) -> Any:
+        for folder in longest_first:
+            extra = extra.replace(folder, folders[folder])
+        return original(content, extra, *args, **kwargs)
+
+    wrap(KERNEL_HASH, get_hash)
+
+
+@cache
+def key_triton_kernels_by_content() -> None:
+    """A graph names a user's Triton kernel and its constants by their places in a table of the process.
+
+    So AOTAutograd's key depends on what was traced before, and not on the kernel.
+    """
+
+    def key(original: Around, module: Any, *args: Any, **kwargs: Any) -> Any:
+        graphs = [each for each in getattr(module, "gm", module).modules() if isinstance(each, torch.fx.GraphModule)]
+        launches = {node: node.kwargs for each in graphs for node in each.graph.nodes if "kernel_idx" in node.kwargs}
+        for node, given in launches.items():
+            node.kwargs = {**given, "kernel_idx": _kernel_digest(given), "constant_args_idx": 0}
+        try:
+            for each in graphs if launches else ():
+                each.recompile()
+            return original(module, *args, **kwargs)
+        finally:
+            for node, given in launches.items():
+                node.kwargs = given
+            for each in graphs if launches else ():
+                each.recompile()
+
+    wrap(AUTOGRAD_KEY, key)
+
+
+def _kernel_digest(launch: Mapping[str, Any]) -> str:
+    kernel = getattr(*find(GET_KERNEL))(launch["kernel_idx"])
+    choices = sorted(str(choice) for choice in getattr(kernel, "configs", ()))
+    source = getattr(*find(KERNEL_SOURCE))(kernel.fn if choices else kernel)
+    return digest([source, choices, repr(getattr(*find(GET_CONSTANTS))(launch["constant_args_idx"]))])

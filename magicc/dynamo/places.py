@@ -1,0 +1,106 @@
+"""Find the user's line behind a guard or an error."""
+
+import linecache
+import re
+import sys
+import sysconfig
+import traceback
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from magicc.dynamo.hooks import Around, wrap
+from magicc.location import Location
+
+STACK_SUMMARY = "torch.fx.experimental.symbolic_shapes:ShapeEnv._get_stack_summary"
+
+_PRINTED_FRAME = re.compile(r'File "([^"]+)", line (\d+)')
+_MARK = re.compile(r"<<(.+?):(\d+)>>")
+_NOT_THE_USERS = (f"{Path(torch.__file__).parent}/", f"{Path(__file__).parents[1]}/", "<")
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
+
+
+def is_in_site(file: str) -> bool:
+    """Whether Python finds it without any PYTHONPATH."""
+    return "-packages/" in file or file.startswith(_STANDARD_LIBRARY)
+
+
+def is_installed(file: str) -> bool:
+    """Also by `pip install --target`. A copy of such a library's Python files would hide it, and lack its binaries."""
+    if is_in_site(file):
+        return True
+    folders = (f"{folder}".rstrip("/") for folder in sys.path if folder)
+    return any(
+        file[len(folder) + 1 :].partition("/")[0] in _installed_in(folder)
+        for folder in folders
+        if file.startswith(f"{folder}/")
+    )
+
+
+@cache
+def _installed_in(folder: str) -> frozenset[str]:
+    lines = (line for file in Path(folder).glob("*.dist-info/RECORD") for line in file.read_bytes().splitlines())
+    return frozenset(re.split("[/,]", line.decode(errors="replace"))[0] for line in lines)
+
+
+def is_model_code(file: str) -> bool:
+    """Whether `file` is the user's or a model library's, as opposed to torch's, magicc's or generated."""
+    if file.startswith(_NOT_THE_USERS) or re.search(r"/\w\w/c\w{51}\.|/triton/", file):
+        return False
+    return "-packages/" in file or not file.startswith(_STANDARD_LIBRARY)
+
+
+def place(file: str, line: int | None) -> Location:
+    return Location(file, line, linecache.getline(file, line or 0).strip())
+
+
+def innermost(frames: Iterable[tuple[str, int | None]]) -> Location | None:
+    """The innermost frame that the user wrote, or else the innermost one in a model library."""
+    candidates = [frame for frame in frames if is_model_code(frame[0])]
+    own = [frame for frame in candidates if not is_installed(frame[0])]
+    return place(*(own or candidates)[-1]) if candidates else None
+
+
+def in_stack(stack: Iterable[traceback.FrameSummary] | None) -> Location | None:
+    return innermost((frame.filename, frame.lineno) for frame in stack or ())
+
+
+def in_text(text: str | None) -> Location | None:
+    """From a printed traceback, or from a guard marked by `mark_guards`."""
+    frames = _MARK.findall(text or "")[:1] or _PRINTED_FRAME.findall(text or "")
+    return innermost((file, int(line)) for file, line in frames)
+
+
+def of_error(error: BaseException) -> Location | None:
+    traced = getattr(error, "real_stack", None)
+    return in_stack(traced) or in_text(str(error)) or in_stack(traceback.extract_tb(error.__traceback__))
+
+
+def mark_guards() -> None:
+    """Write the user's line into every guard's own description. torch's is often absent or inside torch."""
+
+    def summarize(original: Around, *args: Any, **kwargs: Any) -> Any:
+        description, extra = original(*args, **kwargs)
+        if found := _being_compiled():
+            description = type(description)(description.framework_loc, f"<<{found.file}:{found.line}>>")
+        return description, extra
+
+    wrap(STACK_SUMMARY, summarize)
+
+
+def _being_compiled() -> Location | None:
+    """The line that Inductor, AOTAutograd or Dynamo is working on."""
+    from torch._guards import TracingContext
+    from torch._inductor.virtualized import V
+
+    nodes = [getattr(V.graph, "current_node", None), V.current_node]
+    scheduled = getattr(getattr(V.kernel, "current_node", None), "node", None)
+    nodes += [getattr(scheduled, "origin_node", None), *getattr(scheduled, "origins", ())]
+    metas = [*(getattr(node, "meta", {}) for node in nodes), torch.fx.traceback.get_current_meta()]
+    for meta in metas:
+        if found := in_text(meta.get("stack_trace")):
+            return found
+    return in_stack(TracingContext.extract_stack())

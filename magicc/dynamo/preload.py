@@ -1,0 +1,143 @@
+"""Do early, or side by side, the slow things that torch's compiler does once in each process."""
+
+import ctypes
+import gc
+import os
+import sys
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from importlib import import_module
+
+import torch
+
+from magicc.bundle.environment import gpu_index
+from magicc.dynamo.hooks import find
+
+TORCH_HASH = "torch._inductor.codecache:torch_key"
+TRACE_RULES = "torch._dynamo.trace_rules:get_torch_obj_rule_map"
+
+# What any compiled call imports, even one that hits.
+_FOR_A_HIT = ("torch._dynamo", "torch._inductor.compile_fx")
+_FOR_A_COMPILE = (
+    "torch._dynamo.backends.debugging",
+    "torch._inductor.scheduler",
+    "torch._inductor.codegen.cpp",
+    "torch._inductor.codegen.triton",
+    "torch._inductor.runtime.triton_heuristics",
+)
+_IN_A_FIRST_COMPILE = (
+    "sympy.combinatorics",
+    "torch._dynamo.repro.after_dynamo",
+    "torch._inductor.codegen.cpp_wrapper_gpu",
+    "torch._inductor.codegen.cuda_combined_scheduling",
+    "torch._inductor.codegen.wrapper_fxir",
+    "torch._inductor.cudagraph_trees",
+    "torch._inductor.fx_passes.fuse_attention",
+    "torch._inductor.fx_passes.mkldnn_fusion",
+    "torch.export._trace",
+)
+_CUDA_NOT_INITIALIZED = 3
+_SWITCH_SECONDS = 1e-3
+_FROZEN_BY_PYTHON = 2000  # Python 3.12 starts with a few hundred
+
+
+def preload() -> bool:
+    """Import the compiler and hash torch, before workers fork. Returns whether a child can still use CUDA."""
+    # Asking the CUDA driver whether there is a GPU would start it, and it does not survive a fork.
+    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
+    with importing_compiler(with_triton=True):
+        _import_all(_FOR_A_COMPILE)
+        _attempt(TORCH_HASH)
+        _attempt(TRACE_RULES)
+        if not torch.cuda.device_count():  # with a GPU, each worker does this while it waits for the driver
+            _import_all(_IN_A_FIRST_COMPILE)
+            _trace_once()
+    del os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"]
+    return not _cuda_has_started()
+
+
+@contextmanager
+def importing_compiler(with_triton: bool) -> Iterator[None]:
+    """Import what a hit needs, while Triton's library is hashed and the caller's own threads read files."""
+    collects, interval = gc.isenabled(), sys.getswitchinterval()
+    gc.disable()  # the imports make millions of objects and almost no garbage
+    sys.setswitchinterval(_SWITCH_SECONDS)  # or a thread waits 5 ms after each of its system calls
+    hashing = threading.Thread(target=_attempt, args=("triton.runtime.cache:triton_key",))
+    try:
+        if with_triton and _import_all(["triton"]):
+            hashing.start()
+        _import_all(_FOR_A_HIT)
+        yield
+    finally:
+        if hashing.ident is not None:
+            hashing.join()
+        sys.setswitchinterval(interval)
+        if collects:
+            gc.enable()
+
+
+def spare_first_trace() -> None:
+    """Until the first trace ends, keep the collector from walking the million objects that the imports made."""
+    from torch._dynamo.callback import callback_handler
+
+    if gc.get_freeze_count() > _FROZEN_BY_PYTHON:  # the program has frozen its own, and they must stay so
+        return
+    is_frozen = [True]
+
+    def thaw(*_: object) -> None:
+        if is_frozen and is_frozen.pop():
+            gc.unfreeze()
+
+    callback_handler.register_end_callback(thaw)
+    gc.freeze()
+
+
+def start_gpu(device: str) -> None:
+    """Make the CUDA context, and import during the wait: the driver serves the workers one at a time."""
+    waiting = threading.Thread(target=_make_context, args=(gpu_index(device),))
+    waiting.start()
+    _import_all(_IN_A_FIRST_COMPILE)
+    waiting.join()
+    torch.cuda.set_device(device)
+
+
+def _trace_once() -> None:
+    """Dynamo fills its tables in its first trace. No kernel runs, because OpenMP threads do not survive a fork."""
+    with suppress(Exception):
+        torch.compile(lambda x: x.view(-1) + 1, backend="eager", dynamic=True)(torch.empty(2, 3, device="meta"))
+    torch.compiler.reset()
+
+
+def _make_context(index: int) -> None:
+    # Through ctypes, because torch holds the GIL meanwhile. torch then adopts the same primary context.
+    with suppress(OSError):
+        driver, device = ctypes.CDLL("libcuda.so.1"), ctypes.c_int()
+        if driver.cuInit(0) == 0 and driver.cuDeviceGet(ctypes.byref(device), index) == 0:
+            driver.cuDevicePrimaryCtxRetain(ctypes.byref(ctypes.c_void_p()), device)
+
+
+def _import_all(modules: Iterable[str]) -> bool:
+    found = True
+    for module in modules:
+        try:
+            import_module(module)
+        except ImportError:
+            found = False
+    return found
+
+
+def _attempt(cached_function: str) -> None:
+    # Only a saving: whatever fails here is done, or reported, when it is needed.
+    with suppress(Exception):
+        getattr(*find(cached_function))()
+
+
+def _cuda_has_started() -> bool:
+    if torch.version.cuda is None:
+        return False
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    return bool(driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) != _CUDA_NOT_INITIALIZED)

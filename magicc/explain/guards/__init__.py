@@ -1,0 +1,1 @@
+"""`magicc inspect-guards`: what a graph assumes that the declared range violates."""

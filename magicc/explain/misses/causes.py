@@ -1,0 +1,190 @@
+"""From a lookup that missed to its causes, the root cause first."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from magicc.bundle.files import CACHE
+from magicc.bundle.records import Manifest
+from magicc.bundle.torch_cache.key_fields import read_ingredients
+from magicc.explain.misses.autograd import autocast_cause, autograd_causes
+from magicc.explain.misses.key_fields import Keyed, keyed
+from magicc.explain.misses.nearest import RELATED, Nearest, find_nearest
+from magicc.explain.misses.reasons import rank_of
+from magicc.explain.misses.stored import MAX_ENTRIES, Graphs, Stored
+from magicc.explain.run.records import Cause
+from magicc.trace.events import Lookup, Notice
+from magicc.trace.sources import is_torchs_frame
+
+# What a request outside the range can look like, once the model has branched on a size.
+_SYMPTOMS_OF_SIZE = ("size", "stride", "request-order", "graph", "new-graph")
+_OF_A_VERSION = re.compile(r"\b(Python|torch|CUDA|Triton) is \S+ here")
+_OF_A_DEVICE = re.compile(r"GPU|CPU|device|platform")
+
+
+@dataclass(frozen=True)
+class Explanation:
+    causes: tuple[Cause, ...]
+    nearest: str | None = None
+
+
+@dataclass(frozen=True)
+class Source:
+    """The bundle or cache that should have had the graphs. With neither, it is the folder that torch looked in."""
+
+    bundle: Path | None = None
+    manifest: Manifest | None = None
+    cache: Path | None = None
+
+
+def refusal_cause(refusal: Notice) -> Cause:
+    """Why a bundle was not served, which is then the reason for every miss."""
+    detail = refusal.text.partition("another environment: ")[2]
+    if refusal.error == "damaged":
+        return Cause("damaged-bundle", refusal.text)
+    if detail and not detail.startswith("it needs") and _OF_A_VERSION.search(detail):
+        return Cause("version", detail)
+    return Cause("device" if _OF_A_DEVICE.search(detail) else "foreign-bundle", detail or refusal.text)
+
+
+class Explainer:
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._graphs = Graphs()
+        self._recorded: dict[Path, dict[str, dict[str, str]]] = {}
+        self._frames: dict[str, str] = {}  # of the keys that missed in this run
+
+    def explain(self, lookup: Lookup, world_size: int | None) -> Explanation:
+        if lookup.stack_file:
+            return Explanation((Cause("stack-cache", f"the bundle lacks the stack's own {lookup.stack_file}"),))
+        if lookup.runs_inductor and lookup.key is None:
+            cause = Cause("uncacheable", f"torch does not cache it: {lookup.bypass}")
+            return Explanation((cause if lookup.bypass else Cause("caches-off", "torch did not look in its cache"),))
+        if lookup.key and lookup.frame:
+            self._frames[lookup.key] = lookup.frame
+        stored = self._stored(lookup)
+        if stored is None:
+            return Explanation((Cause("other-folder", f"the program moved torch's cache to {lookup.folder}"),))
+        for key in filter(None, (lookup.key, lookup.autograd_key)):
+            if damage := stored.damage(key):
+                return Explanation((Cause("damaged-entry", damage),), key)
+        if stored.folder not in self._recorded:
+            self._recorded[stored.folder] = read_ingredients(stored.folder)
+        found = self._of_graph(lookup, stored, world_size) if lookup.key else self._of_autograd(lookup, stored)
+        causes = list(found.causes)
+        if edit := _edit(lookup, stored.manifest):
+            changed = next((cause for cause in causes if cause.reason in ("graph", "new-graph", "autograd-key")), None)
+            detail = f": {changed.because}" if changed and changed.reason == "graph" else ""
+            causes = [cause for cause in causes if cause is not changed] + [Cause("source", edit + detail)]
+        causes = causes or [Cause("unknown", f"an entry {stored.place} has the same key, and torch did not take it")]
+        return Explanation(tuple(sorted(dict.fromkeys(causes), key=lambda cause: rank_of(cause.reason))), found.nearest)
+
+    def _stored(self, lookup: Lookup) -> Stored | None:
+        folder, source = Path(lookup.folder), self._source
+        if source.bundle and (copy := lookup.copy):
+            if not folder.is_relative_to(Path(copy, CACHE)):
+                return None
+            return Stored(source.bundle / folder.relative_to(copy), None, source.manifest, source.bundle)
+        is_moved = source.cache is not None and not folder.resolve().is_relative_to(source.cache.resolve())
+        return None if is_moved else Stored(folder, lookup.started, None)
+
+    def _of_graph(self, lookup: Lookup, stored: Stored, world_size: int | None) -> Explanation:
+        key, place = lookup.key or "", stored.place
+        same_key = stored.files(key)
+        if not same_key and lookup.autograd_key and stored.refers_to(lookup.autograd_key, key):
+            gone = f"AOTAutograd's entry is {place}, but Inductor's is gone: fxgraph/{key[1:3]}/{key}"
+            return Explanation((Cause("missing-entry", gone),))
+        files = same_key or stored.graph_files()
+        if not (graphs := self._graphs.read(files, with_tags=stored.manifest is not None)):
+            return Explanation((Cause("empty-cache", f"{stored.folder} held no graph"),))
+        # What this run has compiled for other code is no earlier version of this graph.
+        graphs = [each for each in graphs if not lookup.frame or self._frames.get(each.key) in (None, lookup.frame)]
+        if not graphs:
+            return Explanation((Cause("new-graph", f"all that is {place} was compiled just now, for other code"),))
+        live = keyed(key, lookup.lines, lookup.tag if stored.manifest else {})
+        nearest = find_nearest(live, lookup.inputs, graphs, place)
+        shape = self._root_of(lookup, stored, live, nearest, world_size)
+        if shape and shape.reason == "new-graph" and len(files) > MAX_ENTRIES:
+            shape = Cause("new-graph", f"none of the newest {MAX_ENTRIES:,} graphs {place} is like it")
+        state = [cause for cause in nearest.state if not (shape and shape.reason == cause.reason == "autocast")]
+        return Explanation((*filter(None, [shape]), *state), nearest.graph.key)
+
+    def _root_of(
+        self, lookup: Lookup, stored: Stored, live: Keyed, nearest: Nearest, world_size: int | None
+    ) -> Cause | None:
+        """Find why the graph or its inputs differ, using the manifest and the lookup as well as the two keys."""
+        shape, manifest, place = nearest.shape, stored.manifest, stored.place
+        if manifest and (index := _other_gpu(live, manifest)):
+            return index
+        if shape is None:
+            return None
+        frames = [region.name for region in manifest.regions] if manifest else []
+        is_known = lookup.frame in frames or lookup.frame is None or lookup.failed_guard is not None
+        if not is_known and (nearest.likeness < (1 if frames else RELATED)):
+            named = [name for name in dict.fromkeys(frames) if not is_torchs_frame(name)]
+            listed = f"; it has {', '.join(named[:3])}" if named else ""
+            subject = "this graph" if is_torchs_frame(lookup.frame) else lookup.frame
+            return Cause("new-graph", f"nothing {place} is like {subject}{listed}")
+        if shape.reason in ("graph", "dtype"):
+            code = nearest.graph.text("gm") or ""
+            if autocast := autocast_cause(lookup, self._recorded[stored.folder], code, place):
+                return autocast
+        if shape.reason not in _SYMPTOMS_OF_SIZE:
+            return shape
+        if live.collectives and manifest and world_size and (other := _other_world(world_size, live, manifest)):
+            return other
+        ranks = [[len(tensor.sizes) for tensor in graph.tensors] for graph in (live, nearest.graph)]
+        if (broken := lookup.broken) and not (shape.reason == "size" and ranks[0] != ranks[1]):
+            needs = f"{broken.values}, and the nearest graph {place} needs {broken.assumes}"
+            is_stride = "stride" in broken.assumes or "storage_offset" in broken.assumes
+            if not (is_stride and shape.reason == "stride"):  # the strides side by side say more
+                return Cause("stride" if is_stride else "size", needs, broken.location)
+        if shape.reason == "graph" and lookup.failed_guard:
+            return Cause("guard", f"it was traced again, since this no longer holds: {lookup.failed_guard}")
+        return shape
+
+    def _of_autograd(self, lookup: Lookup, stored: Stored) -> Explanation:
+        found = "Inductor's graph was found, but"
+        if stored.files(lookup.autograd_key or ""):
+            if broken := lookup.broken:
+                return Explanation((Cause("size", f"{broken.values}, and the entry needs {broken.assumes}"),))
+            return Explanation((Cause("autograd-key", f"{found} AOTAutograd's entry has other guards or is partial"),))
+        causes = tuple(autograd_causes(lookup, stored, self._recorded[stored.folder]))
+        unrecorded = Cause("autograd-key", f"{found} AOTAutograd has no entry {stored.place} for this call")
+        return Explanation(causes or tuple(_unwarmed_mode(lookup, stored.manifest)) or (unrecorded,))
+
+
+def _edit(lookup: Lookup, manifest: Manifest | None) -> str | None:
+    if manifest is None:
+        return None
+    code = manifest.recipe.code
+    warmed = code.sources | {name.rpartition(" in ")[2]: sha256 for name, sha256 in code.model.items()}
+    names = {Path(name).name for name in warmed}
+    edited = [Path(file).name for file, sha256 in lookup.sources.items() if sha256 not in warmed.values()]
+    known = [name for name in dict.fromkeys(edited) if name in names and name != "__init__.py"]
+    return f"{', '.join(known)} changed after warming" if known else None
+
+
+def _other_gpu(live: Keyed, manifest: Manifest) -> Cause | None:
+    others = sorted({tensor.device for tensor in live.tensors if tensor.device != "cpu"} - set(manifest.devices))
+    if others and manifest.devices != ("cpu",):
+        return Cause("gpu-index", f"it runs on {others[0]}, and the bundle serves {', '.join(manifest.devices)}")
+    return None
+
+
+def _other_world(world_size: int, live: Keyed, manifest: Manifest) -> Cause | None:
+    """Blame the world size, for a collective such as all_reduce whose arguments do not show it."""
+    sizes = (manifest.config.get("context_parallel") or {}).get("sizes")
+    if sizes and world_size not in sizes and all(each.ranks is None for each in live.collectives):
+        return Cause("world-size", f"the world size is {world_size}, and the bundle has {', '.join(map(str, sizes))}")
+    return None
+
+
+def _unwarmed_mode(lookup: Lookup, manifest: Manifest | None) -> Iterator[Cause]:
+    """Blame the grad mode, from the bundle's modes alone. This is for bundles that recorded no key fields."""
+    modes = {cell.mode for cell in manifest.plan} if manifest else set()
+    if modes == {"inference"} and lookup.ingredients.get("grad mode") == "on":
+        yield Cause("grad-mode", "grad mode is on here and off in the bundle")
+    if modes == {"train"} and lookup.ingredients.get("grad mode") == "off":
+        yield Cause("grad-mode", "grad mode is off here and on in the bundle")

@@ -1,0 +1,1 @@
+"""`magicc run`: watch a command, and report each compile."""

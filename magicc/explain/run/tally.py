@@ -1,0 +1,196 @@
+"""Turn the events of a command's processes into misses and findings, as they arrive."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+
+from magicc.explain.misses.causes import Explainer, Source, refusal_cause
+from magicc.explain.misses.reasons import advice_for
+from magicc.explain.run.misses import misses_in
+from magicc.explain.run.records import Miss, RegionSeen
+from magicc.location import Location
+from magicc.report.records import Finding
+from magicc.shapes.words import plural, spell_ranks
+from magicc.trace.events import Event, Finished, FirstCall, Lookup, Notice, Violation, Work
+from magicc.trace.outcome import Counts
+from magicc.trace.sources import is_torchs_frame
+
+Announce = Callable[[Miss | Finding | str], None]  # text is a step that went well
+
+
+@dataclass
+class _Process:
+    last: Event
+    refusal: Notice | None = None
+    pending: list[Event] = field(default_factory=list)  # since it last settled
+    regions: dict[str, FirstCall] = field(default_factory=dict)
+    is_compiling: bool = False
+
+
+class Tally:
+    def __init__(self, source: Source, announce: Announce) -> None:
+        self.counts = Counts()
+        self.hits = 0
+        self.misses: list[Miss] = []
+        self.findings: list[Finding] = []
+        self.checked_frames: set[str] = set()
+        self.source = source
+        self._explainer = Explainer(source)
+        self._announce = announce
+        self._processes: dict[int, _Process] = {}
+        self._said: set[object] = set()
+
+    @property
+    def pids(self) -> list[int]:
+        return list(self._processes)
+
+    @property
+    def has_refusal(self) -> bool:
+        return any(process.refusal for process in self._processes.values())
+
+    def take(self, events: Iterable[Event]) -> None:
+        for event in events:
+            process = self._process_of(event)
+            match event.what:
+                case Work(counts=counts):
+                    self.counts += counts
+                    process.is_compiling |= bool(counts.traces)
+                    process.pending.append(replace(process.last, what=event.what))
+                case Lookup():
+                    self.counts += Counts(graph_compiles=1)
+                    process.is_compiling = True
+                    process.pending.append(event)
+                case Finished(frame=frame, hits=hits):
+                    self.hits += hits
+                    process.pending.append(event)
+                    if hits:
+                        subject = _as_written(process, frame, None)[0] or event.region or "the program"
+                        self._announce(f"{subject} found {plural(hits, 'graph')} on disk {_whereabouts(event)}")
+                case FirstCall():
+                    process.regions[event.region or ""] = event.what
+                    self._announce(f"{event.region} is first called {_whereabouts(event)}")
+                case Violation():
+                    self.add(
+                        _violation(process, event, event.what),
+                        (event.what.frame, event.what.broken.assumes, event.rank),
+                    )
+                case Notice():
+                    self._notice(process, event.what)
+
+    def settle_idle(self) -> None:
+        """Report the work of processes that are not compiling. No event marks the end of such work."""
+        for process in self._processes.values():
+            if not process.is_compiling:
+                self._settle(process)
+
+    def close(self) -> None:
+        for process in self._processes.values():
+            self._settle(process)
+        for finding in self._uneven_ranks():
+            self.add(finding)
+
+    def add(self, finding: Finding, identity: object = None) -> None:
+        if (identity := identity or (finding.code, finding.message, finding.because)) not in self._said:
+            self._said.add(identity)
+            self.findings.append(finding)
+            self._announce(finding)
+
+    def regions(self) -> tuple[RegionSeen, ...]:
+        calls = defaultdict(list)
+        for process in self._processes.values():
+            for name, call in process.regions.items():
+                calls[name].append(call)
+        return tuple(RegionSeen(name, each[0].location, len(each)) for name, each in calls.items())
+
+    def backends(self) -> set[str]:
+        return {call.backend for process in self._processes.values() for call in process.regions.values()}
+
+    def _process_of(self, event: Event) -> _Process:
+        parent = next((self._processes[pid] for pid in event.parents if pid in self._processes), None)
+        is_build = isinstance(event.what, Work) and not event.what.counts.traces
+        if is_build and parent and event.pid not in self._processes:  # one of Inductor's compile workers
+            return parent
+        process = self._processes.setdefault(event.pid, _Process(event))
+        process.last = event
+        return process
+
+    def _notice(self, process: _Process, notice: Notice) -> None:
+        match notice.code:
+            case "settled":
+                self._settle(process)
+            case "refused":
+                process.refusal = notice
+                self.add(refusal_finding(notice))
+            case "checking":
+                self.checked_frames.add(_as_written(process, notice.text, None)[0] or notice.text)
+            case "recompile-limit":
+                frame, location = _as_written(process, notice.text, notice.location)
+                message = f"{frame} has reached Dynamo's recompile limit, and new kinds of request run in eager"
+                fix = "make what varies dynamic; `magicc plan` lists the graphs that a range needs"
+                self.add(Finding(notice.code, message, "warning", location=location, fix=fix))
+            case "hook-fault":
+                self.add(fault_finding(notice.text))
+
+    def _settle(self, process: _Process) -> None:
+        events, process.pending, process.is_compiling = process.pending, [], False
+        for miss in misses_in(events, self._explainer, process.refusal, self.source.bundle is not None):
+            frame, location = _as_written(process, miss.frame, miss.location)
+            self.misses.append(replace(miss, frame=frame, location=location))
+            self._announce(self.misses[-1])
+
+    def _uneven_ranks(self) -> Iterator[Finding]:
+        ranks = [process for process in self._processes.values() if (process.last.world_size or 1) > 1]
+        calls: dict[tuple[str, int], list[Miss]] = defaultdict(list)
+        for miss in self.misses:
+            if miss.region and miss.call and any(process.last.pid == miss.pid for process in ranks):
+                calls[miss.region, miss.call].append(miss)
+        for (region, call), misses in calls.items():
+            compiled = {miss.rank or 0 for miss in misses}
+            if spared := {process.last.rank or 0 for process in ranks if region in process.regions} - compiled:
+                seconds = max(sum(miss.seconds or 0 for miss in misses if miss.rank == rank) for rank in compiled)
+                yield Finding(
+                    "uneven-compile",
+                    f"in call {call} of {region}, {spell_ranks(sorted(compiled))} compiled "
+                    f"while {spell_ranks(sorted(spared))} did not",
+                    "warning",
+                    because=misses[0].because,
+                    seen=f"the others wait in their next collective{f' for {seconds:.1f} s' if seconds else ''}",
+                    fix="cover every rank's share, or a long compile can pass the collective's timeout",
+                )
+
+
+def refusal_finding(refusal: Notice) -> Finding:
+    cause = refusal_cause(refusal)
+    code = "damaged-bundle" if cause.reason == "damaged-bundle" else "foreign-bundle"
+    message = "the bundle is not served, and the program runs without it"
+    return Finding(code, message, because=cause.because, fix=advice_for(cause.reason, in_bundle=True))
+
+
+def fault_finding(fault: str) -> Finding:
+    message = "magicc itself failed, so it may not have seen everything"
+    return Finding("hook-fault", message, because=fault, fix="`magicc doctor` probes every hook")
+
+
+def _as_written(process: _Process, frame: str | None, location: Location | None) -> tuple[str | None, Location | None]:
+    """Replace a frame and line of torch's own with the user's region and its line."""
+    region = process.regions.get(process.last.region or "")
+    if not (region and is_torchs_frame(frame)):
+        return frame, location
+    return process.last.region, location if location and "/torch/" not in location.file else region.location
+
+
+def _violation(process: _Process, event: Event, violation: Violation) -> Finding:
+    frame, location = _as_written(process, violation.frame, violation.broken.location or violation.location)
+    call = f"call {event.call} of {event.region}" if event.call else "a call"
+    return Finding(
+        "violated-assumption",
+        f"the graph of {frame} assumes {violation.broken.assumes}",
+        because=f"{violation.broken.values} in {call}" + ("" if event.rank is None else f" on rank {event.rank}"),
+        seen="its guards are dropped, so it ran anyway; the result may be wrong",
+        location=location,
+        fix="keep the guards, or let `magicc inspect-guards` and `magicc fix` find a graph that fits",
+    )
+
+
+def _whereabouts(event: Event) -> str:
+    return f"in process {event.pid}" + ("" if event.rank is None else f" (rank {event.rank})")

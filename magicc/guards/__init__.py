@@ -1,1 +1,0 @@
-"""From the frames that workers saw to conditions over the declared sizes, and from those to findings."""

@@ -1,1 +1,0 @@
-"""Start, time out and reap worker processes."""

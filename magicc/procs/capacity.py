@@ -1,0 +1,73 @@
+"""How many workers this machine can hold."""
+
+import itertools
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from magicc.bundle.environment import gpu_index
+from magicc.procs.gpus import visible_gpus
+from magicc.procs.job import Built
+
+_GIB = 1 << 30
+_COMPILER_BYTES = _GIB  # Inductor and one g++ or ptxas, beyond the model
+_CUDA_CONTEXT_BYTES = 2 * _GIB  # with room for autotuning buffers and activations
+_LEAST_SHARED_BYTES = _GIB // 2  # the lender's own CUDA context takes as much
+
+
+def usable_cores() -> int:
+    """The cores that this process may use, a container's quota included."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with suppress(OSError, ValueError):
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        cores = min(cores, -(-quota // period))
+    return cores
+
+
+def worker_count(built: Built, trains: bool, gpu_bytes: list[int], borrowing: bool = False) -> int:
+    """One a core, as far as memory goes. `gpu_bytes` is what `free_gpu_bytes` gave."""
+    limits = [host_limit(built, trains, borrowing)]
+    if built.device != "cpu":
+        index = gpu_index(built.device)
+        limits.append(card_limit(built, trains, gpu_bytes[index] if index < len(gpu_bytes) else 0, borrowing))
+    return max(1, min(limits))
+
+
+def is_worth_sharing(built: Built) -> bool:
+    return built.device != "cpu" and built.weight_bytes >= _LEAST_SHARED_BYTES
+
+
+def host_limit(built: Built, trains: bool, borrowing: bool = False) -> int:
+    """A worker that borrows its weights builds the model in host memory."""
+    gradients, building = built.weight_bytes if trains else 0, built.build_bytes if borrowing else 0
+    each = built.process_bytes + gradients + max(_COMPILER_BYTES, building)
+    return max(1, min(usable_cores(), _free_bytes() // each))
+
+
+def card_limit(built: Built, trains: bool, free_bytes: int, borrowing: bool = False) -> int:
+    gradients = built.weight_bytes if trains else 0
+    if borrowing:
+        left = free_bytes - built.weight_bytes - _CUDA_CONTEXT_BYTES
+        return max(0, left // (built.weight_bytes // 16 + gradients + _CUDA_CONTEXT_BYTES))
+    return free_bytes // (3 * built.weight_bytes // 2 + gradients + _CUDA_CONTEXT_BYTES)
+
+
+def take_turns(limits: Sequence[int], count: int) -> list[int]:
+    """Whose turn each of `count` workers is: round the cards that have room, and past that, round them again."""
+    turns = [at for round_ in range(max(limits)) for at, limit in enumerate(limits) if limit > round_]
+    return list(itertools.islice(itertools.cycle(turns), count))
+
+
+def free_gpu_bytes() -> list[int]:
+    """For each visible GPU."""
+    return [card.free_bytes for card in visible_gpus(os.environ).cards]
+
+
+def _free_bytes() -> int:
+    free = psutil.virtual_memory().available
+    with suppress(OSError, ValueError):
+        free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return free

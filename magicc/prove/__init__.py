@@ -1,0 +1,1 @@
+"""Cover the declared range with graphs: `plan`, `warm` and `validate`."""

@@ -1,0 +1,269 @@
+"""Compile points until the solver finds none that no graph covers. `plan`, `warm` and `fix` share this loop."""
+
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from magicc.config.records import Mode, Reference
+from magicc.errors import InputError
+from magicc.procs.job import Call, Setup
+from magicc.procs.pool import Pool
+from magicc.prove import schedule
+from magicc.prove.cover import Cover
+from magicc.prove.holes import assert_findings, hole_finding, limit_finding, unchecked_finding
+from magicc.prove.outcomes import at, fault_finding, one_per_cause, uncacheable_finding
+from magicc.prove.records import Coverage
+from magicc.prove.session import Session
+from magicc.prove.survey import Request, branch_points, kernel_points, spread_points, trace_of
+from magicc.report.records import Finding
+from magicc.shapes.classes import class_of
+from magicc.shapes.expr import all_of, negate
+from magicc.shapes.point import Point
+from magicc.shapes.words import spell_point
+from magicc.trace.outcome import Counts, Outcome
+from magicc.trace.pins import Pins
+from magicc.trace.records import Trace
+
+SAMPLES = 8  # further points for each mode, when the cover cannot be proved
+UNPINNED_DOUBT = "with `pins: off`, a disk hit depends on the order of the requests"
+
+
+@dataclass(frozen=True)
+class Plan:
+    cover: Cover
+    traces: list[Trace]
+    coverage: Coverage
+    findings: list[Finding]
+    pins: Pins | None  # what serving must apply
+    counts: Counts
+    sources: dict[str, str]  # the user's files that only a call imported
+
+
+class Planner:
+    def __init__(
+        self,
+        session: Session,
+        setup: Setup,
+        known: Sequence[Trace] = (),
+        on_trace: Callable[[Trace], None] = lambda trace: None,
+        modest: bool = False,
+        within: Mapping[Mode, str] | None = None,
+        confirmed: bool = False,
+    ) -> None:
+        """`known` traces have their graphs in the setup's cache. `modest` points suit graphs that nobody keeps.
+
+        `within` is the part of the range to cover. A hole outside it makes the cover incomplete, but is no finding.
+        `confirmed` says that the known traces come from a run that ended, so that it has tried other points on them.
+        """
+        self._within = within or dict.fromkeys(session.config.modes, "True")
+        self._confirmed = len(known) if confirmed else 0
+        self._near = session.modest if modest else None
+        self._session = session
+        self._config = session.config
+        self._pins = setup.pins or Pins()
+        self._setup = setup
+        self._on_trace = on_trace
+        self._traces = list(known)
+        self._tried: list[Request] = [(trace.mode, trace.point) for trace in known]
+        self._failed: list[Request] = []
+        self._reused: list[Request] = []  # seen to pass the guards of the graph that should serve them
+        self._findings: list[Finding] = []
+        self._counts = Counts()
+        self._sources: dict[str, str] = {}
+        self._cover = Cover(session.search, session.signature, known)
+
+    def run(self, first_wave: Sequence[Request], probes: int = schedule.MAX_PROBES, title: str = "Compiling") -> Plan:
+        """Up to `probes` covered classes are also tried as the first request. With none, it only counts graphs."""
+        stop = None
+        with self._session.spread_pool(self._setup) as pool:
+            self._visit(pool, self._uncovered(first_wave), title)
+            confirmations = partial(self._confirmations, pool)
+            extras: list[Callable[[], list[Request]]] = []
+            if probes:
+                extras = [partial(self._probes, probes), confirmations, confirmations]
+            while not (stop := self._reason_to_stop()):
+                if not self._visit(pool, self._holes(), title):
+                    if not extras:
+                        break
+                    self._visit(pool, extras.pop(0)(), "Checking other first requests")
+        return self._conclude(stop)
+
+    def _uncovered(self, requests: Sequence[Request]) -> list[Request]:
+        return [(mode, point) for mode, point in requests if not self._cover.serving(point, mode)]
+
+    def _avoid(self, mode: Mode) -> str:
+        """Points like one that failed would fail too, and its finding speaks for them."""
+        varying, declared = self._session.signature.varying, self._session.range
+        failed = [class_of(declared.shares(point), varying) for each, point in self._failed if each == mode]
+        return all_of([self._within[mode], *map(negate, failed)])
+
+    @property
+    def _spare(self) -> int:
+        return self._config.max_graphs - self._cover.graph_count
+
+    def _holes(self) -> list[Request]:
+        cover, limit = self._cover, max(1, self._spare)
+        waves = {
+            mode: schedule.uncovered_points(cover, mode, self._avoid(mode), limit, self._near)
+            for mode in self._config.modes
+        }
+        return [(mode, point) for mode, points in waves.items() for point in points][:limit]
+
+    def _probes(self, most: int) -> list[Request]:
+        waves = {
+            mode: schedule.unvisited_classes(self._cover, mode, self._avoid(mode), self._near)
+            for mode in self._config.modes
+        }
+        # The last classes have the most 0s and 1s.
+        return [
+            (mode, point)
+            for mode, points in waves.items()
+            for point in list(points)[-most * len(self._session.range.seats) :]
+        ]
+
+    def _confirmations(self, pool: Pool) -> list[Request]:
+        """More points, where a guard may depend on the sizes in a way that one trace cannot show."""
+        session = self._session
+        points: Sequence[Point | None] = []
+        surprises: list[Request] = []
+        if self._cover.doubts():
+            points = [
+                *spread_points(session, 3),
+                *session.search.random_points(SAMPLES, 0),
+                session.search.smallest(),
+                *kernel_points(session, self._traces),
+            ]
+        elif len(self._traces) > self._confirmed and (
+            isinstance(self._config.inputs, Reference) or _reads_model_state(self._traces)
+        ):
+            surprises = [
+                each for each in self._in_every_mode(spread_points(session, 2)) if not self._reuses(pool, each)
+            ]
+        return surprises + self._in_every_mode([*points, *branch_points(session)])
+
+    def _reuses(self, pool: Pool, request: Request) -> bool:
+        """Whether Dynamo's own guards accept the request where they were predicted to. That takes no trace to see."""
+        mode, point = request
+        if request in (*self._tried, *self._reused):
+            return True
+        served = self._cover.serving(point, mode)
+        if served is None or not all(frame.guarded for frame in served.trace.frames):
+            return False
+        outcome = pool.call(Call(self._session.range.shares(point), mode, history=(served.trace.shares,)))
+        self._counts += outcome.counts
+        self._sources |= outcome.sources
+        if outcome.fault or outcome.counts.traces:
+            return False
+        self._reused.append(request)
+        return True
+
+    def _in_every_mode(self, points: Sequence[Point | None]) -> list[Request]:
+        session = self._session
+        return [
+            (mode, point)
+            for mode, point in itertools.product(self._config.modes, points)
+            if point is not None and session.range.satisfies(point, self._avoid(mode))
+        ]
+
+    def _reason_to_stop(self) -> Finding | None:
+        cover = self._cover
+        if finding := unchecked_finding(cover, self._config):
+            return finding
+        for mode in self._config.modes:
+            hole = cover.search.smallest(cover.outside(mode), self._avoid(mode))
+            habit = hole and schedule.hopeless_habit(cover, mode, self._avoid(mode), self._spare)
+            if hole is not None and (habit or self._spare <= 0):
+                return hole_finding(cover, mode, self._avoid(mode), habit or None, self._config.max_graphs)
+        return None
+
+    def _visit(self, pool: Pool, wave: Sequence[Request], title: str) -> bool:
+        """Compile the requests that were never tried. Returns whether there were any."""
+        requests = [request for at, request in enumerate(wave) if request not in (*self._tried, *wave[:at])]
+        if not requests:
+            return False
+        session = self._session
+        self._tried += requests
+        calls = [
+            Call(session.range.shares(point), mode, first=True, read_frames=True, repeats=1) for mode, point in requests
+        ]
+        session.progress.stage(title, len(calls))
+        outcomes = {}
+        for index, outcome in pool.run(calls):
+            outcomes[index] = outcome
+            if not (outcome.fault or uncacheable_finding(outcome)):
+                trace = trace_of(session, *requests[index], outcome)
+                self._on_trace(trace)
+                # The search remembers its answers, so ask about this graph while the others still compile.
+                Cover(session.search, session.signature, [trace]).cells()
+            verdict = outcome.fault.kind if outcome.fault else f"{outcome.seconds:.1f} s"
+            session.progress.step(f"{spell_point(requests[index][1])}: {verdict}")
+        for index, request in enumerate(requests):
+            self._absorb(pool, request, calls[index], outcomes[index])
+        self._cover = Cover(session.search, session.signature, self._traces)
+        return True
+
+    def _absorb(self, pool: Pool, request: Request, call: Call, outcome: Outcome) -> None:
+        mode, point = request
+        self._counts += outcome.counts
+        self._sources |= outcome.sources
+        fault = outcome.fault
+        if fault and fault.kind in ("crash", "compile-error"):
+            eager = pool.call(replace(call, run="eager")).fault
+            fault = eager if eager and eager.kind == "model-error" else fault
+        if finding := fault_finding(fault) if fault else uncacheable_finding(outcome):
+            self._failed.append(request)
+            self._findings.append(at(finding, self._session.range, point, mode))
+        else:
+            self._traces.append(trace_of(self._session, mode, point, outcome))
+
+    def _conclude(self, stop: Finding | None) -> Plan:
+        config, cover, within = self._config, self._cover, self._within
+        if not self._traces and self._findings and all(finding.code == "model-error" for finding in self._findings):
+            raise model_never_runs(self._session, self._findings[0])
+        findings = [*one_per_cause(self._findings), *([stop] if stop else []), *assert_findings(cover)]
+        # A point that was compiled and still is not covered: its guards were misread, or change with each call.
+        with_holes = [mode for mode in config.modes if cover.search.any(cover.outside(mode)) is not None]
+        unexplained = [mode for mode in with_holes if cover.search.any(cover.outside(mode), within[mode]) is not None]
+        if unexplained and not findings:
+            findings.append(hole_finding(cover, unexplained[0], within[unexplained[0]], None, None))
+        pinned = config.pins == "auto"
+        coverage = cover.coverage(bool(findings or with_holes), [] if pinned else [UNPINNED_DOUBT])
+        if not pinned and (warning := limit_finding(cover, self._session.built.recompile_limit)):
+            findings.append(warning)
+        return Plan(
+            cover,
+            self._traces,
+            coverage,
+            findings,
+            self._served_pins() if pinned else None,
+            self._counts,
+            self._sources,
+        )
+
+    def _served_pins(self) -> Pins:
+        frames = {frame.name: () for trace in self._traces for frame in trace.frames}
+        busiest = self._cover.busiest_frame()
+        # The room that torch gives by default stays free for requests outside the range.
+        limit = (busiest[1] if busiest else 0) + Pins().recompile_limit
+        return replace(self._pins, dynamic=frames | self._pins.dynamic, recompile_limit=limit)
+
+
+def model_never_runs(session: Session, finding: Finding) -> InputError:
+    place = finding.location
+    return InputError(
+        "user-code",
+        f"the model fails on these inputs without torch.compile: {finding.seen}",
+        location=session.config.place("inputs"),
+        context=[f"at {spell_point(finding.witness or {})}", *([f"{place}  {place.text}"] if place else [])],
+        hint="make `inputs` match the arguments, shapes and dtypes that the model takes",
+    )
+
+
+def _reads_model_state(traces: Sequence[Trace]) -> bool:
+    """Whether a shape guard mixes the request with a number of the model's, which a call may change."""
+    return len(traces) == 1 and any(
+        quantity.ambient and quantity.trait == "value"
+        for frame in traces[0].frames
+        for quantity in frame.quantities.values()
+    )

@@ -1,0 +1,1 @@
+"""Recordings of a program's compiled calls, and the configs drafted from them."""

@@ -1,0 +1,139 @@
+"""Find the sizes at which a config's inputs are a recorded call's arguments."""
+
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from magicc.config.records import ConstantInput, Input, IntInput, ListInput, MappingInput, Point, TensorInput
+from magicc.record.arguments import Argument, of_kind, spell
+from magicc.record.records import Part
+from magicc.shapes.expr import evaluate, names_in
+
+_SEQUENCES, _MAPPINGS = ("list", "tuple", "namedtuple"), ("dict", "mapping")
+
+
+def quantities_of(roots: Sequence[Argument], numbers: Sequence[Any]) -> dict[str, int]:
+    """Named and valued as a worker measures them, with sizes and ints first."""
+    first: dict[str, int] = {}
+    rest: dict[str, int] = {}
+    tensors = of_kind(roots, "tensor")
+    for argument in (each for root in roots for each in root):
+        path, own = argument.path, tensors[argument.part.value] if argument.part.kind == "alias" else argument
+        if (form := _form(own, numbers)) is not None:
+            rest[f"{path}.form"] = zlib.crc32(form.encode())
+        if own.part.kind == "tensor":
+            first |= {f"{path}.size[{dim}]": numbers[at] for dim, at in enumerate(own.sizes)}
+            rest |= {f"{path}.stride[{dim}]": numbers[at] for dim, at in enumerate(own.strides)}
+            rest |= {f"{path}.offset": numbers[own.offset], f"{path}.alias": zlib.crc32(own.path.encode())}
+        elif own.part.kind == "int":
+            first[f"{path}.value"] = numbers[own.start]
+        elif own.part.kind in (*_SEQUENCES, *_MAPPINGS):
+            rest[f"{path}.length"] = len(own.members)
+    return first | rest
+
+
+def deduce(expressions: Mapping[str, str], quantities: Mapping[str, int], given: Point) -> Point:
+    """Every size that follows from one quantity at a time."""
+    shares = dict(given)
+    pending = [(expressions[name], value) for name, value in quantities.items() if name in expressions]
+    # A size's own dimension says more than a sum that has it.
+    pending.sort(key=lambda pair: not pair[0].isidentifier())
+    while True:
+        known = len(shares)
+        for expression, value in pending:
+            if len(unknown := names_in(expression) - shares.keys()) == 1:
+                shares |= _solved(expression, value, min(unknown), shares)
+        if len(shares) == known:
+            return shares
+
+
+def first_conflict(expressions: Mapping[str, str], quantities: Mapping[str, int], shares: Point) -> str | None:
+    """Of the quantities that `shares` decide."""
+    for name, value in sorted(quantities.items(), key=lambda pair: not pair[0].endswith((".length", ".form"))):
+        path, _, trait = name.rpartition(".")
+        if (expression := expressions.get(name)) is None:
+            if trait.startswith(("size", "value")):
+                return f"the config's inputs have no {name.removesuffix('.value')}"
+        elif names_in(expression) <= shares.keys() and (declared := _value(expression, shares)) != value:
+            if trait in ("form", "alias"):
+                return f"{path} is not of the type, dtype or value that the inputs function gives"
+            spelt = f"{expression} = {declared}" if names_in(expression) else declared
+            return f"{name.removesuffix('.value')} is {value}, where the config has {spelt}"
+    return None
+
+
+def first_unrecorded(expressions: Mapping[str, str], quantities: Mapping[str, int], shares: Point) -> str | None:
+    """A size that only shows inside an object, of which a recording has just the class."""
+    recorded = {name for key in expressions.keys() & quantities.keys() for name in names_in(expressions[key])}
+    for name, expression in expressions.items():
+        if name not in quantities and (unknown := names_in(expression) - shares.keys() - recorded):
+            return f"{min(unknown)} is not known, since the recording has no {name.removesuffix('.value')}"
+    return None
+
+
+def declared_differences(declared: Input, argument: Argument, numbers: Sequence[Any], device: str) -> Iterator[str]:
+    """What differs other than numbers, which declared inputs fix for every request."""
+    part, wanted = argument.part, None
+    match declared:
+        case TensorInput() if part.kind == "tensor":
+            wanted = _tensor_difference(declared, part, device)
+        case TensorInput():
+            wanted = "a tensor of its own"
+        case IntInput():
+            wanted = None if part.kind == "int" else "an int"
+        case ConstantInput(value):
+            wanted = None if spell(argument, numbers) == repr(value) else repr(value)
+        case ListInput(items) if part.kind in _SEQUENCES and len(items) == len(argument.members):
+            for item, member in zip(items, argument.members, strict=True):
+                yield from declared_differences(item, member, numbers, device)
+        case ListInput(items):
+            wanted = f"a list of {len(items)}"
+        case MappingInput(named) if part.kind in _MAPPINGS and named.keys() == set(part.keys):
+            for member in argument.members:
+                yield from declared_differences(named[member.key], member, numbers, device)
+        case MappingInput(named):
+            wanted = ", ".join(named) or "none"
+    if wanted:
+        yield f"{argument.path} is {spell(argument, numbers)[:60]}, where the config has {wanted}"
+
+
+def _tensor_difference(declared: TensorInput, part: Part, device: str) -> str | None:
+    marks = {mark: dims for mark, dims in (("dynamic", declared.dynamic), ("unbacked", declared.unbacked)) if dims}
+    differences = {
+        declared.dtype: part.value != declared.dtype,
+        f"{len(declared.shape)} dimensions": part.dims != len(declared.shape),
+        f"a tensor on the {device} device": part.device != device,
+        f"requires_grad: {str(declared.requires_grad).lower()}": part.requires_grad != declared.requires_grad,
+        "other dimensions marked dynamic or unbacked": dict(part.marks) != marks,
+    }
+    return next((text for text, differs in differences.items() if differs), None)
+
+
+def _form(argument: Argument, numbers: Sequence[Any]) -> str | None:
+    """The text that `worker.arguments.form_of` sums up, where a recording has all of it."""
+    part = argument.part
+    if part.kind == "tensor":
+        marks = {mark: list(dims) for mark, dims in part.marks}
+        return f"(torch.{part.value}, {part.device!r}, {part.dims}, {part.requires_grad}, {marks})"
+    if part.kind in _MAPPINGS:
+        return repr(((part.value or "dict").rpartition(".")[2], list(part.keys)))
+    if part.kind in ("constant", "float"):
+        return spell(argument, numbers)
+    if part.kind == "dtype":
+        return f"torch.{part.value}"
+    return None if part.kind in ("object", "device") else repr(part.value or part.kind)
+
+
+def _solved(expression: str, value: int, name: str, shares: Point) -> Point:
+    """Only where the expression is a line in that size, so that no other value would do as well."""
+    low, near, far = (_value(expression, shares | {name: trial}) for trial in (0, 1, 1000))
+    if low is None or near is None or low == near or far != low + 1000 * (near - low):
+        return {}
+    return {name: (value - low) // (near - low)}
+
+
+def _value(expression: str, shares: Point) -> int | None:
+    with suppress(ArithmeticError, ValueError):
+        return int(evaluate(expression, shares))
+    return None

@@ -1,0 +1,215 @@
+"""A recording: what `magicc run --record` keeps of a program's compiled calls. docs/record.md has the format."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from magicc.bundle.environment import Environment
+from magicc.location import Location
+from magicc.trace.outcome import Fault
+
+FORMAT = 1
+HEAD_FILE = "recording.json"
+LOGS, VALUES, CASES = "logs", "values", "cases"
+WITHHELD = "<withheld>"
+
+PartKind = Literal[
+    "tensor",  # its numbers are its sizes, then its strides, then its offset
+    "int",  # one number
+    "float",  # one number
+    "constant",  # None, a bool or a short word
+    "dtype",
+    "device",
+    "alias",  # the very tensor that was met as number `value` of the call, counting from 0
+    "list",
+    "tuple",
+    "dict",
+    "dataclass",
+    "namedtuple",
+    "mapping",  # of another class than dict
+    "object",  # anything else, by its class alone
+]
+
+
+@dataclass(frozen=True)
+class Head:
+    command: tuple[str, ...]
+    cwd: str
+    exit_status: int | None = None  # None if `magicc run` itself did not finish
+    recording: int = FORMAT
+
+
+@dataclass(frozen=True)
+class Part:
+    """An argument, or a member of one, without the numbers that change from call to call."""
+
+    kind: PartKind
+    value: Any = None  # a constant, a tensor's dtype, or the name of a class
+    items: tuple[Part, ...] = ()
+    keys: tuple[Any, ...] = ()
+    dims: int = 0
+    device: str = ""  # without its index
+    requires_grad: bool = False
+    inference: bool = False  # made under `torch.inference_mode`
+    parameter: bool = False
+    marks: tuple[tuple[str, tuple[int, ...]], ...] = ()
+
+
+@dataclass(frozen=True)
+class Context:
+    """What surrounds a call, and changes its graph."""
+
+    grad: bool = False
+    inference: bool = False
+    autocast: str | None = None  # the dtype
+    training: bool | None = None  # the flag of a compiled module
+
+
+@dataclass(frozen=True)
+class Process:
+    pid: int
+    argv: tuple[str, ...]
+    cwd: str
+    environment: Environment
+    rank: int = 0
+    world_size: int = 1
+    has_group: bool = False  # it has joined a process group
+    env: dict[str, str] = field(default_factory=dict)  # only what steers the compiler
+    python_path: tuple[str, ...] = ()
+    values: bool = False
+    kind: Literal["process"] = "process"
+
+
+@dataclass(frozen=True)
+class Importable:
+    """A function that an import alone gives, with nothing that the program could have changed."""
+
+    module: str
+    name: str
+    root: str | None  # the folder to import it from; None if it is installed
+    compiled: bool  # the module compiles it itself
+
+
+@dataclass(frozen=True)
+class Region:
+    name: str
+    location: Location | None = None
+    options: dict[str, Any] = field(default_factory=dict)  # the keywords of torch.compile that are plain data
+    parameters: tuple[str, ...] = ()  # the names of its positional arguments
+    importable: Importable | None = None
+    kind: Literal["region"] = "region"
+
+
+@dataclass(frozen=True)
+class Form:
+    """What calls have in common that differ only in their numbers."""
+
+    id: int
+    region: str
+    context: Context
+    args: Part
+    kwargs: Part
+    kind: Literal["form"] = "form"
+
+
+@dataclass(frozen=True)
+class State:
+    """The process at a region's first call, and after a compile that found it changed."""
+
+    threads: int
+    settings: dict[str, Any] = field(default_factory=dict)  # those that are not torch's defaults
+    unwritten: tuple[str, ...] = ()  # more of those, whose values are not plain data
+    sources: dict[str, str] = field(default_factory=dict)  # the user's files, to their SHA-256
+    kind: Literal["state"] = "state"
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """The elements of an integer or boolean tensor, in brief."""
+
+    low: int
+    high: int
+    total: int | None = None  # of a vector
+    ascending: bool = False  # of a vector
+
+
+@dataclass(frozen=True)
+class Measured:
+    call: int
+    bounds: tuple[Bounds | None, ...]  # for each tensor of the call
+    kind: Literal["measured"] = "measured"
+
+
+@dataclass(frozen=True)
+class Compiling:
+    call: int
+    kind: Literal["compiling"] = "compiling"
+
+
+@dataclass(frozen=True)
+class Differentiable:
+    """An output of this form's first result required grad."""
+
+    form: int
+    kind: Literal["differentiable"] = "differentiable"
+
+
+@dataclass(frozen=True)
+class Failed:
+    call: int
+    fault: Fault
+    kind: Literal["failed"] = "failed"
+
+
+@dataclass(frozen=True)
+class Gap:
+    """Something that the log lacks from here on."""
+
+    reason: str
+    kind: Literal["gap"] = "gap"
+
+
+Event = Process | Region | Form | State | Measured | Compiling | Differentiable | Failed | Gap
+
+
+@dataclass(frozen=True)
+class Line:
+    event: Event
+
+
+@dataclass(frozen=True)
+class RegionSummary:
+    name: str
+    calls: int
+    shapes: int  # distinct requests
+    compiled: int  # calls that were traced
+    failed: int
+    ranks: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class SavedCase:
+    folder: str
+    region: str
+    rank: int | None  # None if the program has no ranks
+    failure: str
+    calls: int
+    values: bool  # it has the failing call's tensors
+    requires: tuple[str, ...] = ()  # what a replay needs that is not in the folder
+
+
+@dataclass(frozen=True)
+class RecordingSummary:
+    folder: str
+    processes: int
+    regions: tuple[RegionSummary, ...] = ()
+    cases: tuple[SavedCase, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+class Request(NamedTuple):
+    """A call's arguments, as a reader counts them."""
+
+    form: int  # its place among the recording's forms
+    numbers: tuple[Any, ...]

@@ -1,0 +1,193 @@
+"""`validate --traffic`: hold each recorded request against a bundle's guards. Nothing is run."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+from magicc.config.records import Config, Input, ListInput, MappingInput, Mode, Point, Program, Reference
+from magicc.errors import InputError, did_you_mean
+from magicc.prove.cover import Cover
+from magicc.prove.session import Session
+from magicc.record.arguments import arguments_of, of_kind, spell_call
+from magicc.record.draft.calls import mode_of
+from magicc.record.draft.matching import declared_differences, deduce, first_conflict, first_unrecorded, quantities_of
+from magicc.record.draft.ranges import spell_values
+from magicc.record.read import Recording, read_calls
+from magicc.record.records import Context, Request
+from magicc.record.traffic_records import Stray, Tally, Traffic
+from magicc.report.records import Finding
+from magicc.shapes.expr import holds, names_in
+from magicc.shapes.words import plural
+from magicc.trace.records import Piece
+
+MAX_STRAYS = 5  # of each status
+MAX_QUESTIONS = 10_000  # to the solver, which is asked where sizes do not follow one by one
+
+Seat = tuple[int, int]  # world size and rank
+
+
+def check_traffic(recording: Path, config: Config) -> Recording:
+    """Refuse a bad recording while no worker has started."""
+    read = read_calls(recording)
+    if isinstance(config.model, Program) and (name := config.model.region) and name not in read.calls:
+        hint = did_you_mean(name, read.calls) or f"it has {', '.join(list(read.calls)[:12])}"
+        raise InputError("usage", f"{recording} has no call of {name}, which the bundle was warmed for", hint=hint)
+    return read
+
+
+def judge_traffic(session: Session, cover: Cover, recording: Path | Recording) -> Traffic:
+    config = session.config
+    read = check_traffic(recording, config) if isinstance(recording, Path) else recording
+    session.progress.stage("Matching the recorded requests")
+    judge = _Judge(config, cover, read)
+    named = config.model.region if isinstance(config.model, Program) else None
+    # A factory's model has no name among the regions, so it is the one whose calls fit its inputs best.
+    traffic = max(
+        map(judge.region, [named] if named else read.calls),
+        key=lambda each: (each.recorded.requests - each.unmatched.requests, each.recorded.requests),
+    )
+    return replace(traffic, notes=(*read.gaps, *_notes(config, cover, read, traffic.region)))
+
+
+def traffic_findings(traffic: Traffic) -> list[Finding]:
+    if not (left := traffic.recorded.requests - traffic.covered.requests):
+        return []
+    message = f"the bundle does not cover {left:,} of the {plural(traffic.recorded.requests, 'recorded request')}"
+    fix = "declare them in the config and warm again; `magicc init --from` drafts one that has them all"
+    commonest = max(traffic.strays, key=lambda stray: stray.requests)
+    return [Finding("uncovered-traffic", message, "warning", because=commonest.reason, fix=fix)]
+
+
+class _Judge:
+    def __init__(self, config: Config, cover: Cover, recording: Recording) -> None:
+        self._config = config
+        self._cover = cover
+        self._range = cover.search.range
+        self._recording = recording
+        self._roots = cache(lambda form: arguments_of(recording.forms[form]))
+        self._questions = 0
+
+    def region(self, name: str) -> Traffic:
+        logs = [log for log in self._recording.logs if log.calls[name]]
+        counts: Counter[tuple[Request, Seat | None]] = Counter()
+        for log in logs:
+            seat = (log.process.world_size, log.process.rank) if self._config.context_parallel else None
+            counts.update({(request, seat): count for request, count in self._recording.requests(log, name)})
+        usual = self._recording.forms[logs[0].order[name][0].form].context
+        judged = [(count, self._judge(*key, usual)) for key, count in counts.most_common()]
+        strays = [replace(stray, requests=count) for count, stray in judged if stray]
+        uncovered, unmatched = ([s for s in strays if s.status == status] for status in ("uncovered", "unmatched"))
+        recorded = Tally(self._recording.calls[name], len(counts))
+        covered = Tally(sum(count for count, stray in judged if not stray), len(judged) - len(strays))
+        if unread := recorded.requests - counts.total():
+            unmatched.append(Stray("unmatched", unread, "", "the recording has too many shapes to read", "inference"))
+        tallies = (Tally(sum(stray.requests for stray in each), len(each)) for each in (uncovered, unmatched))
+        return Traffic(
+            str(self._recording.folder),
+            name,
+            covered.requests / recorded.requests,
+            recorded,
+            covered,
+            next(tallies),
+            next(tallies),
+            (*uncovered[:MAX_STRAYS], *unmatched[:MAX_STRAYS]),
+        )
+
+    def _judge(self, request: Request, seat: Seat | None, usual: Context) -> Stray | None:
+        roots, mode = self._roots(request.form), mode_of(self._recording, request)
+        stray = Stray("unmatched", 0, "", "", mode, rank=seat and seat[1])
+        reason = next(self._undeclared(request), None)
+        if reason is None:
+            quantities = quantities_of(roots, request.numbers)
+            located = [self._locate(piece, quantities, seat) for piece in self._cover.signature.pieces]
+            # A point of the range is best, and then sizes outside it.
+            point, shares, reason = min(located, key=lambda each: (each[0] is None, each[1] is None))
+            if shares is not None:
+                stray = replace(stray, status="uncovered", sizes=shares)
+            if point is not None:
+                reason = self._unserved(point, mode, self._recording.forms[request.form].context, usual)
+        return None if reason is None else replace(stray, arguments=spell_call(roots, request.numbers), reason=reason)
+
+    def _undeclared(self, request: Request) -> Iterator[str]:
+        inputs = self._config.inputs
+        if not isinstance(inputs, Reference):
+            declared: list[Input] = [ListInput(()), MappingInput({})]
+            declared[isinstance(inputs, MappingInput)] = inputs
+            device = self._config.device.partition(":")[0]
+            for each, root in zip(declared, self._roots(request.form), strict=True):
+                yield from declared_differences(each, root, request.numbers, device)
+
+    def _locate(
+        self, piece: Piece, quantities: dict[str, int], seat: Seat | None
+    ) -> tuple[Point | None, Point | None, str | None]:
+        """A point of the range with these arguments; their sizes, in the range or not; and why there is no point."""
+        parallel, names = self._range.parallel, self._range.names
+        # Without collectives the ranks of a request may be any group of the program's.
+        given = {"cp": seat[0], "rank": seat[1]} if seat and parallel and parallel.collectives else {}
+        shares = deduce(piece.values, quantities, given)
+        known = (piece.values, quantities, shares)
+        if conflict := first_conflict(*known) or first_unrecorded(*known):
+            return None, None, conflict
+        own = {name: shares[name] for name in names if name in shares}
+        if not parallel and len(own) == len(names):
+            point = own if own in self._range and holds(piece.when, own) else None
+        elif self._questions < MAX_QUESTIONS:
+            self._questions += 1
+            stated = {piece.values[name]: value for name, value in quantities.items() if name in piece.values}
+            equations = [f"({text}) == {value}" for text, value in stated.items() if names_in(text) - shares.keys()]
+            point = self._cover.search.any(piece.when, *(f"{n} == {v}" for n, v in shares.items()), *equations)
+            if point is None and equations:
+                return None, None, "no sizes in the range make the config's inputs into these"
+        else:
+            return None, None, f"it was not tried, after the {MAX_QUESTIONS:,} commonest shapes"
+        if point is None:
+            return None, own, self._outside(own | given)
+        return point, {name: self._range.shares(point)[name] for name in names}, None
+
+    def _outside(self, shares: Point) -> str:
+        parallel = self._range.parallel
+        if parallel and shares.get("cp", parallel.sizes[0]) not in parallel.sizes:
+            return f"the config has no cp={shares['cp']}"
+        whole = {name: value for name, value in shares.items() if not parallel or name not in parallel.over}
+        for size in self._range.sizes:
+            if whole.get(size.name, size.low) not in size.values:
+                return f"{size.name}={whole[size.name]} is outside {spell_values(size)}"
+        for condition in self._config.where:
+            if names_in(condition) <= whole.keys() and not holds(condition, whole):
+                return f"`where` leaves it out: {condition}"
+        return "no declared request gives these sizes" + (" to a rank" if parallel else " with such arguments")
+
+    def _unserved(self, point: Point, mode: Mode, context: Context, usual: Context) -> str | None:
+        # A worker has the program's surroundings at its first call, and a factory's model has none.
+        usual = usual if isinstance(self._config.model, Program) else Context(training=context.training)
+        differences = {
+            "it differs in autocast from what was warmed": context.autocast != usual.autocast,
+            "it differs in torch.inference_mode from what was warmed": context.inference != usual.inference,
+            "the module's training flag differs from the first call's": context.training != usual.training,
+            f"the mode {mode} was not warmed": not self._cover.parts(mode),
+        }
+        if reason := next((text for text, differs in differences.items() if differs), None):
+            return reason
+        if self._cover.serving(point, mode):
+            return None
+        blocker = self._cover.blocker(point, mode)
+        return f"the nearest graph assumes {blocker.text}" if blocker else "no graph was warmed for it"
+
+
+def _notes(config: Config, cover: Cover, recording: Recording, region: str) -> Iterator[str]:
+    if others := {name: count for name, count in recording.calls.items() if name != region}:
+        named: Sequence[str] = [*list(others)[:3], *["..."] * (len(others) > 3)]
+        yield f"{plural(sum(others.values()), 'call')} of other regions ({', '.join(named)}) are not counted"
+    roots = [root for form in recording.forms if form.region == region for root in arguments_of(form)]
+    if classes := sorted({each.part.value for each in of_kind(roots, "object")}):
+        yield f"what an argument of class {' or '.join(classes[:4])} holds is not recorded, and so was not compared"
+    commands = {recording.head.command[1:], *(log.process.argv[1:] for log in recording.logs)}
+    if isinstance(config.model, Program) and config.model.argv[1:] not in commands:
+        yield "the recording is of another command, which is taken to have the same model, autocast and settings"
+    if doubts := cover.doubts():
+        yield f"the share is an estimate, because {doubts[0]}"
+    threads = {log.state.threads for log in recording.logs if log.state} - {config.threads}
+    if threads and config.threads and config.device == "cpu":
+        yield f"the program ran {plural(min(threads), 'thread')}; it hits only with the bundle's {config.threads}"

@@ -1,1 +1,0 @@
-"""Frozen dataclasses that cross a process boundary or go to disk, with their JSON codec."""

@@ -1,5 +1,0 @@
-"""A conclusion as one HTML page. It runs no script and fetches nothing."""
-
-from magicc.render.page.document import html_page
-
-__all__ = ["html_page"]

@@ -1,0 +1,106 @@
+"""What a command found. `--json` prints these records, so a field may be added but never renamed."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from magicc.config.records import Mode, Point
+from magicc.location import Location
+from magicc.prove.records import Cell, Coverage
+from magicc.record.traffic_records import Traffic
+from magicc.report.declared import Declared
+from magicc.trace.outcome import Counts, Fault
+from magicc.trace.pins import Pins
+
+Effect = Literal["recompile", "crash", "wrong-result", "compile-error", "unguarded"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    code: str
+    message: str
+    severity: Literal["error", "warning"] = "error"
+    assumes: str | None = None
+    witness: Point | None = None
+    shares: Point | None = None  # the witness's sizes on its rank, under CP
+    mode: Mode | None = None
+    effect: Effect | None = None
+    seen: str | None = None  # what happened at the witness, in words
+    because: str | None = None
+    location: Location | None = None
+    fix: str | None = None
+    fault: Fault | None = None
+    history: tuple[Point, ...] = ()  # the requests that the witness followed in its process
+    warmed: tuple[Point, ...] = ()  # those that an earlier process compiled into its cache
+    case: str | None = None  # the folder that `--save-case` wrote
+    also: tuple[Point, ...] = ()  # other points at which the same was seen
+
+
+@dataclass(frozen=True)
+class Accepted:
+    """A finding that does not fail the command."""
+
+    finding: Finding
+    by: Literal["ignore", "baseline"]
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    command: str
+    findings: tuple[Finding, ...] = ()
+    coverage: Coverage | None = None
+    notes: tuple[str, ...] = ()  # what was skipped or could not be checked
+    log: str | None = None  # the file that holds the workers' stderr
+    accepted: tuple[Accepted, ...] = ()
+    declared: Declared | None = None
+    cells: tuple[Cell, ...] = ()  # what the graphs cover
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlanReport(Report):
+    points: tuple[Point, ...]
+    range_size: int
+    pins: Pins | None
+    counts: Counts
+    jobs: int
+    seconds: float
+
+
+@dataclass(frozen=True)
+class NativeSummary:
+    packages: int
+    coverage: Coverage | None  # of inference requests; None if there is no package
+    left: tuple[str, ...] = ()  # what stays on the ordinary cache, and why
+
+
+@dataclass(frozen=True, kw_only=True)
+class WarmReport(PlanReport):
+    bundle: str | None  # None if nothing was published
+    unchanged: bool
+    reused: int  # points taken from an earlier run
+    bundle_bytes: int
+    native: NativeSummary | None = None
+
+
+@dataclass(frozen=True)
+class Check:
+    """One request that `validate` sent."""
+
+    point: Point
+    mode: Mode
+    why: str
+    order: str
+    status: Literal["hit", "miss", "failed", "skipped"]
+    compared: bool = True  # false if any value could not be compared with eager
+    unjudged: tuple[str, ...] = ()  # those values and why, unless it is all of them
+
+
+@dataclass(frozen=True, kw_only=True)
+class ValidateReport(Report):
+    bundle: str
+    counts: Counts | None = None  # None if nothing could be run
+    checks: tuple[Check, ...] = ()
+    orders: tuple[str, ...] = ()
+    native: NativeSummary | None = None
+    seconds: float = 0.0
+    traffic: Traffic | None = None

@@ -1,0 +1,1 @@
+"""The parts that each feature builds its terminal output from."""

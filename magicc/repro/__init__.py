@@ -1,0 +1,1 @@
+"""Cases: saving, replaying, shrinking, bisecting and exporting a failure."""

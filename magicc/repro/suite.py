@@ -1,0 +1,110 @@
+"""`magicc repro FOLDER`: run every case against what it expects of this device and torch release."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from magicc.config.document import find_document
+from magicc.errors import Exit, InputError
+from magicc.location import Location
+from magicc.prove.outcomes import effect_of
+from magicc.prove.session import Options
+from magicc.report.progress import Progress
+from magicc.report.records import Finding
+from magicc.repro.case import Case, Signature
+from magicc.repro.hosts import for_host
+from magicc.repro.player import Player, open_player
+from magicc.repro.read import find_cases, read_case
+from magicc.repro.records import Entry, ReproReport, SuiteReport
+from magicc.repro.signature import matches
+from magicc.repro.verdict import replay
+from magicc.repro.write import record
+
+
+def run_suite(
+    folder: Path, overrides: Sequence[str], options: Options, *, recording: bool = False, allow_edits: bool = False
+) -> SuiteReport:
+    started = time.monotonic()
+    cases: dict[str, Case] = {}
+    entries: dict[str, Entry] = {}
+    for home in find_cases(folder):
+        name = str(home.relative_to(folder)) if home != folder else home.resolve().name
+        try:
+            cases[name] = read_case(home, overrides, allow_edits=allow_edits)
+        except InputError as error:
+            entries[name] = Entry(name, "broken", error=str(error))
+    with open_player(options) as player:
+        player.progress.stage("Replaying the cases", len(cases))
+
+        def run(name: str) -> Entry:
+            entry = _entry(player, name, cases[name], recording)
+            player.progress.step(f"{name}: {entry.status}")
+            return entry
+
+        together = [name for name, case in cases.items() if not case.timing]
+        entries.update(zip(together, player.threads.map(run, together), strict=True))
+        # Timed cases get the machine to themselves.
+        entries.update({name: run(name) for name, case in cases.items() if case.timing})
+    ordered = tuple(entries[name] for name in sorted(entries))
+    return SuiteReport(
+        command="repro",
+        findings=tuple(_finding(entry) for entry in ordered if entry.status == "unmet"),
+        folder=str(folder),
+        cases=ordered,
+        seconds=round(time.monotonic() - started, 2),
+    )
+
+
+def suite_exit(report: SuiteReport) -> Exit:
+    """Clean only if something ran, and every case was judged or was meant to be skipped."""
+    statuses = {entry.status for entry in report.cases}
+    if report.findings:
+        return Exit.FINDINGS
+    if "broken" in statuses:
+        return Exit.BAD_INPUT
+    return Exit.CANNOT_RUN if statuses & {"blocked", "unrecorded"} or statuses == {"skipped"} else Exit.CLEAN
+
+
+def _entry(player: Player, name: str, case: Case, recording: bool) -> Entry:
+    started = time.monotonic()
+    try:
+        report = replay(player, case, player.new_cache(), Progress())
+    except InputError as error:
+        return Entry(name, "broken", error=str(error))
+    report = replace(report, seconds=round(time.monotonic() - started, 2))
+    lacks_gpu = case.needs_gpu and report.environment.gpu is None
+    expected = "cannot-run" if lacks_gpu else for_host(case.expect, report.environment)
+    entry = Entry(name, "unrecorded", None if expected is None else str(expected), report)
+    if report.verdict == "cannot-run":
+        # Never recorded: a missing compiler today is nothing to expect tomorrow.
+        return replace(entry, status="skipped" if expected == "cannot-run" else "blocked")
+    if recording:
+        different = report.failure and not report.reproduced and report.failure.signature
+        record(Path(case.config.folder), report.host, different or report.verdict)
+        return replace(entry, status="recorded")
+    if expected is None:
+        return entry
+    return replace(entry, status="met" if _meets(report, expected) else "unmet")
+
+
+def _meets(report: ReproReport, expected: str | Signature) -> bool:
+    if isinstance(expected, Signature):
+        return report.failure is not None and matches(expected, report.failure.signature)
+    return report.verdict == expected
+
+
+def _finding(entry: Entry) -> Finding:
+    report = entry.report
+    assert report is not None
+    fault = report.failure.fault if report.failure else None
+    return Finding(
+        "unmet-expectation",
+        f"{entry.name} expects `{entry.expected}` on {report.host}",
+        location=Location(str(find_document(Path(report.case), "case") or report.case)),
+        effect=effect_of(fault) if fault else None,
+        fault=fault,
+        seen=report.failure.seen if report.failure else "it passes",
+        fix="replay it alone for the details; if the change is right, keep it with --record",
+        case=report.case,
+    )

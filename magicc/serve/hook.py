@@ -1,0 +1,138 @@
+"""Serve a bundle to a program that does not ask for it.
+
+Its settings apply from the start, so that the program's own changes stand. The rest waits for the first compiled call:
+a launcher or a data loader then copies nothing, and CUDA is not started before the program has forked or chosen a GPU.
+"""
+
+import functools
+import os
+import re
+import tempfile
+import threading
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from magicc.bundle.files import CACHE
+from magicc.bundle.records import Manifest
+from magicc.bundle.torch_cache.backends import ANY_WORLD, STACK, stack_files
+from magicc.dynamo.compiles import wrap_when_imported
+from magicc.dynamo.hooks import find
+from magicc.dynamo.imports import when_imported
+from magicc.dynamo.pins import lift_recompile_limit
+from magicc.dynamo.settings import apply_setting, has_setting, is_compiler_setting
+from magicc.errors import MagiccError
+from magicc.serve.private import private_folder
+from magicc.trace.events import Happening, Instructions, Notice
+
+_TRITON_CACHE = "triton.runtime.cache:get_cache_manager"
+_MAGI_CALL = "magi_compiler._api:_run_orchestration"
+_CONFIG_MODULE = re.compile(r".*?\._?config(_comms)?(?=\.)")
+
+
+def apply_at_start(instructions: Instructions, safely: Callable[..., Any]) -> None:
+    if instructions.threads:
+        torch.set_num_threads(instructions.threads)
+    for name, value in instructions.settings.items():
+        apply = functools.partial(safely, _apply_if_known, name, value)
+        if is_compiler_setting(name) and (module := _CONFIG_MODULE.match(name)):
+            when_imported(module[0], apply)
+        else:
+            apply()
+
+
+def _apply_if_known(name: str, value: Any) -> None:
+    if has_setting(name):  # another torch may lack it, and is then refused the bundle
+        apply_setting(name, value)
+
+
+class Serving:
+    def __init__(
+        self, bundle: Path, folder: Path, stack_roots: tuple[str, ...], tell: Callable[[Happening], None]
+    ) -> None:
+        self.bundle = bundle
+        self.manifest: Manifest | None = None  # once it is served
+        self.copy: Path | None = None
+        self.refusal: Notice | None = None
+        self.has_begun = False
+        self.stack_roots = stack_roots
+        self._stack_files: set[str] = set()
+        self._folder = folder
+        self._tell = tell
+        self._lock = threading.RLock()
+        self._is_opening = False
+
+    def prepare(self, safely: Callable[..., Any]) -> None:
+        """Other compilers may look for their caches before the program's first compiled call."""
+        if not os.environ.get("TRITON_CACHE_DIR", "").startswith(str(self._folder)):  # not a compile worker
+            self._begin_before(_TRITON_CACHE, safely)
+        if self.stack_roots:
+            from magicc.serve.backends import ROOT_VARIABLE
+
+            root = ANY_WORLD if ANY_WORLD in self.stack_roots else f"cp{os.environ.get('WORLD_SIZE', 1)}"
+            os.environ[ROOT_VARIABLE] = str(self._private_folder() / CACHE / STACK / root)
+            self._begin_before(_MAGI_CALL, safely)
+
+    def new_stack_file(self) -> str | None:
+        """One of those that the stack has added to its cache since the last question."""
+        if not (self.stack_roots and self.copy):
+            return None
+        known, self._stack_files = self._stack_files, stack_files(self.copy / CACHE)
+        added = sorted(self._stack_files - known)
+        return str(Path(added[0]).relative_to(self.copy / CACHE / STACK)) if added else None
+
+    def _begin_before(self, name: str, safely: Callable[..., Any]) -> None:
+        def around(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+            if self.has_begun:
+                return original(*args, **kwargs)
+            safely(self.begin)
+            # Serving may have wrapped it once more.
+            return (getattr(*find(name)) if self.has_begun else original)(*args, **kwargs)
+
+        wrap_when_imported(name, around, safely)
+
+    def begin(self) -> None:
+        with self._lock:  # other threads' first calls wait for it
+            if self.has_begun or self._is_opening:
+                return
+            self._is_opening = True
+            try:
+                self._open()
+            finally:
+                self.has_begun = True
+
+    def _open(self) -> None:
+        from magicc.bundle.manifest import read_manifest
+        from magicc.serve.cached import serve_cache
+
+        # `run` says these itself, and a program may have turned warnings into errors.
+        warnings.filterwarnings("ignore", "magicc compiles a graph again|.* does not cover its range", RuntimeWarning)
+        manifest = None
+        try:
+            copy = self._private_folder()
+            manifest = read_manifest(self.bundle)
+            serve_cache(self.bundle, manifest, sets_threads=False, applies_settings=False)
+        except MagiccError as error:
+            self.refusal = Notice("refused", error.message, error.code)
+            self._tell(self.refusal)
+            if manifest and manifest.serving.pins:  # the model still needs room for as many graphs
+                lift_recompile_limit(manifest.serving.pins.recompile_limit)
+        else:
+            self.manifest, self.copy = manifest, copy
+            self.new_stack_file()
+
+    def repeat_refusal(self) -> None:
+        """In a forked child, which inherits it."""
+        if self.refusal:
+            self._tell(self.refusal)
+
+    def _private_folder(self) -> Path:
+        """`run` removes its folder, so a rank that is killed leaves no copy behind."""
+        usual, tempfile.tempdir = tempfile.tempdir, str(self._folder) if self._folder.is_dir() else tempfile.tempdir
+        try:
+            return private_folder()
+        finally:
+            tempfile.tempdir = usual

@@ -1,0 +1,49 @@
+"""AOTInductor packages, as `native/index.json` describes them. docs/formats.md has each field."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from magicc.shapes.point import Point
+
+
+@dataclass(frozen=True)
+class Part:
+    """The structure of an argument or an output."""
+
+    kind: Literal["tensor", "int", "constant", "list", "tuple", "dict", "object"]
+    value: Any = None  # a tensor's dtype and rank, a constant, or an object's `module:class`
+    items: tuple[Part, ...] = ()
+    keys: tuple[Any, ...] = ()  # of a dict's or an object's items
+
+
+@dataclass(frozen=True)
+class Weight:
+    dtype: str
+    shape: tuple[int, ...]
+    stride: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Package:
+    """Its inputs are the weights, then the tensors of the arguments, then one tensor whose shape is `carried`."""
+
+    file: str
+    shares: Point  # the request that it was exported at
+    oblivious: bool  # exported under backed_size_oblivious
+    args: Part
+    kwargs: Part
+    output: Part
+    quantities: dict[str, str]  # each name in `guards`, with the part of the arguments that it stands for
+    guards: tuple[str, ...]
+    carried: tuple[str, ...]  # the ints that vary
+    weights: dict[str, Weight]
+    layers: dict[str, str]  # the class of each submodule
+    attributes: dict[str, str]  # each plain value that the model's code read, and so is built in
+    point: Point = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Index:
+    packages: tuple[Package, ...]

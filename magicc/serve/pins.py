@@ -1,0 +1,65 @@
+"""Put a process in the state that a cache was warmed in. Warming and serving both go through here."""
+
+import os
+import warnings
+from pathlib import Path
+
+from magicc.bundle.torch_cache.key_fields import write_ingredients
+from magicc.bundle.torch_cache.tags import tagged_key
+from magicc.dynamo.autotuning import find_results_in_this_cache
+from magicc.dynamo.key_fields import record_ingredients
+from magicc.dynamo.keys import keep_variables_out, tag_keys
+from magicc.dynamo.pins import (
+    key_triton_kernels_by_content,
+    lift_recompile_limit,
+    name_kernels_portably,
+    pin_dynamic_sources,
+)
+from magicc.dynamo.settings import apply_setting
+from magicc.trace.pins import Pins
+
+_tagging: list[bool] = []
+
+
+def use_cache_folder(folder: Path, device: str) -> None:
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(folder)
+    # Left to itself, Triton keeps its driver and launchers in the home folder.
+    os.environ["TRITON_CACHE_DIR"] = str(folder / "triton")
+    os.environ["TRITON_CACHE_AUTOTUNING"] = "1"
+    if device != "cpu":
+        find_results_in_this_cache()
+
+
+def guard_entries(device: str, serving: bool) -> None:
+    """Turn a hit that would be stale into a miss, and keep secrets out of new entries. No key changes for it."""
+    if not serving:
+        keep_variables_out()
+    if _tagging:
+        return
+    _tagging.append(True)
+    if not serving:
+        record_ingredients(_keep_ingredients)
+
+    def tagged(key: str, facts: dict[str, str]) -> str:
+        if not (folder := os.environ.get("TORCHINDUCTOR_CACHE_DIR")):  # the program has left the bundle's cache
+            return key
+        key, differences = tagged_key(Path(folder), key, facts)
+        if differences and serving:
+            warnings.warn(f"magicc compiles a graph again: {'; '.join(differences)}", RuntimeWarning, stacklevel=1)
+        return key
+
+    tag_keys(tagged, on_cpu=device == "cpu", serving=serving)
+
+
+def _keep_ingredients(key: str, ingredients: dict[str, str]) -> None:
+    write_ingredients(Path(os.environ["TORCHINDUCTOR_CACHE_DIR"]), key, ingredients)
+
+
+def apply_pins(pins: Pins) -> None:
+    for name, value in pins.settings.items():
+        apply_setting(name, value)
+    pin_dynamic_sources(pins.dynamic)
+    lift_recompile_limit(pins.recompile_limit)
+    if pins.portable_kernels:
+        name_kernels_portably()
+        key_triton_kernels_by_content()

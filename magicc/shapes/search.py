@@ -1,0 +1,208 @@
+"""Find points of a range that meet conditions, and know how much "there is none" is worth."""
+
+import random
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+
+import z3
+
+from magicc.config.records import Point, Size
+from magicc.shapes.expr import all_of, any_of, evaluate, holds, names_in, negate
+from magicc.shapes.range import Range, whole
+from magicc.shapes.terms import Term, Terms, UntranslatableError
+
+SOLVER_SECONDS = 10.0
+MAX_ENUMERATED = 200_000
+SAMPLES = 20_000
+_FAR = 2**64  # keeps a cost from being negative
+
+
+class _UndecidedError(Exception):
+    pass
+
+
+class Search:
+    """Asks z3, and where z3 cannot answer, tries every point of a small range or a sample of a large one."""
+
+    def __init__(self, declared: Range, solver_seconds: float = SOLVER_SECONDS) -> None:
+        self.range = declared
+        self.enumerated = False  # some "none" rests on trying every point
+        self.doubt: str | None = None  # why some "none" rests on a sample
+        self._answers: dict[tuple[str, tuple[str, ...]], Point | None] = {}
+        self._hard: dict[str, str] = {}
+        context = z3.Context()
+        self._terms = Terms(context)
+        self._solver = z3.SimpleSolver(ctx=context)
+        self._solver.set(timeout=int(1000 * solver_seconds), ctrl_c=False)
+        bounds = [
+            *map(_within, declared.sizes),
+            declared.where,
+            any_of(map(self._placed, declared.placements)),
+        ]
+        self._solver.add([self._terms.condition(bound) for bound in bounds])
+
+    def within(self, condition: str) -> "Search":
+        """The same search, over the part of the range in which `condition` holds."""
+        return self if condition == "True" else _Part(self, condition)
+
+    def any(self, *conditions: str) -> Point | None:
+        return self._best(all_of(conditions), ())
+
+    def always(self, condition: str, given: str = "True") -> bool:
+        return self.any(given, negate(condition)) is None
+
+    def equivalent(self, first: str, second: str, given: str = "True") -> bool:
+        return first == second or (
+            self.always(first, all_of([given, second])) and self.always(second, all_of([given, first]))
+        )
+
+    def essential(self, conditions: Sequence[str]) -> tuple[str, ...]:
+        """The same region, without the conditions that the others imply. The longest are dropped first."""
+        kept = list(dict.fromkeys(conditions))
+        for condition in sorted(kept, key=lambda text: (len(names_in(text)), len(text)), reverse=True):
+            others = [other for other in kept if other != condition]
+            overlaps = any(names_in(condition) & names_in(other) for other in others)
+            if overlaps and self.always(condition, all_of(others)):
+                kept = others
+        return tuple(kept)
+
+    def smallest(self, *conditions: str) -> Point | None:
+        """The simplest point: fewest ranks, then the least in all, then the least of the later sizes."""
+        sizes = [whole(name) for name in self.range.names]
+        return self._best(all_of(conditions), (*self._by_placement, " + ".join(["0", *sizes]), *sizes[:0:-1]))
+
+    def nearest(self, target: Point, *conditions: str, prefer: Sequence[str] = ()) -> Point | None:
+        """The point that differs least from `target`, after making each of `prefer` (never negative) least."""
+        placement = [f"abs({name} - {target[name]})" if name in target else name for name in self._by_placement]
+        gaps = [f"abs({whole(name)} - {target[name]})" for name in self.range.names]
+        return self._best(all_of(conditions), (*prefer, *placement, *gaps))
+
+    def extremes(self, quantity: str, *conditions: str) -> list[Point]:
+        """The points at which `quantity` is least and greatest, or none if no point meets the conditions."""
+        costs = (f"({quantity}) + {_FAR}", f"{_FAR} - ({quantity})")
+        return [point for cost in costs if (point := self._best(all_of(conditions), (cost,))) is not None]
+
+    def largest(self, *conditions: str) -> Point | None:
+        return self.nearest({size.name: size.high for size in self.range.sizes}, *conditions)
+
+    def random_points(self, count: int, seed: int, *conditions: str) -> list[Point]:
+        generator, points = random.Random(seed), []
+        for _ in range(count):
+            drawn = self.range.draw(generator)
+            fits = drawn in self.range and self.range.satisfies(drawn, all_of(conditions))
+            point = drawn if fits else self.nearest(drawn, *conditions)
+            if point is not None and point not in points:
+                points.append(point)
+        return points
+
+    @property
+    def _by_placement(self) -> tuple[str, ...]:
+        return ("cp", "rank") if self.range.parallel else ()
+
+    def _placed(self, placement: Point) -> str:
+        shares = self.range.share_expressions(placement.get("cp", 1), placement.get("rank", 0))
+        return all_of(f"{name} == {value}" for name, value in (placement | shares).items())
+
+    def _best(self, condition: str, costs: tuple[str, ...]) -> Point | None:
+        question = (condition, costs)
+        if self._answers.get((condition, ()), True) is None:
+            return None
+        if question not in self._answers:
+            try:
+                if condition in self._hard:
+                    raise _UndecidedError(self._hard[condition])
+                self._answers[question] = self._solve(condition, costs)
+            except (_UndecidedError, UntranslatableError) as error:
+                reason = f"the solver cannot read `{error}`" if isinstance(error, UntranslatableError) else str(error)
+                self._hard[condition] = reason
+                self._answers[question] = self._try_points(condition, costs, reason)
+            self._answers.setdefault((condition, ()), self._answers[question])
+        return self._answers[question]
+
+    def _solve(self, condition: str, costs: tuple[str, ...]) -> Point | None:
+        with self._assuming(self._terms.condition(condition)):
+            point = self._check()
+            for cost in costs if point is not None else ():
+                assert point is not None
+                try:
+                    point = self._minimize(cost, point)
+                except _UndecidedError:
+                    break  # a point that is not the best is still a true one
+        if point is not None and not (point in self.range and self.range.satisfies(point, condition)):
+            raise _UndecidedError("the solver's answer did not hold when it was evaluated")
+        return point
+
+    def _minimize(self, cost: str, point: Point) -> Point:
+        """Lower `cost` as far as it goes, and keep it there."""
+        term, least, leap = self._terms.number(cost), 0, 0
+        while (value := evaluate(cost, self.range.scope(point))) > least:
+            # Most costs reach 0 or cannot move at all. After those two, leap further each time, then bisect.
+            limit = max(value - leap, (least + value) // 2) if leap else least
+            with self._assuming(term <= limit):
+                better = self._check()
+            point, least = (point, limit + 1) if better is None else (better, least)
+            leap = 16 * leap or 1
+        self._solver.add(term == value)
+        return point
+
+    @contextmanager
+    def _assuming(self, term: Term) -> Iterator[None]:
+        self._solver.push()
+        try:
+            self._solver.add(term)
+            yield
+        finally:
+            self._solver.pop()
+
+    def _check(self) -> Point | None:
+        verdict = self._solver.check()
+        if verdict == z3.unsat:
+            return None
+        if verdict != z3.sat:
+            raise _UndecidedError(f"the solver gave up ({self._solver.reason_unknown()})")
+        model = self._solver.model()
+        names = {name: whole(name) for name in self.range.names} | {name: name for name in self._by_placement}
+        return {name: model.eval(self._terms.number(term), True).as_long() for name, term in names.items()}
+
+    def _try_points(self, condition: str, costs: tuple[str, ...], reason: str) -> Point | None:
+        found = [(point, scope) for point, scope in self._tried if holds(condition, scope)]
+        if found:
+            return min(found, key=lambda pair: [evaluate(cost, pair[1]) for cost in costs])[0]
+        if self.range.count <= MAX_ENUMERATED:
+            self.enumerated = True
+        else:
+            self.doubt = self.doubt or f"{reason}, so {len(self._tried)} points stood for the range"
+        return None
+
+    @cached_property
+    def _tried(self) -> list[tuple[Point, Point]]:
+        if self.range.count <= MAX_ENUMERATED:
+            points = list(self.range)
+        else:
+            generator = random.Random(0)
+            points = [point for _ in range(SAMPLES) if (point := self.range.draw(generator)) in self.range]
+        return [(point, self.range.scope(point)) for point in points]
+
+
+class _Part(Search):
+    """Leaves the solving, and so the doubts, to the whole."""
+
+    def __init__(self, whole_search: Search, condition: str) -> None:
+        self.range = whole_search.range
+        self._whole = whole_search
+        self._condition = condition
+
+    def random_points(self, count: int, seed: int, *conditions: str) -> list[Point]:
+        return self._whole.random_points(count, seed, self._condition, *conditions)
+
+    def _best(self, condition: str, costs: tuple[str, ...]) -> Point | None:
+        return self._whole._best(all_of([self._condition, condition]), costs)
+
+
+def _within(size: Size) -> str:
+    name = whole(size.name)
+    if size.listed:
+        return any_of(f"{name} == {value}" for value in size.listed)
+    stepped = [f"({name} - {size.low}) % {size.step} == 0"] if size.step > 1 else []
+    return all_of([f"{size.low} <= {name} <= {size.high}", *stepped])

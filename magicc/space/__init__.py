@@ -1,1 +1,0 @@
-"""The declared range of requests, and searches in it."""

@@ -1,0 +1,1 @@
+"""What was compiled and called, as plain data. Nothing here imports torch."""

@@ -1,0 +1,123 @@
+"""What `magicc run` tells the command's processes, and what they tell it. Both ends are the same release."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from magicc.location import Location
+from magicc.trace.outcome import Counts
+
+
+@dataclass(frozen=True)
+class Instructions:
+    folder: str  # the run's own: it holds the events, and each process's copy of the bundle
+    bundle: str | None = None
+    threads: int | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+    stack_roots: tuple[str, ...] = ()  # the folders that the bundle has for another compile stack
+    record: str | None = None
+    record_values: bool = False
+
+
+@dataclass(frozen=True)
+class Input:
+    """One input of a graph, with the numbers that it had in the request. None: not known before the graph runs."""
+
+    name: str | None
+    sizes: tuple[int | None, ...] | None = None  # of a tensor
+    strides: tuple[int | None, ...] = ()
+    symbol: str | None = None  # of a symbolic int
+    value: int | None = None
+
+
+@dataclass(frozen=True)
+class Broken:
+    """An assumption that a request does not meet."""
+
+    assumes: str
+    values: str  # of what it reads: `x.shape[0] is 100`
+    location: Location | None = None
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """A graph that is not on disk. `key` is None if only AOTAutograd missed, or Inductor made no key."""
+
+    started: float  # by the wall clock, before torch looked
+    folder: str  # the cache that it looked in
+    copy: str | None = None  # the folder with this process's copy of the bundle
+    runs_inductor: bool = True
+    key: str | None = None
+    lines: tuple[str, ...] = ()  # the key's ingredients
+    tag: dict[str, str] = field(default_factory=dict)
+    bypass: str | None = None
+    stack_file: str | None = None  # one that another compile stack has added to its own cache
+    inputs: tuple[Input, ...] = ()
+    backward: bool = False
+    autograd_key: str | None = None
+    autograd_tag: dict[str, str] = field(default_factory=dict)
+    ingredients: dict[str, str] = field(default_factory=dict)  # of AOTAutograd's key
+    frame: str | None = None
+    location: Location | None = None
+    failed_guard: str | None = None  # why Dynamo traced a frame that it had traced before
+    broken: Broken | None = None  # of the nearest graph that the bundle has for the frame, if none fits
+    sources: dict[str, str] = field(default_factory=dict)  # each traced file, with its SHA-256
+    kind: Literal["lookup"] = "lookup"
+
+
+@dataclass(frozen=True)
+class Work:
+    counts: Counts
+    subject: str = ""  # the kernel
+    is_host_setup: bool = False  # a probe or a header that torch builds once on a machine
+    seconds: float | None = None
+    kind: Literal["work"] = "work"
+
+
+@dataclass(frozen=True)
+class Finished:
+    """The end of a trace, or of a compile outside one."""
+
+    frame: str | None
+    location: Location | None
+    ended: float
+    seconds: float  # without Dynamo's tracing, which a hit pays too
+    hits: int
+    kind: Literal["finished"] = "finished"
+
+
+@dataclass(frozen=True)
+class FirstCall:
+    location: Location | None
+    backend: str
+    kind: Literal["first-call"] = "first-call"
+
+
+@dataclass(frozen=True)
+class Violation:
+    frame: str
+    location: Location
+    broken: Broken
+    kind: Literal["violation"] = "violation"
+
+
+@dataclass(frozen=True)
+class Notice:
+    code: Literal["settled", "checking", "refused", "recompile-limit", "hook-fault"]
+    text: str = ""
+    error: str | None = None  # the code of the error behind a refusal
+    location: Location | None = None
+    kind: Literal["notice"] = "notice"
+
+
+Happening = Lookup | Work | Finished | FirstCall | Violation | Notice
+
+
+@dataclass(frozen=True)
+class Event:
+    what: Happening
+    pid: int
+    parents: tuple[int, ...]  # its own, and that of the interpreter it forked from: a compile worker works for one
+    rank: int | None = None
+    world_size: int | None = None  # None without a process group
+    region: str | None = None  # of the call in progress, or else of the last one
+    call: int | None = None

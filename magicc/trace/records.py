@@ -1,0 +1,98 @@
+"""What Dynamo assumed when it compiled a call. Bundles store these records."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from magicc.config.records import Mode, Point
+from magicc.location import Location
+
+# `form` stands for all that is not a number (type, dtype, device, rank, keys), reduced to a checksum.
+Trait = Literal["size", "stride", "offset", "length", "value", "form"]
+
+# Ends a `Quantity.argument` that is 1 if the request has the part before it, and otherwise 0.
+PRESENCE = ".present"
+
+
+@dataclass(frozen=True)
+class Quantity:
+    """An integer that a guard reads."""
+
+    source: str  # as Dynamo names it: L['x'].size()[0]
+    trait: Trait
+    value: int
+    argument: str | None = None  # the same in terms of the request: args[0].size[0]
+    ambient: bool = False  # it belongs to the model or a global, not to the request
+    symbol: str | None = None  # its symbolic value in the graph; None if static
+    # For what a request holds and no signature measures, such as a set's members: where else an `inputs` function
+    # can make it differ. On another of its branches, or at any size.
+    unmeasured: Literal["branch", "size"] | None = None
+
+
+@dataclass(frozen=True)
+class Condition:
+    text: str  # an expression over the names of its frame's quantities
+    # guard: on symbols. static: a number that was never a symbol, or stopped being one.
+    # assert: checked inside the graph, so breaking it raises instead of recompiling.
+    kind: Literal["guard", "static", "assert"]
+    reason: Literal["duck", "zero-one", "traced", "default"] = "traced"
+    location: Location | None = None
+
+
+@dataclass(frozen=True)
+class Broadcast:
+    """An operation that stretches its first size, a dynamic one, to the second if the first is 1."""
+
+    operation: str
+    sizes: tuple[str | None, ...]  # over the frame's quantities; None if it depends on tensor values
+    location: Location | None = None
+
+
+@dataclass(frozen=True)
+class Frame:
+    """One compile of one Python frame."""
+
+    name: str
+    location: Location
+    quantities: dict[str, Quantity]
+    conditions: tuple[Condition, ...]
+    has_graph: bool = True
+    is_entry: bool = True  # its parameters are the request's arguments
+    guarded: bool = True  # False if its guards were dropped
+    key: str | None = None  # torch's cache key, where the backend has a disk cache
+    result: Location | None = None  # the line of its graph's last operation
+    graph_break: str | None = None
+    outputs: tuple[str, ...] = ()  # symbolic sizes that it returns, over its quantities
+    unread: tuple[str, ...] = ()  # guards that could not be turned into conditions
+    ranges: dict[str, str] = field(default_factory=dict)  # of each symbol
+    broadcasts: tuple[Broadcast, ...] | None = None  # None: not looked for
+    kernels: tuple[str, ...] = ()  # Triton kernels that the call launched itself, not through Inductor's code
+    code: str | None = None  # what Dynamo converted, such as a decorator's wrapper. None: `name` is that.
+
+    @property
+    def identity(self) -> tuple[str, int | None, str | None]:
+        """After a graph break, a function and its decorator are two frames with one name."""
+        return self.name, self.location.line, self.code
+
+
+@dataclass(frozen=True)
+class Trace:
+    """The frames that a request compiles when it is the first of a process."""
+
+    mode: Mode
+    point: Point
+    shares: Point
+    frames: tuple[Frame, ...]
+    ignored_backward_guards: int = 0
+
+
+@dataclass(frozen=True)
+class Traces:
+    traces: tuple[Trace, ...]
+
+
+@dataclass(frozen=True)
+class Piece:
+    """The quantities of the arguments as expressions over the sizes, wherever `when` holds."""
+
+    when: str
+    values: dict[str, str]

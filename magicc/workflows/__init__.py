@@ -1,1 +1,0 @@
-"""One module for each command. A workflow returns a report and prints nothing."""

@@ -1,0 +1,81 @@
+"""docs/ci.md, as it is written: its workflows pass actionlint, and its shell steps do what it says."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+import yaml
+from kit import ROOT, environment
+
+from magicc.bundle.manifest import read_manifest
+
+PAGE = (ROOT / "docs/ci.md").read_text()
+
+
+def blocks(language):
+    return re.findall(rf"^```{language}\n(.*?)^```", PAGE, re.M | re.S)
+
+
+def shell_steps():
+    jobs = [job for text in blocks("yaml") for job in yaml.safe_load(text)["jobs"].values()]
+    steps = {step["name"]: step["run"] for job in jobs for step in job["steps"] if "run" in step}
+    del steps["Install"]
+    (steps["baseline"],), (steps["shard.sbatch"], steps["publish.sbatch"]) = blocks("sh"), blocks("bash")
+    (steps["RUN"],) = re.findall(r"^RUN (?:--mount\S+ )*(.*)", blocks("dockerfile")[0].replace("\\\n", ""), re.M)
+    return steps
+
+
+@pytest.mark.skipif(not shutil.which("actionlint"), reason="needs actionlint on PATH, where .ci/run puts it")
+@pytest.mark.parametrize("workflow", blocks("yaml"), ids=lambda text: text.partition("\n")[0])
+def test_a_workflow_passes_actionlint(workflow):
+    done = subprocess.run(["actionlint", "-"], input=workflow, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
+
+
+def test_every_shell_step(folder, tmp_path):
+    steps, ran, remote = shell_steps(), set(), tmp_path / "remote"
+    (program := tmp_path / "magicc").write_text(f'#!/bin/sh\nexec "{sys.executable}" -m magicc "$@"\n')
+    program.chmod(0o755)
+
+    def run(name, status=0, **variables):
+        ran.add(name)
+        env = environment(PATH=f"{tmp_path}{os.pathsep}{os.environ['PATH']}", REMOTE=remote, **variables)
+        done = subprocess.run(["bash", "-ec", steps[name]], cwd=folder, env=env, capture_output=True, text=True)
+        assert done.returncode == status, done.stdout + done.stderr
+        return done.stdout
+
+    def declare(sizes):
+        config = folder / "magicc.yaml"
+        config.write_text(re.sub(r"sizes: .*", f"sizes: {{n: {sizes}}}", config.read_text()))
+
+    # One shard as Actions runs it and one as Slurm does, which then publish with the same lines.
+    (folder / "layers.py").write_text("def project(x, weight):\n    return x @ weight\n")
+    declare("2..200")
+    for printed in (
+        run("Warm one shard", INDEX=1, COUNT=2),
+        run("shard.sbatch", SLURM_ARRAY_TASK_ID=2, SLURM_ARRAY_TASK_COUNT=2),
+    ):
+        assert "1 graph compile " in printed and "alone it is incomplete" in printed and not remote.exists()
+    assert re.sub(r"#.*\n", "", steps.pop("publish.sbatch")) == steps["Merge, validate and publish"]
+    printed = run("Merge, validate and publish")
+    assert printed.count("complete with 2 graphs (proved)") == 2 and "up to date, nothing compiled" in printed
+    assert re.search(r"validated +(\d+) of \1 requests", printed) and re.search("^pushed", printed, re.M)
+
+    # A change that adds one class of request, on a runner that has built nothing.
+    run("baseline")
+    declare("1..200")
+    shutil.rmtree(folder / "dist")
+    assert "error[more-graphs]" in run("Look for new hazards", status=1)
+    assert len(json.loads((folder / "reports/guards.sarif").read_text())["runs"][0]["results"]) > 0
+    run("Name the cache", GITHUB_OUTPUT=tmp_path / "output")
+    assert re.fullmatch("key=[0-9a-f]{64}\n", (tmp_path / "output").read_text())
+    printed = run("Warm, validate and publish", NO_PUSH="")
+    assert "1 graph compile " in printed and "2 points reused" in printed
+
+    run("RUN", DIGEST=re.findall("^digest +(.*)", printed, re.M)[0])
+    assert read_manifest(folder / "bundle").coverage.graphs == 3
+    assert ran == set(steps)

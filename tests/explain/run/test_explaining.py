@@ -1,0 +1,173 @@
+"""Misses that this machine cannot provoke, made by changing the key of a real entry."""
+
+import re
+import time
+from dataclasses import replace
+
+import pytest
+from kit import ROOT
+
+from magicc.bundle.manifest import read_manifest
+from magicc.bundle.torch_cache.entries import graph_entries, key_lines, read_fields, read_tag
+from magicc.bundle.torch_cache.key_fields import read_ingredients
+from magicc.explain.misses.causes import Explainer, Source, refusal_cause
+from magicc.explain.misses.reasons import REASONS
+from magicc.explain.run.gaps import notes
+from magicc.explain.run.tally import Tally
+from magicc.explain.run.terminal import Announcer
+from magicc.report.terminal.console import console
+from magicc.trace.event_file import EventReader, append_event
+from magicc.trace.events import Event, Finished, FirstCall, Input, Lookup, Notice, Work
+from magicc.trace.outcome import Counts
+
+NEW_KEY = "f" + "a" * 51
+
+
+def lookup_of(bundle, old="", new="", **fields):
+    """The lookup of the bundle's own graph, with `old` replaced in its ingredients."""
+    (entry,) = graph_entries(bundle / "cache")
+    lines = [
+        f"[changed] {line.partition('] ')[2].replace(old, new)}" if old and old in line else line
+        for line in key_lines(read_fields(entry))
+    ]
+    inputs = [Input("t", (4, 4), (4, 1)) for line in lines if "] example_inputs[" in line]
+    given = {"key": NEW_KEY, "tag": read_tag(bundle / "cache", entry.parent.name), "frame": "Block.forward", **fields}
+    return Lookup(time.time(), str(bundle / "cache"), lines=tuple(lines), inputs=tuple(inputs), **given)
+
+
+def explained(lookup, source=None):
+    return [(cause.reason, cause.because) for cause in Explainer(source or Source()).explain(lookup, None).causes]
+
+
+def from_bundle(bundle, manifest=None):
+    return Source(bundle, manifest or read_manifest(bundle))
+
+
+def test_another_device(bundle):
+    lookup = lookup_of(bundle, "type='cpu'", "type='cuda', index=0", copy=str(bundle))
+    assert explained(lookup, from_bundle(bundle)) == [("device", "the device is cuda:0 here and cpu in the bundle")]
+
+
+@pytest.mark.parametrize(("indices", "served"), [((), "cuda:0"), ((0, 1), "cuda:0, cuda:1")])
+def test_a_gpu_index_that_was_not_warmed(bundle, indices, served):
+    manifest = read_manifest(bundle)
+    recipe = replace(manifest.recipe, environment=replace(manifest.recipe.environment, device="cuda:0"))
+    manifest = replace(manifest, recipe=recipe, serving=replace(manifest.serving, gpu_indices=indices))
+    lookup = lookup_of(bundle, "type='cpu'", "type='cuda', index=3", copy=str(bundle))
+    because = f"it runs on cuda:3, and the bundle serves {served}"
+    assert explained(lookup, from_bundle(bundle, manifest)) == [("gpu-index", because)]
+
+
+def test_another_torch_in_a_plain_cache(bundle):
+    lookup = lookup_of(bundle, "torch_version: ", "torch_version: other")
+    assert explained(lookup) == [("version", "torch's build differs from that in the cache")]
+
+
+def test_a_changed_custom_op_and_a_setting_are_both_named(bundle):
+    lookup = lookup_of(bundle, "[epilogue_fusion]: True", "[epilogue_fusion]: False", copy=str(bundle))
+    lookup = replace(lookup, tag=lookup.tag | {"the custom pass post_grad": "1234"})
+    assert [reason for reason, _ in explained(lookup, from_bundle(bundle))] == ["setting", "custom-code"]
+
+
+def test_autocast_is_named_instead_of_the_casts_that_it_adds(bundle):
+    lookup = lookup_of(bundle, "aten.mm.default(", "aten.mm.default(cast, ", copy=str(bundle))
+    lookup = replace(lookup, ingredients={"autocast": "torch.bfloat16 on cpu"})
+    because = "autocast is torch.bfloat16 on cpu here and off in the bundle"
+    assert explained(lookup, from_bundle(bundle)) == [("autocast", because)]
+
+
+def test_a_bundle_without_recorded_ingredients_still_names_grad_mode(copy):
+    for file in copy.glob("cache/ingredients/*"):
+        file.unlink()
+    lookup = lookup_of(copy, key=None, runs_inductor=False, autograd_key="anew", copy=str(copy))
+    assert explained(lookup, from_bundle(copy))[0][0] == "autograd-key"
+    assert explained(replace(lookup, ingredients={"grad mode": "on"}), from_bundle(copy))[0][0] == "grad-mode"
+
+
+def test_a_damaged_entry_a_pruned_one_and_an_empty_cache(copy):
+    (entry,), (autograd,) = graph_entries(copy / "cache"), copy.glob("cache/aotautograd/*")
+    lookup = replace(lookup_of(copy, key=entry.parent.name, autograd_key=autograd.name), started=time.time() + 60)
+    entry.write_bytes(entry.read_bytes()[:100])
+    assert explained(lookup)[0][0] == "damaged-entry"
+    entry.unlink()
+    assert explained(lookup)[0][0] == "missing-entry"
+    assert explained(replace(lookup, autograd_key=None))[0][0] == "empty-cache"
+
+
+def test_what_a_cold_run_compiled_for_other_code_is_not_the_nearest(bundle):
+    (entry,), explainer = graph_entries(bundle / "cache"), Explainer(Source())
+    explainer.explain(replace(lookup_of(bundle, key=entry.parent.name, frame="encode"), started=0), None)
+    changed = lookup_of(bundle, "aten.mm.default(", "aten.mm.default(cast, ")
+    reasons = [explainer.explain(replace(changed, frame=name), None).causes[0].reason for name in ("decode", "encode")]
+    assert reasons == ["new-graph", "graph"]
+
+
+def test_the_entry_that_the_miss_itself_wrote_is_not_its_nearest(bundle):
+    assert explained(replace(lookup_of(bundle), started=0))[0][0] == "empty-cache"
+
+
+@pytest.mark.parametrize(
+    ("detail", "reason"),
+    [
+        ("Python is 3.12 here and 3.11 in the bundle", "version"),
+        ("the GPU is NVIDIA A100 here and NVIDIA H100 in the bundle", "device"),
+        ("it needs NVIDIA H100 as cuda:0, and there is no such device", "device"),
+        ("this CPU lacks avx512f", "device"),
+        ("torch is at /a here and at /b in the bundle (`pins: off`)", "foreign-bundle"),
+    ],
+)
+def test_a_refusal_is_named_by_what_differs(detail, reason):
+    cause = refusal_cause(Notice("refused", f"b was built for another environment: {detail}", "foreign-bundle"))
+    assert (cause.reason, cause.because) == (reason, detail)
+
+
+def test_autotuning_and_host_setup_after_a_hit_are_misses_of_their_own():
+    trace, end = Work(Counts(traces=1)), Finished("f", None, 10.0, 2.0, hits=1)
+    tuning = [Work(Counts(autotunes=count), "triton_poi_0", seconds=0.25) for count in (1, 0)]
+    happenings = [trace, end, *tuning, trace, Work(Counts(kernel_builds=1), "header.h", is_host_setup=True), end]
+    tally = Tally(Source(), lambda _: None)
+    tally.take(Event(what, 7, (1,)) for what in happenings)
+    tally.close()
+    assert [(miss.reason, miss.seconds) for miss in tally.misses] == [("autotune", 0.5), ("host-setup", 2.0)]
+    assert tally.counts == Counts(traces=2, kernel_builds=1, autotunes=1)
+
+
+def test_a_process_killed_in_a_compile_and_in_a_write_keeps_its_miss(bundle, tmp_path):
+    reader, tally = EventReader(tmp_path), Tally(Source(), lambda _: None)
+    append_event(tmp_path, Event(lookup_of(bundle, "type='cpu'", "type='cuda', index=0"), 7, (1,)))
+    with next(tmp_path.iterdir()).open("a") as events:
+        events.write('{"what": {"ki')
+    append_event(tmp_path, Event(Work(Counts(traces=1)), 8, (1,)))
+    tally.take(reader.new_events())
+    tally.close()
+    assert [(miss.reason, miss.seconds) for miss in tally.misses] == [("device", None)]
+    assert (tally.counts.traces, reader.unreadable) == (1, 1)
+
+
+@pytest.mark.parametrize(("flag", "misses", "steps"), [("quiet", 0, 0), (None, 1, 0), ("verbose", 2, 2)])
+def test_how_much_is_shown(flag, misses, steps, capfd):
+    announce = Announcer(console(stderr=True), **({flag: True} if flag else {}))
+    call = [Work(Counts(traces=1)), Work(Counts(kernel_builds=1), "k.cpp"), Finished("step", None, 1.0, 1.0, hits=1)]
+    tally = Tally(Source(), announce)
+    tally.take(Event(what, 7, (1,)) for what in call * 2)
+    tally.close()
+    shown = capfd.readouterr().err
+    assert (shown.count("because"), shown.count("step found 1 graph on disk in process 7")) == (misses, steps)
+
+
+def test_traces_that_reach_no_cache_are_said():
+    tally = Tally(Source(), lambda _: None)
+    tally.take(Event(what, 7, (1,)) for what in (FirstCall(None, "inductor"), Work(Counts(traces=1))))
+    assert list(notes(tally, None)) == ["no cache was asked: its frames were traced, but no graph reached Inductor"]
+
+
+def test_format_1_ingredients_open():
+    (ingredients,) = read_ingredients(ROOT / "tests/samples/explaining_1").values()
+    assert (ingredients["grad mode"], ingredients["autocast"]) == ("off", "off")
+
+
+def test_the_docs_and_the_code_use_exactly_the_tables_reasons():
+    table = (ROOT / "docs/run.md").read_text().partition("## Reasons")[2].partition("\n## ")[0]
+    assert re.findall(r"^\| `([\w-]+)` \|", table, re.MULTILINE) == list(REASONS)
+    code = "".join(file.read_text() for file in (ROOT / "magicc").rglob("*.py"))
+    assert set(re.findall(r'\bCause\(\s*"([\w-]+)"', code)) <= set(REASONS)
