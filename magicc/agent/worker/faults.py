@@ -50,9 +50,9 @@ def fault_of_call(error: BaseException, *, compiled: bool) -> Fault:
 
 
 def is_raised_by_magicc(error: BaseException) -> bool:
-    """Not by `runtime`, which is part of the service under test, nor by a call that a hook only passes on."""
+    """Not by `serve`, which is part of the service under test, nor by a call that a hook only passes on."""
     for frame, line in [*traceback.walk_tb(root_cause(error).__traceback__)][-1:]:
         file = frame.f_code.co_filename
-        is_ours = file.startswith(f"{_PACKAGE}/") and not file.startswith(f"{_PACKAGE}/runtime/")
+        is_ours = file.startswith(f"{_PACKAGE}/") and not file.startswith(f"{_PACKAGE}/serve/")
         return is_ours and frame.f_code not in _MODEL_CALLS and "*args" not in (places.place(file, line).text or "")
     return False
