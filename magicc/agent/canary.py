@@ -17,7 +17,7 @@ def is_tested(version: str) -> bool:
 
 
 def require_working_hooks(version: str) -> None:
-    """On a torch that is not tested. It runs in a child, since hooks cannot be taken off again."""
+    """On a torch that is not tested. It runs in a child, so that the test compile leaves nothing behind."""
     if is_tested(version):
         return
     import_module("torch._dynamo")
@@ -52,7 +52,7 @@ def try_hooks() -> Diagnosis:
     meter = Meter()
     read: list[str] = []
     ran: list[str] = []
-    watch_frames(lambda frame: read.extend(guard.code for guard in frame.shape_guards()), drop_guards=False)
+    watch_frames(lambda frame: read.extend(guard.code for guard in frame.shape_guards()))
     watch_graph_runs(ran.append)
     compiled = torch.compile(branching, backend="eager", dynamic=True)
     for length in (9, 12):

@@ -15,6 +15,7 @@ from magicc.agent.canary import INSTALL_TORCH, OTHER_TORCH, TESTED_TORCH, is_tes
 from magicc.agent.checkup_compiler import check_compiler
 from magicc.codec import encode
 from magicc.doctor.records import Diagnosis
+from magicc.dynamo.patches import Patch
 from magicc.errors import MagiccError
 from magicc.procs.capacity import free_gpu_bytes
 from magicc.shapes.words import plural
@@ -92,20 +93,17 @@ def _triton() -> Diagnosis:
 
 
 def _hooks() -> Diagnosis:
-    from magicc.dynamo.hooks import find
-    from magicc.dynamo.probe import declared_hooks
-
-    # Triton's own are used only where it is installed.
-    hooks = [hook for hook in declared_hooks() if not hook.startswith("triton") or find_spec("triton")]
+    needed = [each for each in Patch if each.applies and not each.is_optional]
+    hooks = [each for each in needed if str(each.target).startswith(("torch", "triton"))]
     absent = []
     for hook in hooks:
         try:
-            find(hook)
+            hook.find()
         except MagiccError:
-            absent.append(hook)
+            absent.append(str(hook.target))
     if absent:
         return Diagnosis("hooks", "missing", f"this torch has no {', '.join(absent)}", OTHER_TORCH)
-    return Diagnosis("hooks", "ok", f"all {plural(len(hooks), 'private function')} that magicc wraps are there")
+    return Diagnosis("hooks", "ok", f"all {plural(len(hooks), 'private function')} that magicc needs are there")
 
 
 if __name__ == "__main__":

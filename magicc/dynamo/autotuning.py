@@ -5,11 +5,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from magicc.dynamo.hooks import Around, wrap
-from magicc.dynamo.imports import when_imported
-
-FIND_RESULT = "torch._inductor.runtime.triton_heuristics:check_autotune_cache"
-TRITON_RUN = "triton.runtime.autotuner:Autotuner.run"
+from magicc.dynamo.patches import Around, Patch, directly
 
 
 @cache
@@ -25,5 +21,5 @@ def find_results_in_this_cache() -> None:
         tuner.cache_results = True  # a kernel that was decorated before `load` has not seen TRITON_CACHE_AUTOTUNING
         return original(tuner, *args, **kwargs)
 
-    wrap(FIND_RESULT, check)
-    when_imported("triton", lambda: wrap(TRITON_RUN, run))
+    Patch.FIND_RESULT.listen(check)
+    Patch.TRITON_RUN.listen(run, directly)

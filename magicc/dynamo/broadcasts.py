@@ -8,12 +8,10 @@ import torch
 
 from magicc.dynamo import places
 from magicc.dynamo.frames import CompiledFrame
-from magicc.dynamo.hooks import Around, wrap
+from magicc.dynamo.patches import Around, Patch
 from magicc.dynamo.symbols import as_first_seen, symbolic_expression
 from magicc.location import Location
 from magicc.trace.records import Broadcast
-
-FAKE_DISPATCH = "torch._subclasses.fake_tensor:FakeTensorMode.dispatch"
 
 _ADDED_TO_PRODUCT = {"addmm", "baddbmm", "addbmm", "addmv"}
 # These broadcast like pointwise operations, without their tag.
@@ -27,7 +25,7 @@ class BroadcastWatch:
     def __init__(self) -> None:
         self._pairs: list[tuple[str, Any, Any, Location | None]] = []
         self._depth = 0
-        wrap(FAKE_DISPATCH, self._dispatch)
+        Patch.FAKE_DISPATCH.listen(self._dispatch)
 
     def take(self, compiled: CompiledFrame) -> list[Broadcast]:
         """Those of the frame just compiled in which the dimension that may stretch stayed dynamic."""

@@ -6,10 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from magicc.dynamo.hooks import Around, wrap
-
-RUN_COMPILER = "torch._inductor.cpp_builder:run_compile_cmd"
-PRECOMPILE_HEADER = "torch._inductor.codecache:_precompile_header"
+from magicc.dynamo.patches import Around, Patch
 
 
 def build_atomically() -> None:
@@ -24,7 +21,7 @@ def build_atomically() -> None:
         Path(partial).replace(target)
         return result
 
-    wrap(RUN_COMPILER, run)
+    Patch.RUN_COMPILER.listen(run)
 
 
 @cache
@@ -33,4 +30,4 @@ def skip_precompiled_header() -> None:
 
     Its setting for this is part of every key and kernel name, and warming is three times faster with it on.
     """
-    wrap(PRECOMPILE_HEADER, lambda *args, **kwargs: None)
+    Patch.PRECOMPILE_HEADER.listen(lambda *args, **kwargs: None)

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-CONFIG_AS_DICT = "torch.utils._config_module:ConfigModule._get_dict"
+from magicc.dynamo.patches import Patch
 
 _CONFIG_MODULES = (
     "torch._dynamo.config",
@@ -48,7 +48,7 @@ def changed_settings() -> dict[str, Any]:
                 changed[name] = value
     for module in _CONFIG_MODULES:
         if config := sys.modules.get(module):
-            values = config._get_dict(ignored_prefixes=list(_TORCHS_OWN), skip_default=True)
+            values = Patch.CONFIG_AS_DICT.find()(config, ignored_prefixes=list(_TORCHS_OWN), skip_default=True)
             # A setting that torch has patched and restored counts as set from then on.
             defaults = {name: config._config[name].default for name in values}
             changed |= {f"{module}.{name}": value for name, value in values.items() if value != defaults[name]}

@@ -10,10 +10,9 @@ from typing import Any
 import torch
 
 from magicc.dynamo.extensions import describe_ops
-from magicc.dynamo.hooks import Around, wrap
+from magicc.dynamo.patches import Around, Patch
 from magicc.dynamo.symbols import as_first_seen, print_symbolic
 
-LOWER_GRAPH = "torch._inductor.graph:GraphLowering.__init__"
 _IGNORED_GUARDS = "ignored_backward_guard"
 
 
@@ -52,8 +51,8 @@ def build_package(
         original(graph, *args, **kwargs)
         lowered.append(graph.sizevars.shape_env)
 
-    wrap(LOWER_GRAPH, lower)
-    with torch.no_grad(), _config.patch(backed_size_oblivious=oblivious, use_duck_shape=False):
+    settings = _config.patch(backed_size_oblivious=oblivious, use_duck_shape=False)
+    with Patch.LOWER_GRAPH.listening(lower), torch.no_grad(), settings:
         shapes = [dict.fromkeys(dims, Dim.AUTO) for dims in dynamic]
         with _symbolic_len():
             program = export(_Flat(function), (list(tensors),), dynamic_shapes=(shapes,), strict=False)

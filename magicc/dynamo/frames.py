@@ -18,16 +18,10 @@ import torch
 
 from magicc.dynamo import places
 from magicc.dynamo.guard_kinds import Source, SourceGuard, source_guards
-from magicc.dynamo.hooks import Around, wrap
 from magicc.dynamo.naming import name_frame
+from magicc.dynamo.patches import Around, Patch, Safely, directly
 from magicc.dynamo.symbols import as_first_seen, print_symbolic, symbolic_expression
 from magicc.location import Location
-
-BUILD_GUARDS = "torch._dynamo.guards:CheckFunctionManager.__init__"
-FINISH_GUARDS = "torch._dynamo.guards:CheckFunctionManager.compile_check_fn"
-SHAPE_GUARDS = "torch.fx.experimental.symbolic_shapes:ShapeEnv.produce_guards_verbose"
-PRINT_SOURCE = "torch.fx.experimental.symbolic_shapes:ShapeGuardPythonPrinter.print_source"
-INSTALL_GRAPH = "torch._dynamo.output_graph:OutputGraph.install_global_unsafe"
 
 _BOTH_BOUNDS = re.compile(r"(?P<lower>-?\d+ <= (.+)) and (?P<upper>\2 <= -?\d+)")
 
@@ -56,7 +50,9 @@ class CompiledFrame:
         self.code = code
         self.scope: dict[str, Any] = output.local_scope
         self.name = name_frame(code, self.scope)
-        self.has_graph = any(name.startswith("__compiled_fn") for name in output.installed_globals)
+        self._graph_names = [name for name in output.installed_globals if name.startswith("__compiled_fn")]
+        self.has_graph = bool(self._graph_names)
+        self.keeps_every_guard = len(kept) >= len(output.guards)
         kinds = {guard.create_fn_name() for guard in output.guards} & {"SHAPE_ENV", "TENSOR_MATCH"}
         self.guarded = kinds <= {guard.create_fn_name() for guard in kept}
         self.graph: torch.fx.Graph = output.graph
@@ -73,6 +69,11 @@ class CompiledFrame:
         for expression_of in (as_first_seen, symbolic_expression):
             for source, number in numbers.items():
                 self._sources.setdefault(expression_of(number), source)
+
+    def wrap_graph(self, wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> None:
+        """Make the frame's bytecode call `wrap(graph)` in place of its graph."""
+        for name in self._graph_names:
+            self._output.global_scope[name] = wrap(self._output.global_scope[name])
 
     def source(self, code: str) -> Source | None:
         """The source that a shape guard or `over_sources` prints as `code`."""
@@ -189,46 +190,60 @@ class CompiledFrame:
         return None
 
 
-def watch_frames(on_frame: Callable[[CompiledFrame], None], *, drop_guards: bool) -> None:
+def watch_frames(
+    on_frame: Callable[[CompiledFrame], None], *, drop_guards: bool = False, safely: Safely | None = None
+) -> None:
     """Call `on_frame` after each compile. With `drop_guards`, every graph is then reused unchecked."""
+    attempt = safely or directly
     codes: list[CodeType] = []
     described: list[tuple[str, str]] = []
     referred: list[Any] = []
 
     def build(original: Around, manager: Any, code: CodeType, *args: Any, **kwargs: Any) -> None:
-        call = inspect.signature(original).bind(manager, code, *args, **kwargs)
-        if drop_guards:
-            call.arguments["guard_filter_fn"] = lambda guards: [False] * len(guards)
         codes.append(code)
         described.clear()
         referred.clear()
         try:
-            original(*call.args, **call.kwargs)
+            original(manager, code, *args, **kwargs)
         finally:
             codes.pop()
 
     def produce(original: Around, *args: Any, **kwargs: Any) -> Any:
         printed = original(*args, **kwargs)
         if codes:
-            plain, verbose = printed[0].exprs, printed[1].exprs
-            described[:] = [(code, text.partition("  # ")[2]) for code, text in zip(plain, verbose, strict=True)]
+            attempt(describe, printed)
         return printed
+
+    def describe(printed: Sequence[Any]) -> None:
+        plain, verbose = printed[0].exprs, printed[1].exprs
+        described[:] = [(code, text.partition("  # ")[2]) for code, text in zip(plain, verbose, strict=True)]
 
     def refer(original: Around, printer: Any, source: Any) -> Any:
         if codes:
             referred.append(source)
         return original(printer, source)
 
-    def finish(original: Around, manager: Any, builder: Any, kept: list[Any], *args: Any) -> None:
-        original(manager, builder, kept, *args)
+    def finish(original: Around, manager: Any, builder: Any, kept: list[Any], *args: Any, **kwargs: Any) -> None:
+        original(manager, builder, kept, *args, **kwargs)
+        attempt(read, manager, builder, kept)
+
+    def read(manager: Any, builder: Any, kept: list[Any]) -> None:
         # `aot_compile` rebuilds guards from a stored copy, which has no graph or symbols to read.
         if hasattr(manager.output_graph, "installed_globals"):
             on_frame(CompiledFrame(codes[-1], manager.output_graph, builder, kept, list(described), list(referred)))
 
-    wrap(BUILD_GUARDS, build)
-    wrap(SHAPE_GUARDS, produce)
-    wrap(PRINT_SOURCE, refer)
-    wrap(FINISH_GUARDS, finish)
+    if drop_guards:
+        Patch.BUILD_GUARDS.listen(_build_no_guards, safely)
+    Patch.BUILD_GUARDS.listen(build, safely)
+    Patch.SHAPE_GUARDS.listen(produce, safely)
+    Patch.PRINT_SOURCE.listen(refer, safely)
+    Patch.FINISH_GUARDS.listen(finish, safely)
+
+
+def _build_no_guards(original: Around, *args: Any, **kwargs: Any) -> None:
+    call = inspect.signature(Patch.BUILD_GUARDS.find()).bind(*args, **kwargs)
+    call.arguments["guard_filter_fn"] = lambda guards: [False] * len(guards)
+    original(*call.args, **call.kwargs)
 
 
 def watch_graph_runs(on_run: Callable[[str], object], on_unguarded: Callable[[str], object] | None = None) -> None:
@@ -251,7 +266,7 @@ def watch_graph_runs(on_run: Callable[[str], object], on_unguarded: Callable[[st
 
         original(output, name, torch.compiler.disable(graph) if name.startswith("__compiled_fn") else value)
 
-    wrap(INSTALL_GRAPH, install)
+    Patch.INSTALL_GRAPH.listen(install)
 
 
 def _is_under_dynamo(frame: FrameType | None) -> bool:

@@ -11,8 +11,6 @@ import torch
 
 from magicc.location import Location
 
-GUARD_BUILDER = "torch._dynamo.guards:GuardBuilder"
-
 
 class Reading(enum.Enum):
     """What a guard says of its source."""

@@ -7,11 +7,8 @@ from typing import Any
 
 import torch
 
-from magicc.dynamo.hooks import Around, wrap
+from magicc.dynamo.patches import Around, Patch
 from magicc.trace.sources import spell_source
-
-AUTOGRAD_LOAD = "torch._functorch._aot_autograd.autograd_cache:AOTAutogradCache.try_load"
-AUTOGRAD_LOOKUP = "torch._functorch._aot_autograd.autograd_cache:AOTAutogradCache._lookup"
 
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 
@@ -32,8 +29,8 @@ def record_ingredients(on_key: Callable[[str, dict[str, str]], None]) -> None:
                 on_key(keys[0], describe_ingredients(module, inputs))
         return result
 
-    wrap(AUTOGRAD_LOOKUP, lookup)
-    wrap(AUTOGRAD_LOAD, load)
+    Patch.AUTOGRAD_LOOKUP.listen(lookup)
+    Patch.AUTOGRAD_LOAD.listen(load)
 
 
 def describe_ingredients(module: Any, inputs: Sequence[Any]) -> dict[str, str]:

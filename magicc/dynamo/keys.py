@@ -7,11 +7,7 @@ from typing import Any
 import torch
 
 from magicc.dynamo.extensions import describe_ops, describe_passes
-from magicc.dynamo.hooks import Around, wrap
-
-AUTOGRAD_KEY = "torch._functorch._aot_autograd.autograd_cache:autograd_cache_key"
-GRAPH_KEY = "torch._inductor.codecache:compiled_fx_graph_hash"
-VARIABLES_TEXT = "torch._dynamo.repro.after_aot:generate_env_vars_string"
+from magicc.dynamo.patches import Around, Patch
 
 
 def tag_keys(tagged: Callable[[str, dict[str, str]], str], on_cpu: bool, serving: bool) -> None:
@@ -35,14 +31,14 @@ def tag_keys(tagged: Callable[[str, dict[str, str]], str], on_cpu: bool, serving
         key, lines = original(module, *args, **kwargs)
         return tagged(key, _state(on_cpu) | describe_ops(module, with_backward=False)[0]), lines
 
-    wrap(AUTOGRAD_KEY, autograd_key)
-    wrap(GRAPH_KEY, graph_key)
+    Patch.AUTOGRAD_KEY.listen(autograd_key)
+    Patch.GRAPH_KEY.listen(graph_key)
 
 
 @cache
 def keep_variables_out() -> None:
     """Each entry has a script that sets every variable named like TORCH or TRITON. It is not part of the key."""
-    wrap(VARIABLES_TEXT, lambda *args, **kwargs: "import os\n")
+    Patch.VARIABLES_TEXT.listen(lambda *args, **kwargs: "import os\n")
 
 
 def _state(on_cpu: bool) -> dict[str, str]:

@@ -15,9 +15,8 @@ from typing import Any
 import torch
 
 from magicc.dynamo import places
+from magicc.dynamo.patches import Patch
 from magicc.location import Location
-
-RESUMED_CODE = "torch._dynamo.resume_execution:ContinueExecutionCache.generated_code_metadata"
 
 _PASSES_ALL_ON = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 _MODULE_CALLS = ("__call__", "_wrapped_call_impl", "_call_impl")
@@ -49,9 +48,7 @@ class FrameName:
 
 def name_frame(code: CodeType, scope: Mapping[str, Any]) -> FrameName:
     """`scope` is the frame's locals as it starts."""
-    from torch._dynamo.resume_execution import ContinueExecutionCache
-
-    resumed = ContinueExecutionCache.generated_code_metadata.get(code)
+    resumed = Patch.RESUMED_CODE.find().get(code)
     written = resumed.code if resumed else code
     # A resumed frame has lost the locals that it no longer needs, and its name must not depend on which.
     owner = None if resumed else receiver(code, scope)

@@ -9,10 +9,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
 from magicc.dynamo import places
-from magicc.dynamo.hooks import Around, wrap
+from magicc.dynamo.patches import Around, Patch
 from magicc.location import Location
-
-MARK_DYNAMIC = "torch._dynamo:mark_dynamic"
 
 
 class Origins(TorchFunctionMode):
@@ -22,7 +20,7 @@ class Origins(TorchFunctionMode):
         super().__init__()
         self._made = WeakIdKeyDictionary()
         self._marked = WeakIdKeyDictionary()
-        wrap(MARK_DYNAMIC, self._mark)
+        Patch.MARK_DYNAMIC.listen(self._mark)
 
     def made(self, tensor: torch.Tensor) -> Location | None:
         place: Location | None = self._made.get(tensor)

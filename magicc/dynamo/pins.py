@@ -13,17 +13,10 @@ from weakref import WeakKeyDictionary
 import torch
 
 from magicc.codec import digest
-from magicc.dynamo.hooks import Around, find, wrap
-from magicc.dynamo.keys import AUTOGRAD_KEY
 from magicc.dynamo.naming import FrameName, name_frame
+from magicc.dynamo.patches import Around, Patch
 from magicc.dynamo.settings import apply_setting, read_setting
 
-AUTOMATIC_DYNAMIC = "torch._dynamo.variables.builder:process_automatic_dynamic"
-CACHE_SIZE = "torch._dynamo.convert_frame:compute_cache_size"
-KERNEL_HASH = "torch._inductor.codecache:get_hash"
-GET_KERNEL = "torch._higher_order_ops.triton_kernel_wrap:kernel_side_table.get_kernel"
-GET_CONSTANTS = "torch._higher_order_ops.triton_kernel_wrap:kernel_side_table.get_constant_args"
-KERNEL_SOURCE = "torch._inductor.codegen.wrapper:user_defined_triton_kernel_transitive_closure_source_code"
 EVERY_FRAME = "*"
 
 _pinned: list[Mapping[str, Sequence[str]]] = []  # each bundle's dynamic sources, by frame
@@ -55,7 +48,7 @@ def _count_graphs_by_name() -> None:
         by_name[name] += 1
         return size
 
-    wrap(CACHE_SIZE, count)
+    Patch.CACHE_SIZE.listen(count)
 
 
 def pin_dynamic_sources(sources: Mapping[str, Sequence[str]]) -> None:
@@ -95,7 +88,7 @@ def _forget_history() -> None:
 
         return dataclasses.replace(entry, size=mark("size", entry.size), stride=mark("stride", entry.stride))
 
-    wrap(AUTOMATIC_DYNAMIC, decide)
+    Patch.AUTOMATIC_DYNAMIC.listen(decide)
 
 
 @cache
@@ -116,7 +109,7 @@ def name_kernels_portably() -> None:
             extra = extra.replace(folder, folders[folder])
         return original(content, extra, *args, **kwargs)
 
-    wrap(KERNEL_HASH, get_hash)
+    Patch.KERNEL_HASH.listen(get_hash)
 
 
 @cache
@@ -141,11 +134,11 @@ def key_triton_kernels_by_content() -> None:
             for each in graphs if launches else ():
                 each.recompile()
 
-    wrap(AUTOGRAD_KEY, key)
+    Patch.AUTOGRAD_KEY.listen(key)
 
 
 def _kernel_digest(launch: Mapping[str, Any]) -> str:
-    kernel = getattr(*find(GET_KERNEL))(launch["kernel_idx"])
+    kernel = Patch.GET_KERNEL.find()(launch["kernel_idx"])
     choices = sorted(str(choice) for choice in getattr(kernel, "configs", ()))
-    source = getattr(*find(KERNEL_SOURCE))(kernel.fn if choices else kernel)
-    return digest([source, choices, repr(getattr(*find(GET_CONSTANTS))(launch["constant_args_idx"]))])
+    source = Patch.KERNEL_SOURCE.find()(kernel.fn if choices else kernel)
+    return digest([source, choices, repr(Patch.GET_CONSTANTS.find()(launch["constant_args_idx"]))])

@@ -12,10 +12,8 @@ from typing import Any
 
 import torch
 
-from magicc.dynamo.hooks import Around, wrap
+from magicc.dynamo.patches import Around, Patch
 from magicc.location import Location
-
-STACK_SUMMARY = "torch.fx.experimental.symbolic_shapes:ShapeEnv._get_stack_summary"
 
 _PRINTED_FRAME = re.compile(r'File "([^"]+)", line (\d+)')
 _MARK = re.compile(r"<<(.+?):(\d+)>>")
@@ -88,7 +86,7 @@ def mark_guards() -> None:
             description = type(description)(description.framework_loc, f"<<{found.file}:{found.line}>>")
         return description, extra
 
-    wrap(STACK_SUMMARY, summarize)
+    Patch.STACK_SUMMARY.listen(summarize)
 
 
 def _being_compiled() -> Location | None:

@@ -12,10 +12,7 @@ from importlib import import_module
 import torch
 
 from magicc.bundle.environment import gpu_index
-from magicc.dynamo.hooks import find
-
-TORCH_HASH = "torch._inductor.codecache:torch_key"
-TRACE_RULES = "torch._dynamo.trace_rules:get_torch_obj_rule_map"
+from magicc.dynamo.patches import Patch
 
 # What any compiled call imports, even one that hits.
 _FOR_A_HIT = ("torch._dynamo", "torch._inductor.compile_fx")
@@ -48,8 +45,8 @@ def preload() -> bool:
     os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
     with importing_compiler(with_triton=True):
         _import_all(_FOR_A_COMPILE)
-        _attempt(TORCH_HASH)
-        _attempt(TRACE_RULES)
+        _attempt(Patch.TORCH_HASH)
+        _attempt(Patch.TRACE_RULES)
         if not torch.cuda.device_count():  # with a GPU, each worker does this while it waits for the driver
             _import_all(_IN_A_FIRST_COMPILE)
             _trace_once()
@@ -63,7 +60,7 @@ def importing_compiler(with_triton: bool) -> Iterator[None]:
     collects, interval = gc.isenabled(), sys.getswitchinterval()
     gc.disable()  # the imports make millions of objects and almost no garbage
     sys.setswitchinterval(_SWITCH_SECONDS)  # or a thread waits 5 ms after each of its system calls
-    hashing = threading.Thread(target=_attempt, args=("triton.runtime.cache:triton_key",))
+    hashing = threading.Thread(target=_attempt, args=(Patch.TRITON_HASH,))
     try:
         if with_triton and _import_all(["triton"]):
             hashing.start()
@@ -127,10 +124,10 @@ def _import_all(modules: Iterable[str]) -> bool:
     return found
 
 
-def _attempt(cached_function: str) -> None:
+def _attempt(cached_function: Patch) -> None:
     # Only a saving: whatever fails here is done, or reported, when it is needed.
     with suppress(Exception):
-        getattr(*find(cached_function))()
+        cached_function.find()()
 
 
 def _cuda_has_started() -> bool:

@@ -1,26 +1,6 @@
-"""Ask torch about itself: which hooks it has, and what its own counters say."""
+"""Ask torch about itself: what it has imported, and what its own counters say."""
 
-import pkgutil
-import re
 import sys
-from importlib import import_module
-
-import magicc.dynamo
-
-_HOOK = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
-
-
-def declared_hooks() -> list[str]:
-    """Every `module:name` that this package keeps in a public upper-case constant."""
-    package = magicc.dynamo
-    modules = pkgutil.walk_packages(package.__path__, f"{package.__name__}.")
-    constants = [
-        value
-        for module in modules
-        for name, value in vars(import_module(module.name)).items()
-        if name.isupper() and not name.startswith("_")
-    ]
-    return sorted({value for value in constants if isinstance(value, str) and _HOOK.fullmatch(value)})
 
 
 def cache_counters() -> tuple[int, int, dict[str, int]]:

@@ -14,13 +14,9 @@ from typing import Any, TypeVar
 
 import torch
 
-from magicc.dynamo.hooks import find
-from magicc.dynamo.imports import when_imported
+from magicc.dynamo.patches import Patch, when_imported
 from magicc.location import Location
 
-INITIALIZE_MODULE = "torch._dynamo.eval_frame:OptimizedModule._initialize"
-COMPILING_CONTEXT = "torch._dynamo.eval_frame:OptimizeContext"
-# Not constants for `doctor`, which imports by name: this is an attribute of torch's extension.
 _FRAMES: Any = torch._C._dynamo.eval_frame
 
 _TORCH = f"{Path(torch.__file__).parent}/"
@@ -55,7 +51,8 @@ def watch_regions(around: AroundRegion) -> None:
 
     It applies to what is compiled afterwards. Of several watchers, the first is the outermost.
     """
-    if not _watchers:
+    if not Patch.COMPILE.is_installed:
+        _watchers.clear()
         _replace_compile()
         when_imported("torch._dynamo.eval_frame", _watch_copies)
     _watchers.append(around)
@@ -89,7 +86,7 @@ def _replace_compile() -> None:
         caller = sys._getframe(1)
         return compiled if _is_torchs_own(caller) else _watched(compiled, model, given, caller)
 
-    torch.compile = untraced(compile, with_callees=True)
+    Patch.COMPILE.replace(untraced(compile, with_callees=True))
 
 
 def _is_torchs_own(caller: FrameType) -> bool:
@@ -99,8 +96,7 @@ def _is_torchs_own(caller: FrameType) -> bool:
 
 def _watch_copies() -> None:
     """A copied or unpickled module compiles itself anew, without torch.compile."""
-    owner, attribute = find(INITIALIZE_MODULE)
-    original, compiling = getattr(owner, attribute), getattr(*find(COMPILING_CONTEXT))
+    original, compiling = Patch.INITIALIZE_MODULE.find(), Patch.COMPILING_CONTEXT.find()
 
     @functools.wraps(original)
     def initialize(module: Any) -> None:
@@ -110,7 +106,7 @@ def _watch_copies() -> None:
             known = {"fullgraph": context.fullgraph, "dynamic": context._dynamic}
             _watched(module, module._orig_mod, _last_options.get(_name(module._orig_mod), known), sys._getframe(1))
 
-    setattr(owner, attribute, untraced(initialize, with_callees=True))
+    Patch.INITIALIZE_MODULE.replace(untraced(initialize, with_callees=True))
 
 
 def _watched(compiled: Any, target: Any, options: Mapping[str, Any], caller: FrameType) -> Any:

@@ -5,28 +5,21 @@ Each is only a saving, so a torch that lacks the name just does the work.
 
 import logging
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache, cached_property, partial
 from typing import Any
 
-from magicc.dynamo.hooks import Around, wrap
-from magicc.dynamo.imports import when_imported
-from magicc.errors import CannotRunError
-
-_PARSE_TEMPLATE = "torch._inductor.codegen.common:KernelTemplate._template_from_string"
-_PRINT_SIZES = "torch._dynamo.output_graph:OutputGraph.get_graph_sizes_structured"
-_WAKE_POOL = "torch._inductor.async_compile:AsyncCompile.wakeup"
+from magicc.dynamo.patches import Patch, directly
 
 
 @cache
 def take_shortcuts() -> None:
     """Call it before the compiler is imported."""
     # Importing Inductor parses every matmul and attention template.
-    _replace(_PARSE_TEMPLATE, lambda original, source: _LateTemplate(partial(original, source)))
+    Patch.PARSE_TEMPLATE.listen(lambda original, source: _LateTemplate(partial(original, source)), directly)
     # Every size of every node is printed with sympy, for a metric that only TORCH_TRACE shows.
-    _replace(_PRINT_SIZES, lambda original, graph: original(graph) if _is_traced() else {})
+    Patch.PRINT_SIZES.listen(lambda original, graph: original(graph) if _is_traced() else {}, directly)
     # A process that imports torch is started for kernels to come. The first kernel would start it too.
-    _replace(_WAKE_POOL, lambda *args: None)
+    Patch.WAKE_POOL.listen(lambda *args: None, directly)
 
 
 class _LateTemplate:
@@ -46,11 +39,3 @@ class _LateTemplate:
 def _is_traced() -> bool:
     handlers = logging.getLogger("torch.__trace").handlers
     return any(getattr(handler, "root_dir", True) for handler in handlers)
-
-
-def _replace(name: str, around: Around) -> None:
-    def attempt() -> None:
-        with suppress(CannotRunError):
-            wrap(name, around)
-
-    when_imported(name.partition(":")[0], attempt)

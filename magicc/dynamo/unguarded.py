@@ -9,10 +9,8 @@ from typing import Any
 
 import torch
 
-from magicc.dynamo.compiles import wrap_when_imported
-from magicc.dynamo.frames import FINISH_GUARDS, SHAPE_GUARDS, CompiledFrame
+from magicc.dynamo.frames import CompiledFrame, watch_frames
 from magicc.dynamo.guard_kinds import Reading, SourceGuard, Step
-from magicc.dynamo.hooks import Around
 from magicc.dynamo.queries import has_bytecode_hooks
 from magicc.dynamo.regions import untraced
 from magicc.dynamo.symbols import symbolic_expression
@@ -37,31 +35,15 @@ def watch_unguarded(checker: Callable[[list[Assumption]], Check | None], safely:
     What it returns is called before each run of the graph. That also works for a stack that runs Dynamo's bytecode
     itself, and so never evaluates a guard.
     """
-    printed: list[Any] = []
 
-    def produce(original: Around, *args: Any, **kwargs: Any) -> Any:
-        printed[:] = [original(*args, **kwargs)]
-        return printed[0]
-
-    def finish(original: Around, manager: Any, builder: Any, kept: list[Any], *args: Any, **kwargs: Any) -> None:
-        original(manager, builder, kept, *args, **kwargs)
-        safely(attach, manager, builder, kept)
-
-    def attach(manager: Any, builder: Any, kept: list[Any]) -> None:
-        output, shape_guards = manager.output_graph, printed.pop()[0].exprs if printed else []
-        names = [name for name in getattr(output, "installed_globals", ()) if name.startswith("__compiled_fn")]
-        if not names:
+    def attach(frame: CompiledFrame) -> None:
+        if not frame.has_graph:
             return
-        assumptions = []
-        if len(kept) < len(output.guards) or has_bytecode_hooks():
-            frame = CompiledFrame(output.traced_code[0], output, builder, kept, [(code, "") for code in shape_guards])
-            assumptions = list(_assumptions(frame))
-        if check := checker(assumptions):
-            for name in names:
-                output.global_scope[name] = _checked(output.global_scope[name], check, safely)
+        may_skip_guards = not frame.keeps_every_guard or has_bytecode_hooks()
+        if check := checker(list(_assumptions(frame)) if may_skip_guards else []):
+            frame.wrap_graph(lambda graph: _checked(graph, check, safely))
 
-    wrap_when_imported(SHAPE_GUARDS, produce, safely)
-    wrap_when_imported(FINISH_GUARDS, finish, safely)
+    watch_frames(attach, safely=safely)
 
 
 def guard_functions() -> dict[str, Any]:

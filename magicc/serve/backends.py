@@ -14,9 +14,8 @@ from typing import Any
 import torch
 
 from magicc.bundle.torch_cache.backends import relocate, stack_root
-from magicc.dynamo.hooks import Around, wrap
-from magicc.dynamo.imports import when_imported
 from magicc.dynamo.names import DYNAMO_CONFIG
+from magicc.dynamo.patches import Around, Patch, when_imported
 from magicc.dynamo.settings import read_setting
 
 ROOT_VARIABLE = "MAGI_COMPILE_CACHE_ROOT_DIR"
@@ -103,9 +102,9 @@ def _adapt() -> None:
         if draft.exists():  # not if its cache is switched off
             draft.replace(index)
 
-    wrap(f"{_PACKAGE}._api:_run_orchestration", orchestrate)
+    Patch.MAGI_CALL.listen(orchestrate)
     # Each process writes the index again in place, even after a hit, and another worker could read it empty.
-    wrap(f"{_PACKAGE}.magi_backend.magi_backend:CompilerManager.save_to_file", save_by_rename)
+    Patch.MAGI_SAVE.listen(save_by_rename)
     # Its key has the folder of its cache and the paths of the model's files, and a bundle moves.
-    wrap(f"{_PACKAGE}.utils.hash:compute_hash", hash_without_root)
-    wrap(f"{_PACKAGE}.utils.hash:compute_code_hash_with_content", hash_without_paths)
+    Patch.MAGI_HASH.listen(hash_without_root)
+    Patch.MAGI_CODE_HASH.listen(hash_without_paths)

@@ -19,17 +19,13 @@ import torch
 from magicc.bundle.files import CACHE
 from magicc.bundle.records import Manifest
 from magicc.bundle.torch_cache.backends import ANY_WORLD, STACK, stack_files
-from magicc.dynamo.compiles import wrap_when_imported
-from magicc.dynamo.hooks import find
-from magicc.dynamo.imports import when_imported
+from magicc.dynamo.patches import Patch, when_imported
 from magicc.dynamo.pins import lift_recompile_limit
 from magicc.dynamo.settings import apply_setting, has_setting, is_compiler_setting
 from magicc.errors import MagiccError
 from magicc.serve.private import private_folder
 from magicc.trace.events import Happening, Instructions, Notice
 
-_TRITON_CACHE = "triton.runtime.cache:get_cache_manager"
-_MAGI_CALL = "magi_compiler._api:_run_orchestration"
 _CONFIG_MODULE = re.compile(r".*?\._?config(_comms)?(?=\.)")
 
 
@@ -68,13 +64,13 @@ class Serving:
     def prepare(self, safely: Callable[..., Any]) -> None:
         """Other compilers may look for their caches before the program's first compiled call."""
         if not os.environ.get("TRITON_CACHE_DIR", "").startswith(str(self._folder)):  # not a compile worker
-            self._begin_before(_TRITON_CACHE, safely)
+            self._begin_before(Patch.TRITON_CACHE, safely)
         if self.stack_roots:
             from magicc.serve.backends import ROOT_VARIABLE
 
             root = ANY_WORLD if ANY_WORLD in self.stack_roots else f"cp{os.environ.get('WORLD_SIZE', 1)}"
             os.environ[ROOT_VARIABLE] = str(self._private_folder() / CACHE / STACK / root)
-            self._begin_before(_MAGI_CALL, safely)
+            self._begin_before(Patch.MAGI_CALL, safely)
 
     def new_stack_file(self) -> str | None:
         """One of those that the stack has added to its cache since the last question."""
@@ -84,15 +80,15 @@ class Serving:
         added = sorted(self._stack_files - known)
         return str(Path(added[0]).relative_to(self.copy / CACHE / STACK)) if added else None
 
-    def _begin_before(self, name: str, safely: Callable[..., Any]) -> None:
+    def _begin_before(self, patch: Patch, safely: Callable[..., Any]) -> None:
         def around(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
             if self.has_begun:
                 return original(*args, **kwargs)
             safely(self.begin)
-            # Serving may have wrapped it once more.
-            return (getattr(*find(name)) if self.has_begun else original)(*args, **kwargs)
+            # Serving may have added a listener.
+            return (patch.find() if self.has_begun else original)(*args, **kwargs)
 
-        wrap_when_imported(name, around, safely)
+        patch.listen(around, safely)
 
     def begin(self) -> None:
         with self._lock:  # other threads' first calls wait for it

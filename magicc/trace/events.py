@@ -63,6 +63,10 @@ class Lookup:
     sources: dict[str, str] = field(default_factory=dict)  # each traced file, with its SHA-256
     kind: Literal["lookup"] = "lookup"
 
+    @property
+    def counts(self) -> Counts:
+        return Counts(graph_compiles=1)
+
 
 @dataclass(frozen=True)
 class Work:

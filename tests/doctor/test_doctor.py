@@ -3,7 +3,6 @@ from kit import magicc, magicc_json
 
 from magicc.agent import checkup
 from magicc.agent.checkup_compiler import check_compiler
-from magicc.dynamo import meter
 
 
 def statuses(answer):
@@ -65,6 +64,9 @@ def test_absent_headers_are_named(tmp_path, monkeypatch):
 
 
 def test_a_hook_that_torch_has_dropped_is_named(monkeypatch):
-    monkeypatch.setattr(meter, "NEWER", "torch._dynamo.guards:Gone", raising=False)
+    monkeypatch.delattr("torch._dynamo.convert_frame.compute_cache_size")
     diagnosis = checkup._hooks()
-    assert (diagnosis.status, diagnosis.detail) == ("missing", "this torch has no torch._dynamo.guards:Gone")
+    assert (diagnosis.status, diagnosis.detail) == (
+        "missing",
+        "this torch has no torch._dynamo.convert_frame:compute_cache_size",
+    )

@@ -6,8 +6,9 @@ import pytest
 import torch
 from torch._inductor import codecache, cpp_builder, cpu_vec_isa, exc
 
-from magicc.dynamo import builds, hooks, pins
+from magicc.dynamo import builds, pins
 from magicc.dynamo.meter import Meter
+from magicc.dynamo.patches import Patch
 
 
 def test_a_link_that_is_cut_short_leaves_no_library(tmp_path):
@@ -34,8 +35,8 @@ def test_inductor_builds_a_kernel_through_the_hooks(tmp_path):
     cpu_vec_isa.pick_vec_isa()  # on some CPUs it builds test programs, whatever `vec_isa_ok` says
     probes = set(tmp_path.rglob("*.so"))
     # These go in first, so they see what the hooks under test pass on.
-    hooks.wrap(builds.RUN_COMPILER, see_command)
-    hooks.wrap(pins.KERNEL_HASH, see_hash)
+    Patch.RUN_COMPILER.listen(see_command)
+    Patch.KERNEL_HASH.listen(see_hash)
     builds.build_atomically()
     builds.skip_precompiled_header()
     pins.name_kernels_portably()

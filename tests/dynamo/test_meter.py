@@ -2,6 +2,7 @@ import subprocess
 
 import torch
 
+from magicc.dynamo.frames import watch_frames
 from magicc.dynamo.meter import Meter
 from magicc.dynamo.probe import cache_counters
 from magicc.dynamo.settings import apply_setting
@@ -15,19 +16,22 @@ def square(x):
 def test_only_a_compiler_run_that_builds_is_counted(tmp_path):
     source, meter = tmp_path / "kernel.cpp", Meter()
     source.write_text("int answer() { return 1; }\n")
-    subprocess.run(["g++", "--version"], check=True, capture_output=True)
-    subprocess.run(["g++", "-E", source, "-o", tmp_path / "kernel.ii"], check=True)
+    build = ["g++", "-c", source, "-o", tmp_path / "kernel.o"]
+    in_a_call = torch.compiler.disable(lambda command: subprocess.run(command, check=True, capture_output=True))
+    in_a_call(["g++", "--version"])
+    in_a_call(["g++", "-E", source, "-o", tmp_path / "kernel.ii"])
+    subprocess.run(build, check=True)  # the program's own
     assert meter.counts() == Counts()
-    subprocess.run(["g++", "-c", source, "-o", tmp_path / "kernel.o"], check=True)
+    in_a_call(build)
     assert meter.counts() == Counts(kernel_builds=1)
 
 
 def test_a_compile_is_told_from_a_hit_and_from_a_graph_that_is_not_saved():
-    meter = Meter()
+    meter, keys = Meter(), []
+    watch_frames(lambda _: keys.append(meter.key))
 
     def start():
         torch.compiler.reset()
-        meter.keys.clear()
         before = meter.counts()
         torch.compile(square)(torch.ones(3, 3))
         return meter.counts() - before
@@ -35,10 +39,9 @@ def test_a_compile_is_told_from_a_hit_and_from_a_graph_that_is_not_saved():
     assert start() == Counts(traces=1, graph_compiles=1)
     assert meter.take_unsaved() is None
     assert cache_counters() == (1, 0, {"AOTAutograd": 1, "Inductor": 1})
-    key = meter.keys[0]
 
     assert start() == Counts(traces=1)
-    assert meter.keys[0] == key
+    assert keys[0] and keys == [keys[0]] * 2
     assert cache_counters() == (2, 1, {"AOTAutograd": 1, "Inductor": 1})
 
     apply_setting("torch._inductor.config.fx_graph_cache", False)

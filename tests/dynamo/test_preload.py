@@ -4,21 +4,19 @@ import sys
 import torch
 
 from magicc.dynamo import preload
-from magicc.dynamo.hooks import find
+from magicc.dynamo.patches import Patch
 
 
 def test_all_that_is_preloaded_exists():
     """`preload` ignores a name that is gone, and every worker would silently pay for it."""
     modules = (*preload._FOR_A_HIT, *preload._FOR_A_COMPILE, *preload._IN_A_FIRST_COMPILE)
     assert [name for name in modules if name not in sys.modules] == []
-    for name in (preload.TORCH_HASH, preload.TRACE_RULES):
-        assert callable(getattr(*find(name))), name
 
 
 def test_the_hash_of_torch_is_not_computed_again():
     opened = []
     sys.addaudithook(lambda event, details: opened.append(details[0]) if event == "open" else None)
-    assert getattr(*find("torch._inductor.codecache:torch_key"))()
+    assert Patch.TORCH_HASH.find()()
     assert opened == []
 
 

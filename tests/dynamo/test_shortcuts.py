@@ -6,15 +6,15 @@ from kit import environment
 SCRIPT = """
 import torch
 from magicc.dynamo import shortcuts
-from magicc.dynamo.hooks import find
+from magicc.dynamo.patches import Patch
 
 shortcuts.take_shortcuts()
 from torch._inductor.codegen.common import KernelTemplate
 
 template = KernelTemplate._template_from_string("{{ 6 * n }}")
 assert "_template" not in vars(template) and template.render(n=7) == "42"
-assert getattr(*find(shortcuts._PRINT_SIZES))(None) == {}
-assert getattr(*find(shortcuts._WAKE_POOL)).__wrapped__
+assert Patch.PRINT_SIZES.find()(None) == {}
+assert Patch.WAKE_POOL.find().__wrapped__
 assert torch.compile(torch.sin, backend="eager")(torch.zeros(1)).item() == 0
 """
 

@@ -15,6 +15,7 @@ from recorded import call, record, region
 from magicc.agent.recorder import log as record_log
 from magicc.agent.recorder.calls import Recorder
 from magicc.agent.worker.saved import load_arguments
+from magicc.dynamo.patches import Patch
 from magicc.errors import InputError
 from magicc.record.folder import begin_recording, finish_recording
 from magicc.record.read import read_recording
@@ -29,7 +30,7 @@ def folder(tmp_path):
 @pytest.fixture
 def send(folder, monkeypatch):
     """Call a function as a region under a recorder, which does not stay hooked into Dynamo."""
-    monkeypatch.setattr("magicc.dynamo.hooks.wrap", lambda *_: None)
+    monkeypatch.setattr(Patch.TRACE, "listen", lambda *_: None)
     begin_recording(folder, ["python", "serve.py"], folder.parent)
     recorder, step = Recorder(folder, values=False), region()
     return lambda function, *args, **kwargs: recorder.around(step, function, args, kwargs)
@@ -107,7 +108,7 @@ def test_a_fault_in_the_recorder_is_said_and_the_program_goes_on(send, folder, m
 
 
 def test_a_recorder_that_cannot_even_begin_its_log_reports_that(tmp_path, monkeypatch):
-    monkeypatch.setattr("magicc.dynamo.hooks.wrap", lambda *_: None)
+    monkeypatch.setattr(Patch.TRACE, "listen", lambda *_: None)
     (tmp_path / "file").touch()
     faults = []
     assert Recorder(tmp_path / "file", False, faults.append).around(region(), abs, (-1,), {}) == 1

@@ -10,6 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from magicc.dynamo.patches import Patch
+
 if TYPE_CHECKING:
     from magicc.agent.recorder.log import Entry, Log
 
@@ -22,7 +24,6 @@ class Recorder:
         self._cwd = str(Path.cwd())
         self._values = values
         self._on_fault = on_fault
-        self._hears_traces = False
         self._start_afresh()
         os.register_at_fork(after_in_child=self._start_afresh)
 
@@ -56,13 +57,9 @@ class Recorder:
 
     def _open(self) -> Log:
         from magicc.agent.recorder.log import Log
-        from magicc.dynamo.hooks import wrap
-        from magicc.dynamo.meter import TRACE
 
         with self._opening:
-            if not self._hears_traces:
-                wrap(TRACE, self._trace)
-                self._hears_traces = True
+            Patch.TRACE.listen(self._trace)
             if self._log is None:
                 self._log = Log(self._folder, self._cwd, self._values)
             return self._log

@@ -24,8 +24,7 @@ from magicc.bundle.native import read_index
 from magicc.bundle.torch_cache.backends import stack_files
 from magicc.dynamo.broadcasts import BroadcastWatch
 from magicc.dynamo.frames import CompiledFrame, watch_frames, watch_graph_runs
-from magicc.dynamo.launches import Launches
-from magicc.dynamo.meter import Meter
+from magicc.dynamo.meter import Launches, Meter
 from magicc.dynamo.origins import Origins
 from magicc.dynamo.queries import entry_codes, has_bytecode_hooks, is_call_of
 from magicc.errors import InputError, MagiccError
@@ -156,7 +155,6 @@ class Subject:
         before, ignored = meter.counts(), meter.ignored_backward_guards
         self._frames.clear()
         self._ran.clear()
-        meter.keys.clear()
         result, fault, retraced, seconds = None, None, False, []
         try:
             for repeat in range(1 + call.repeats):
@@ -206,6 +204,4 @@ class Subject:
         if self._request is not None:
             may_be_entry = not self._frames and compiled.code in self._entry_codes
             may_be_entry = may_be_entry and is_call_of(self._model, compiled.code, compiled.scope)
-            key = next(iter(self._meter.keys), None)
-            self._frames.append(read_frame(compiled, self._request, may_be_entry, key, broadcasts))
-        self._meter.keys.clear()
+            self._frames.append(read_frame(compiled, self._request, may_be_entry, self._meter.key, broadcasts))

@@ -56,8 +56,8 @@ class Tally:
                     self.counts += counts
                     process.is_compiling |= bool(counts.traces)
                     process.pending.append(replace(process.last, what=event.what))
-                case Lookup():
-                    self.counts += Counts(graph_compiles=1)
+                case Lookup(counts=counts):
+                    self.counts += counts
                     process.is_compiling = True
                     process.pending.append(event)
                 case Finished(frame=frame, hits=hits):

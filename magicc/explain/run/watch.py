@@ -29,7 +29,7 @@ from magicc.record.scrub import Scrubber
 from magicc.trace.event_file import EventReader
 from magicc.trace.events import Instructions, Notice
 
-_ENTRY = "magicc.agent.observer:enter"
+_ENTRY = "magicc.agent.reporter:enter"
 _GRACE_SECONDS = 2
 
 

@@ -41,8 +41,8 @@ print("pinned", _config.use_duck_shape)
 _config.use_duck_shape = True
 torch.set_num_threads(2)
 
-import magicc.dynamo.compiles
-magicc.dynamo.compiles.spell_failure = None
+import magicc.dynamo.observer
+magicc.dynamo.observer.spell_failure = None
 
 block = torch.compile(Block(), backend="eager")
 for rows in (70, 5, 80):

@@ -1,8 +1,10 @@
-"""Tell a listener of each trace, cache lookup, compile, kernel build and autotune, as it happens.
+"""The one observer of compiles. `run`, `warm` and `validate` all count what it tells their listeners.
 
-Unlike the meter, this imports nothing before the program does, and it serves in Inductor's compile processes too.
+It imports nothing before the program does, and it works in Inductor's compile processes too.
 """
 
+import os
+import re
 import sys
 import threading
 import time
@@ -11,25 +13,23 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import CodeType, FrameType
-from typing import Any, Protocol
+from typing import Any
+
+import torch
 
 from magicc.dynamo import places
-from magicc.dynamo.hooks import Around, wrap
-from magicc.dynamo.imports import when_imported
-from magicc.dynamo.key_fields import AUTOGRAD_LOAD, AUTOGRAD_LOOKUP, describe_ingredients, input_names
-from magicc.dynamo.lookups import autograd_outcomes, described, lookup_now, spell_failure
-from magicc.dynamo.meter import AUTOTUNE, CODEGEN, FX_KEY, TRACE, TRITON_AUTOTUNE, source_built
+from magicc.dynamo.key_fields import describe_ingredients, input_names
 from magicc.dynamo.naming import FrameName, name_frame
+from magicc.dynamo.patches import Around, Patch
+from magicc.dynamo.sources import file_digest
 from magicc.location import Location
-from magicc.trace.events import Finished, Happening, Lookup, Notice, Work
+from magicc.trace.events import Finished, Happening, Input, Lookup, Notice, Work
 from magicc.trace.outcome import Counts
+from magicc.trace.sources import spell_source
 
-COMPILE_GRAPH = "torch._inductor.compile_fx:_compile_fx_inner"
-FX_LOOKUP = "torch._inductor.codecache:FxGraphCache.load_with_key"
-FAILED_GUARDS = "torch._dynamo.convert_frame:get_and_maybe_log_recompilation_reasons"
-RECOMPILE_LIMIT = "torch._dynamo.convert_frame:exceeds_recompile_limit"
-
-_BUILDERS = ("/torch/_inductor/", "/triton/")
+_SOURCE = re.compile(r"\.(c|cc|cpp|cu|h|ptx)$")
+# A compiler counts if one of these is on the stack, so the program's own builds count only in a compiled call.
+_BUILDERS = ("/torch/_dynamo/", "/torch/_inductor/", "/triton/")
 _HOST_SETUP = ("check_build", "_precompile_header")
 
 
@@ -45,6 +45,7 @@ class Compiling:
     hits: int = 0
     has_compiled: bool = False
     failed_guard: str | None = None
+    key: str | None = None  # the first that a cache was asked for
     autograd_key: str | None = None
     autograd: Lookup | None = None  # AOTAutograd's part of the graph in progress
     autograd_missed: bool = False
@@ -52,39 +53,49 @@ class Compiling:
     graph: Lookup | None = None  # Inductor's part
 
 
-class Listener(Protocol):
+class Listener:
+    """Override what you need. Whatever happens arrives at `tell`."""
+
+    explains = False  # whether it needs each miss's inputs, files, key fields and failed guard
+
     def tell(self, what: Happening) -> None: ...
+
     def before_trace(self) -> None: ...
-    def missed(self, lookup: Lookup, compiling: Compiling) -> None: ...
-    def harmlessly(self, action: Callable[..., Any], *args: Any) -> Any: ...
+
+    def missed(self, lookup: Lookup, compiling: Compiling) -> None:
+        self.tell(lookup)
+
+    def harmlessly(self, action: Callable[..., Any], *args: Any) -> Any:
+        """All of the observer's own work goes through here, so that a listener can keep its errors from the program."""
+        return action(*args)
 
 
-class CompileWatch(threading.local):
-    """Its state is each thread's own. No fault in it or in the listener reaches the program."""
+class Observer(threading.local):
+    """Its state is each thread's own."""
 
     def __init__(self, listener: Listener) -> None:
         self._listener = listener
         self._safely = listener.harmlessly
         self.current: Compiling | None = None
         self.compiled_at: Location | None = None  # where the region in progress was given to torch.compile
-        self._tuned: object = None
+        self._tuning: tuple[object, int] | None = None
+        self.patches: dict[Patch, Around] = {
+            Patch.TRACE: self._trace,
+            Patch.AUTOGRAD_LOAD: self._autograd_load,
+            Patch.AUTOGRAD_LOOKUP: self._autograd_lookup,
+            Patch.COMPILE_GRAPH: self._compile_graph,
+            Patch.FX_KEY: self._graph_key,
+            Patch.FX_LOOKUP: self._graph_lookup,
+            Patch.CODEGEN: self._codegen,
+            Patch.AUTOTUNE: self._autotune,
+            Patch.TRITON_AUTOTUNE: self._autotune,
+        }
+        if listener.explains:
+            self.patches |= {Patch.FAILED_GUARDS: self._failed_guards, Patch.RECOMPILE_LIMIT: self._limit}
 
     def start(self) -> None:
-        hooks: dict[str, Around] = {
-            TRACE: self._trace,
-            FAILED_GUARDS: self._failed_guards,
-            RECOMPILE_LIMIT: self._limit,
-            AUTOGRAD_LOAD: self._autograd_load,
-            AUTOGRAD_LOOKUP: self._autograd_lookup,
-            COMPILE_GRAPH: self._compile_graph,
-            FX_KEY: self._graph_key,
-            FX_LOOKUP: self._graph_lookup,
-            CODEGEN: self._codegen,
-            AUTOTUNE: self._autotune,
-            TRITON_AUTOTUNE: self._autotune,
-        }
-        for name, around in hooks.items():
-            wrap_when_imported(name, around, self._safely)
+        for patch, around in self.patches.items():
+            patch.listen(around, self._safely)
         sys.addaudithook(self._audit)
 
     @contextmanager
@@ -120,7 +131,7 @@ class CompileWatch(threading.local):
             with self._within(Compiling()):
                 return self._compile_graph(original, *args, **kwargs)
         self.current.began = self.current.began or time.time()
-        self.current.graph = self._safely(lookup_now)
+        self.current.graph = self._safely(_lookup_now)
         return original(*args, **kwargs)
 
     def _failed_guards(self, original: Around, *args: Any, **kwargs: Any) -> Any:
@@ -141,7 +152,7 @@ class CompileWatch(threading.local):
 
     def _autograd_lookup(self, original: Around, key: str, *args: Any, **kwargs: Any) -> Any:
         if self.current:
-            self.current.autograd_key = key
+            self.current.autograd_key, self.current.key = key, self.current.key or key
         return original(key, *args, **kwargs)
 
     def _autograd_load(self, original: Around, module: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
@@ -150,7 +161,7 @@ class CompileWatch(threading.local):
                 return self._autograd_load(original, module, inputs, *args, **kwargs)
         self._safely(self._end_autograd, compiling)
         compiling.began = compiling.began or time.time()
-        lookup, before, hits = self._safely(lookup_now), self._safely(autograd_outcomes), compiling.hits
+        lookup, before, hits = self._safely(_lookup_now), self._safely(_autograd_outcomes), compiling.hits
         result = original(module, inputs, *args, **kwargs)
         if self._safely(self._note_autograd, compiling, lookup, before, module, inputs):
             compiling.hits = max(compiling.hits, hits + 1)  # an entry may hold its graph itself
@@ -160,11 +171,13 @@ class CompileWatch(threading.local):
         self, compiling: Compiling, lookup: Lookup, before: tuple[int, int], module: Any, inputs: Sequence[Any]
     ) -> bool:
         """Whether it was a hit."""
-        hits, misses = autograd_outcomes()
+        hits, misses = _autograd_outcomes()
         if hits == before[0]:
-            compiling.autograd_missed, compiling.names = misses > before[1], input_names(module)
-            facts = describe_ingredients(module, inputs)
-            compiling.autograd = replace(lookup, autograd_key=compiling.autograd_key, ingredients=facts)
+            compiling.autograd_missed = misses > before[1]
+            compiling.autograd = replace(lookup, autograd_key=compiling.autograd_key)
+            if self._listener.explains:
+                compiling.names = input_names(module)
+                compiling.autograd = replace(compiling.autograd, ingredients=describe_ingredients(module, inputs))
         return hits > before[0]
 
     def _end_autograd(self, compiling: Compiling) -> None:
@@ -182,6 +195,7 @@ class CompileWatch(threading.local):
     def _note_key(self, compiling: Compiling, lookup: Lookup, result: tuple[Any, dict[str, Any]]) -> None:
         (key, lines), bypass = result[0] or (None, ()), result[1].get("cache_bypass_reason")
         compiling.graph = replace(lookup, key=key, lines=tuple(lines), bypass=bypass)
+        compiling.key = compiling.key or key
 
     def _graph_lookup(self, original: Around, *args: Any, **kwargs: Any) -> Any:
         if self.current is None:  # a stack that loads its own artifacts, without a trace
@@ -197,7 +211,7 @@ class CompileWatch(threading.local):
         return original(module, inputs, *args, **kwargs)
 
     def _note_codegen(self, compiling: Compiling, inputs: Sequence[Any], backward: bool) -> None:
-        lookup, earlier = compiling.graph or lookup_now(), compiling.autograd
+        lookup, earlier = compiling.graph or _lookup_now(), compiling.autograd
         compiling.graph, compiling.autograd_missed, compiling.has_compiled = None, False, True
         if earlier and not backward:
             lookup = replace(lookup, autograd_key=earlier.autograd_key, ingredients=earlier.ingredients)
@@ -208,15 +222,17 @@ class CompileWatch(threading.local):
     def _report(
         self, lookup: Lookup, compiling: Compiling, inputs: Sequence[Any] = (), names: Sequence[str | None] = ()
     ) -> None:
-        # Whatever fails in describing the miss, it is still counted.
-        lookup = self._safely(described, lookup, compiling.code, inputs, names) or lookup
+        if self._listener.explains:  # whatever fails in describing the miss, it is still counted
+            lookup = self._safely(_described, lookup, compiling.code, inputs, names) or lookup
         lookup = replace(lookup, failed_guard=compiling.failed_guard)
         if frame := compiling.frame:
             lookup = replace(lookup, frame=frame.name, location=frame.location)
         self._listener.missed(lookup, compiling)
 
     def _autotune(self, original: Around, tuner: Any, *args: Any, **kwargs: Any) -> Any:
-        started, is_new, self._tuned = time.time(), tuner is not self._tuned, tuner  # one call for each candidate
+        # This is called for each candidate. Triton tunes a kernel again for each new key, and its `cache` then grows.
+        tuning = tuner, len(getattr(tuner, "cache", ()))
+        started, is_new, self._tuning = time.time(), tuning != self._tuning, tuning
         try:
             return original(tuner, *args, **kwargs)
         finally:
@@ -225,21 +241,65 @@ class CompileWatch(threading.local):
 
     def _audit(self, event: str, details: tuple[Any, ...]) -> None:
         if event == "subprocess.Popen":
-            self._safely(self._note_build, event, details)
+            self._safely(self._note_build, details[1])
 
-    def _note_build(self, event: str, details: tuple[Any, ...]) -> None:
-        if source := source_built(event, details):
+    def _note_build(self, command: object) -> None:
+        if source := _source_built(command):
             codes = [frame.f_code for frame in _stack(sys._getframe())]
             if any(folder in code.co_filename for code in codes for folder in _BUILDERS):  # not the program's own g++
                 is_setup = any(code.co_name in _HOST_SETUP for code in codes)
                 self._listener.tell(Work(Counts(kernel_builds=1), Path(source).name, is_setup))
 
 
-def wrap_when_imported(name: str, around: Around, safely: Callable[..., Any]) -> None:
-    when_imported(name.partition(":")[0], lambda: safely(wrap, name, around))
+def _source_built(command: object) -> str | None:
+    """g++, gcc, nvcc and ptxas go by many names, but each takes a source file and -o."""
+    words = [os.fsdecode(word) for word in command] if isinstance(command, list | tuple) else []
+    return next(filter(_SOURCE.search, words), None) if "-o" in words and "-E" not in words else None
 
 
 def _stack(frame: FrameType | None) -> Iterator[FrameType]:
     while frame is not None:
         yield frame
         frame = frame.f_back
+
+
+def _lookup_now() -> Lookup:
+    return Lookup(time.time(), Patch.CACHE_FOLDER.find()())
+
+
+def _autograd_outcomes() -> tuple[int, int]:
+    from torch._dynamo.utils import counters
+
+    return counters["aot_autograd"]["autograd_cache_hit"], counters["aot_autograd"]["autograd_cache_miss"]
+
+
+def _described(lookup: Lookup, code: CodeType | None, inputs: Sequence[Any], names: Sequence[str | None]) -> Lookup:
+    """With the frame, the files that were traced, and the numbers of the request."""
+    traced = [*filter(None, [code]), *(Patch.TRACED_CODE.find()() or ())]
+    files = filter(places.is_model_code, dict.fromkeys(each.co_filename for each in traced))
+    return replace(
+        lookup,
+        frame=code.co_qualname if code else None,
+        location=places.place(code.co_filename, code.co_firstlineno) if code else None,
+        sources={file: sha256 for file in files if (sha256 := file_digest(file))},
+        inputs=tuple(_input(names[at] if names else None, each) for at, each in enumerate(inputs)),
+    )
+
+
+def spell_failure(reason: str) -> str:
+    """Dynamo's account of a failed guard, without its compile id and stack."""
+    return spell_source(re.sub(r"^\S+: ", "", reason.splitlines()[0]).partition("  #")[0].strip())[:160]
+
+
+def _input(name: str | None, value: Any) -> Input:
+    if isinstance(value, torch.SymInt):
+        return Input(name, symbol=str(value), value=_hint(value))
+    if isinstance(value, torch.Tensor) and value.layout == torch.strided and not value.is_nested:
+        return Input(name, tuple(map(_hint, value.shape)), tuple(map(_hint, value.stride())))
+    return Input(name)
+
+
+def _hint(number: int | torch.SymInt) -> int | None:
+    """Its value in the request. Unlike `int()`, this adds no guard."""
+    hint = number.node.hint if isinstance(number, torch.SymInt) else number
+    return None if hint is None else int(hint)

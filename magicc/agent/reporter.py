@@ -17,7 +17,7 @@ import torch
 from magicc.agent.assumptions import Graph, nearest_broken, reporting_once, warmed_assumptions
 from magicc.bundle.torch_cache.entries import read_tag
 from magicc.codec import decode
-from magicc.dynamo.compiles import CompileWatch, Compiling
+from magicc.dynamo.observer import Compiling, Listener, Observer
 from magicc.dynamo.regions import Call, Region, watch_regions
 from magicc.dynamo.unguarded import Assumption, Check, watch_unguarded
 from magicc.serve.hook import Serving, apply_at_start
@@ -28,11 +28,11 @@ from magicc.trace.events import Event, Finished, FirstCall, Happening, Instructi
 def enter(argument: str) -> None:
     """Called in each process of the command, right after it has imported torch."""
     instructions = decode(Instructions, json.loads(argument))
-    observer = Observer(instructions)
+    reporter = Reporter(instructions)
     try:
-        observer.start()
+        reporter.start()
     except Exception as error:
-        observer.report_fault(error)
+        reporter.report_fault(error)
 
 
 class _Calling(threading.local):
@@ -40,13 +40,15 @@ class _Calling(threading.local):
     has_news = False
 
 
-class Observer:
+class Reporter(Listener):
+    explains = True
+
     def __init__(self, instructions: Instructions) -> None:
         self._instructions = instructions
         self._folder = Path(instructions.folder)
         bundle, roots = instructions.bundle, instructions.stack_roots
         self._serving = Serving(Path(bundle), self._folder, roots, self.tell) if bundle else None
-        self._compiles = CompileWatch(self)
+        self._compiles = Observer(self)
         self._starter = os.getppid()
         self._thread = _Calling()
         self._calls: Counter[str] = Counter()
