@@ -1,7 +1,8 @@
 """Records to JSON values and back, driven by their type annotations.
 
 A union of records is told apart by each record's `kind` field. Unknown fields are ignored and absent ones take
-their defaults, so adding a field with a default never breaks a stored record.
+their defaults, so adding a field with a default never breaks a stored record. A field that was renamed keeps its
+name on disk through `metadata={STORED_AS: ...}`.
 """
 
 import dataclasses
@@ -11,9 +12,11 @@ import types
 import typing
 from collections.abc import Callable
 from functools import cache
+from pathlib import Path
 from typing import Any, Literal, NoReturn, TypeVar, Union
 
 T = TypeVar("T")
+STORED_AS = "stored_as"
 
 
 class DecodeError(ValueError):
@@ -22,7 +25,7 @@ class DecodeError(ValueError):
 
 def encode(value: Any) -> Any:
     if dataclasses.is_dataclass(value):
-        return {field.name: encode(getattr(value, field.name)) for field in dataclasses.fields(value)}
+        return {_stored_name(field): encode(getattr(value, field.name)) for field in dataclasses.fields(value)}
     if isinstance(value, dict):
         return {key: encode(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -40,6 +43,27 @@ def decode(record: type[T], value: Any) -> T:
 def digest(value: Any) -> str:
     """SHA-256 of a record or JSON value, whatever the order of its keys."""
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=encode).encode()).hexdigest()
+
+
+def content_digest(content: bytes) -> str:
+    """SHA-256 of a source or data file. Text counts with LF line ends, however Git checked it out."""
+    return hashlib.sha256(content if b"\0" in content else content.replace(b"\r\n", b"\n")).hexdigest()
+
+
+def file_digest(file: str | Path) -> str | None:
+    try:
+        return content_digest(Path(file).read_bytes())
+    except OSError:
+        return None
+
+
+def has_digest(content: bytes, sha256: str) -> bool:
+    """The first release stored the digest of a file as it was, CRLF and all."""
+    return sha256 in (content_digest(content), hashlib.sha256(content).hexdigest())
+
+
+def _stored_name(field: dataclasses.Field[Any]) -> str:
+    return str(field.metadata.get(STORED_AS, field.name))
 
 
 @cache
@@ -77,7 +101,7 @@ def _decoder(shape: Any) -> Callable[[Any], Any]:
     def record(value: Any) -> Any:
         if not isinstance(value, dict):
             _refuse(value)
-        fields = {name: _within(name, field, value[name]) for name, field in _annotations(shape) if name in value}
+        fields = {name: _within(key, field, value[key]) for name, key, field in _fields(shape) if key in value}
         try:
             return shape(**fields)
         except TypeError as error:
@@ -89,8 +113,10 @@ def _decoder(shape: Any) -> Callable[[Any], Any]:
 
 
 @cache
-def _annotations(record: type) -> list[tuple[str, Any]]:
-    return list(typing.get_type_hints(record).items())
+def _fields(record: Any) -> list[tuple[str, str, Any]]:
+    """Each field's name, its name on disk and its type."""
+    hints = typing.get_type_hints(record)
+    return [(field.name, _stored_name(field), hints[field.name]) for field in dataclasses.fields(record)]
 
 
 def _within(key: str | int, shape: Any, value: Any) -> Any:

@@ -29,8 +29,8 @@ def built():
     return {(file, file.stat().st_mtime_ns) for folder in folders for file in folder.rglob("*") if file.is_file()}
 
 
-def results(function, shares, mode):
-    arguments = inputs.make(shares, 0)
+def results(function, local_sizes, mode):
+    arguments = inputs.make(local_sizes, 0)
     with torch.set_grad_enabled(mode == "train"):
         output = function(*arguments.args, **arguments.kwargs)
     return [output.detach(), *(torch.autograd.grad(output, list(model.parameters())) if mode == "train" else ())]
@@ -42,8 +42,8 @@ def send():
         # Half of the requests have sizes of 0 and 1, which random ones seldom do.
         point |= {name: generator.choice([0, 1, 2, point[name]]) for name in declared.names if len(gaps) % 2}
         if point in declared:
-            shares, mode = declared.shares(point), generator.choice(config.modes)
-            pairs = zip(results(served, shares, mode), results(model, shares, mode), strict=True)
+            local_sizes, mode = declared.local_sizes(point), generator.choice(config.modes)
+            pairs = zip(results(served, local_sizes, mode), results(model, local_sizes, mode), strict=True)
             gaps.append(max(((got - want).abs().max() / want.abs().max().clamp(min=1)).item() for got, want in pairs))
 
 

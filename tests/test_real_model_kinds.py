@@ -1,4 +1,4 @@
-"""Toy models with the habits of real ones."""
+"""Toy models that behave like real ones."""
 
 import pytest
 import torch

@@ -14,12 +14,12 @@ from typing import Any
 
 import torch
 
-from magicc.agent.assumptions import Graph, nearest_broken, reporting_once, warmed_assumptions
+from magicc.agent.assumptions import GraphGuards, nearest_broken, reporting_once, warmed_assumptions
 from magicc.bundle.torch_cache.entries import read_tag
 from magicc.codec import decode
 from magicc.dynamo.observer import Compiling, Listener, Observer
 from magicc.dynamo.regions import Call, Region, watch_regions
-from magicc.dynamo.unguarded import Assumption, Check, watch_unguarded
+from magicc.dynamo.unguarded import Check, GuardCode, watch_unguarded
 from magicc.serve.hook import Serving, apply_at_start
 from magicc.trace.event_file import append_event
 from magicc.trace.events import Event, Finished, FirstCall, Happening, Instructions, Lookup, Notice, Violation
@@ -46,7 +46,7 @@ class Reporter(Listener):
     def __init__(self, instructions: Instructions) -> None:
         self._instructions = instructions
         self._folder = Path(instructions.folder)
-        bundle, roots = instructions.bundle, instructions.stack_roots
+        bundle, roots = instructions.bundle, instructions.backend_roots
         self._serving = Serving(Path(bundle), self._folder, roots, self.tell) if bundle else None
         self._compiles = Observer(self)
         self._starter = os.getppid()
@@ -141,17 +141,17 @@ class Reporter(Listener):
         lookup = replace(lookup, frame=(compiling.frame and compiling.frame.key_in(regions)) or lookup.frame)
         return replace(lookup, copy=str(self._serving.copy), tag=tag, autograd_tag=autograd_tag, broken=broken)
 
-    def _checker(self, assumptions: list[Assumption]) -> Check | None:
+    def _checker(self, assumptions: list[GuardCode]) -> Check | None:
         compiling, serving = self._compiles.current, self._serving
         if compiling is None or (frame := compiling.frame) is None:
             return None
         name, place = frame.name, frame.location
-        groups = [[Graph(assumptions, compiling.scope)]] if assumptions else []
+        groups = [[GraphGuards(assumptions, compiling.scope)]] if assumptions else []
         if serving and serving.manifest:
-            if (file := serving.new_stack_file()) and not compiling.has_compiled:
-                self.tell(Lookup(compiling.traced, "", stack_file=file, frame=name, location=place))
-            # Such a stack may have loaded its graph from the bundle, whatever was traced just now.
-            is_unguarded = serving.manifest.config.get("guards") == "dropped" or (assumptions and serving.stack_roots)
+            if (file := serving.new_backend_file()) and not compiling.has_compiled:
+                self.tell(Lookup(compiling.traced, "", backend_file=file, frame=name, location=place))
+            # Such a backend may have loaded its graph from the bundle, whatever was traced just now.
+            is_unguarded = serving.manifest.config.get("guards") == "dropped" or (assumptions and serving.backend_roots)
             if is_unguarded and not (compiling.has_compiled or file):
                 groups += filter(None, [self._warmed_graphs(compiling)])
         if not groups:
@@ -159,14 +159,14 @@ class Reporter(Listener):
         self.tell(Notice("checking", name))
         return reporting_once(groups, lambda broken: self.tell(Violation(name, place, broken)))
 
-    def _warmed_graphs(self, compiling: Compiling) -> list[Graph]:
+    def _warmed_graphs(self, compiling: Compiling) -> list[GraphGuards]:
         if (frame := compiling.frame) is None:
             return []
         graphs = self._warmed.get((frame.name, frame.code_name)) or self._warmed.get((frame.code_name, None), [])
-        return [Graph(assumptions, compiling.scope) for assumptions in graphs]
+        return [GraphGuards(assumptions, compiling.scope) for assumptions in graphs]
 
     @cached_property
-    def _warmed(self) -> dict[tuple[str, str | None], list[tuple[Assumption, ...]]]:
+    def _warmed(self) -> dict[tuple[str, str | None], list[tuple[GuardCode, ...]]]:
         from magicc.bundle.staging import read_traces
 
         assert self._serving and self._serving.manifest

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from magicc.bench.bytecode import package_folder, share_bytecode
 from magicc.bench.recording import time_recording
-from magicc.bench.records import CONTENDERS, PARTS, BenchReport, Comparison, Reading, Timing, Trial
+from magicc.bench.records import CONTENDERS, PARTS, BenchReport, Comparison, Measurement, Timing, Trial
 from magicc.bench.starts import Starts
 from magicc.bundle.files import has_native
 from magicc.bundle.manifest import read_manifest
@@ -47,7 +47,7 @@ def bench(config: Config, race: Race, options: Options) -> BenchReport:
     point = config.first or search.nearest(search.range.typical())
     assert point is not None
     mode: Mode = "inference" if "inference" in config.modes else "train"
-    call = Call(search.range.shares(point), mode)
+    call = Call(search.range.local_sizes(point), mode)
     if race.bundle:
         # `load` sets the bundle's thread count, so the others must have it too.
         threads = read_manifest(race.bundle).serving.threads
@@ -61,7 +61,7 @@ def bench(config: Config, race: Race, options: Options) -> BenchReport:
         children = Children(config.env, Path(scratch), log)
         progress.stage("Warming Python's bytecode")
         notes = share_bytecode(children)
-        host = Reading() if set(race.parts) <= {"cli", "record"} else _rehearse(children, config, call, progress)
+        host = Measurement() if set(race.parts) <= {"cli", "record"} else _rehearse(children, config, call, progress)
         config = replace(config, threads=host.threads or None)
         bundle: Path | str = race.bundle or "no bundle was built"
         needs_bundle = "start" in race.parts and any(CONTENDERS[n].needs == "bundle" for n in race.contenders)
@@ -108,7 +108,7 @@ def bench(config: Config, race: Race, options: Options) -> BenchReport:
     )
 
 
-def _rehearse(children: Children, config: Config, call: Call, progress: Progress) -> Reading:
+def _rehearse(children: Children, config: Config, call: Call, progress: Progress) -> Measurement:
     """A mistake in the config or the model is no contender's failure, so it ends the command here."""
     progress.stage("Building the model")
     reading, _ = children.trial(Trial("rehearse", config, (call,)))
@@ -144,7 +144,7 @@ def _add_native(children: Children, config: Config, race: Race, bundle: Path | s
     timing, warmed = _time_warm(children, config, race, options.jobs, "--native")
     if warmed is None or warmed.native is None:
         return timing.problem
-    return None if warmed.native.packages else f"the ordinary cache serves {warmed.native.left[0]}"
+    return None if warmed.native.packages else f"the cached tier serves {warmed.native.left[0]}"
 
 
 def _time_warm(
@@ -179,7 +179,7 @@ def _time_warm(
 def _time_loop(children: Children, config: Config, warmed: WarmReport | None, progress: Progress) -> Timing:
     if warmed is None or not warmed.cells:
         return Timing(_LOOP, problem="magicc warm gave no points to loop over")
-    calls = tuple(Call(cell.shares, cell.mode) for cell in warmed.cells)
+    calls = tuple(Call(cell.local_sizes, cell.mode) for cell in warmed.cells)
     progress.stage(f"Timing one process on the same {plural(len(calls), 'point')}")
     reading, finished = children.trial(Trial("loop", config, calls))
     if reading.failure:

@@ -54,7 +54,7 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Reading:
+class Measurement:
     """Its answer."""
 
     failure: str | None = None

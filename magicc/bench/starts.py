@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Sequence
 from pathlib import Path
 
-from magicc.bench.records import CONTENDERS, SAVERS, Contender, Reading, Timing, Trial
+from magicc.bench.records import CONTENDERS, SAVERS, Contender, Measurement, Timing, Trial
 from magicc.config.records import Config
 from magicc.procs.children import Children
 from magicc.procs.job import Call
@@ -19,10 +19,10 @@ class Starts:
         self._config = config
         self._call = call
         self._bundle = bundle
-        self._saves: dict[str, Reading] = {}
+        self._saves: dict[str, Measurement] = {}
 
     def time(self, names: Sequence[str], repeats: int, progress: Progress) -> list[Timing]:
-        readings: dict[str, list[Reading]] = {name: [] for name in names}
+        readings: dict[str, list[Measurement]] = {name: [] for name in names}
         # Round by round, so that a machine that speeds up or slows down treats all alike.
         turns = [name for turn in range(repeats) for name in names if not (turn and CONTENDERS[name].once)]
         progress.stage("Timing starts", len(turns))
@@ -33,7 +33,7 @@ class Starts:
             progress.step(f"{name}: {'failed' if last.failure else f'{last.seconds:.2f} s'}")
         return [_summary(name, readings[name]) for name in names]
 
-    def _run(self, contender: Contender) -> Reading:
+    def _run(self, contender: Contender) -> Measurement:
         for artifact, saver in SAVERS.items():
             if contender == saver:
                 return self._save(artifact)
@@ -41,23 +41,23 @@ class Starts:
             return self._trial(contender, None)
         if contender.needs == "bundle":
             bundle = self._bundle
-            return self._trial(contender, bundle) if isinstance(bundle, Path) else Reading(failure=bundle)
+            return self._trial(contender, bundle) if isinstance(bundle, Path) else Measurement(failure=bundle)
         saved = self._save(contender.needs)
         if reason := saved.failure or saved.unsaved:
-            return Reading(failure=f"nothing to start from: {reason}")
+            return Measurement(failure=f"nothing to start from: {reason}")
         return self._trial(contender, self._children.scratch / contender.needs)
 
-    def _save(self, artifact: str) -> Reading:
+    def _save(self, artifact: str) -> Measurement:
         if artifact not in self._saves:
             self._saves[artifact] = self._trial(SAVERS[artifact], self._children.scratch / artifact)
         return self._saves[artifact]
 
-    def _trial(self, contender: Contender, artifact: Path | None) -> Reading:
+    def _trial(self, contender: Contender, artifact: Path | None) -> Measurement:
         place = str(artifact or self._children.scratch / "nothing")
         return self._children.trial(Trial("start", self._config, (self._call,), contender, place))[0]
 
 
-def _summary(name: str, readings: list[Reading]) -> Timing:
+def _summary(name: str, readings: list[Measurement]) -> Timing:
     last = readings[-1]
     if last.failure:
         return Timing(name, problem=last.failure)
@@ -81,7 +81,7 @@ def _summary(name: str, readings: list[Reading]) -> Timing:
     )
 
 
-def _problem(contender: Contender, reading: Reading) -> str | None:
+def _problem(contender: Contender, reading: Measurement) -> str | None:
     if reading.wrong:
         return f"its output is wrong: {reading.wrong}"
     if contender.is_native and reading.imported:

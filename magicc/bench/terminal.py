@@ -7,7 +7,7 @@ from magicc.bench.records import BenchReport, Comparison, Overhead, Timing
 from magicc.report.terminal.console import labelled, plain
 from magicc.report.terminal.diagnostics import show_closing
 from magicc.report.terminal.table import show_table
-from magicc.shapes.words import plural, spell_point
+from magicc.shapes.words import format_point, plural
 
 _BAR_CELLS = 24
 _EIGHTHS = " ▏▎▍▌▋▊▉"
@@ -15,7 +15,7 @@ _EIGHTHS = " ▏▎▍▌▋▊▉"
 
 def show_bench(out: Console, report: BenchReport) -> None:
     median = f"median of {report.repeats}" if report.repeats > 1 else "one run"
-    where = spell_point(report.point) + (", training" if report.mode == "train" else "")
+    where = format_point(report.point) + (", training" if report.mode == "train" else "")
     parts = [
         (f"From a built model to its first output at {where}", report.start),
         ("Warming the range from nothing", report.warm),

@@ -60,7 +60,7 @@ def read_archive(
         stream = _Rationed(zstandard.ZstdDecompressor().stream_reader(raw, read_across_frames=True), shown_as)
         try:
             with tarfile.open(fileobj=stream, mode="r|") as tar:  # type: ignore[call-overload]
-                manifest = _Reader(tar, stream, shown_as, limits).extract(target, admit)
+                manifest = _Extractor(tar, stream, shown_as, limits).extract(target, admit)
             while stream.read(_HEADER_BYTES // 4):  # to the frame's own checksum
                 pass
         except (tarfile.TarError, zstandard.ZstdError, ValueError, RecursionError) as error:
@@ -86,7 +86,7 @@ class _Rationed:
 
 
 @dataclass(frozen=True)
-class _Reader:
+class _Extractor:
     tar: tarfile.TarFile
     stream: _Rationed
     shown_as: str

@@ -16,7 +16,7 @@ class Artifact:
 
 
 @dataclass(frozen=True)
-class Serving:
+class ServingConfig:
     """The part of the config that `load` needs, so that it never parses one."""
 
     compile: dict[str, Any] | None
@@ -59,7 +59,7 @@ class Manifest:
     config_folder: str  # within `sources/`
     origin: str  # the folder that `sources/` mirrors; only a hint, for models that read files beside them
     recipe: Recipe
-    serving: Serving
+    serving: ServingConfig
     coverage: Coverage
     plan: tuple[Cell, ...]
     regions: tuple[Region, ...]

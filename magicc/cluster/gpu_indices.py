@@ -13,7 +13,7 @@ from magicc.procs.job import Call, Describe, Described, Setup
 from magicc.prove.outcomes import at, fault_finding, one_per_cause, uncacheable_finding
 from magicc.prove.session import Session
 from magicc.report.records import Finding
-from magicc.shapes.words import spell_point
+from magicc.shapes.words import format_point
 from magicc.trace.outcome import Counts, Outcome
 from magicc.trace.records import Trace
 
@@ -107,12 +107,12 @@ def repeat_on_others(
     together = min(len(missing), len(session.launchers))
 
     def repeat(index: int) -> list[Outcome]:
-        calls = [Call(trace.shares, trace.mode, first=True) for trace in missing[index]]
+        calls = [Call(trace.local_sizes, trace.mode, first=True) for trace in missing[index]]
         outcomes, placed = {}, replace(setup, config=on_gpu(setup.config, index))
         with session.pool(placed, len(session.launchers) // together) as pool:
             for place, outcome in pool.run(calls):
                 outcomes[place] = outcome
-                session.progress.step(f"cuda:{index}: {spell_point(missing[index][place].point)}")
+                session.progress.step(f"cuda:{index}: {format_point(missing[index][place].point)}")
         return [outcomes[place] for place in range(len(calls))]
 
     threads = ThreadPoolExecutor(together)

@@ -10,7 +10,7 @@ from magicc.report.records import ValidateReport, WarmReport
 
 
 @dataclass(frozen=True)
-class Order:
+class WarmOrder:
     """What `warm` was asked to build, in a form that another machine can read."""
 
     config_file: str
@@ -56,7 +56,7 @@ class FleetReport(WarmReport):
 class NodeJob:
     """What one Ray task does. Paths are the driver's."""
 
-    order: Order | None  # None: only describe the node, as seen from `device`
+    order: WarmOrder | None  # None: only describe the node, as seen from `device`
     device: str = "cpu"
     jobs: int | None = None
     cpus: int | None = None  # that Ray gave the task

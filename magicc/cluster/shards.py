@@ -22,7 +22,7 @@ from magicc.trace.records import Trace
 
 
 @dataclass(frozen=True)
-class Share:
+class ShardPart:
     shard: Shard
     first_wave: list[Request]
     within: dict[Mode, str]
@@ -37,12 +37,12 @@ class _Cell:
     point: Point
 
 
-def share_of(session: Session, shard: Shard, pins: Pins, known: Sequence[Trace]) -> Share:
+def part_of(session: Session, shard: Shard, pins: Pins, known: Sequence[Trace]) -> ShardPart:
     """`known` traces only spare the tracing when they cover everything. They never change the split."""
     modes, search = session.config.modes, session.search
     covered = Cover(search, session.signature, known)
     if all(search.any(covered.outside(mode)) is None for mode in modes):
-        return Share(shard, [], dict.fromkeys(modes, "False"), [], [])
+        return ShardPart(shard, [], dict.fromkeys(modes, "False"), [], [])
     setup = replace(session.setup(), pins=pins, backend="eager")
     traced = Planner(session, setup).run(opening(session), probes=0, title="Tracing, to split the work")
     # No shard could tell this from its own graphs.
@@ -50,7 +50,7 @@ def share_of(session: Session, shard: Shard, pins: Pins, known: Sequence[Trace])
     cells = [] if over_budget else [cell for mode in modes for cell in _cells(session, traced.cover, mode)]
     own = cells[shard.index - 1 :: shard.count]
     idle = [f"the range has {plural(len(cells), 'cell')} for {shard.count} shards, and this one gets none"]
-    return Share(
+    return ShardPart(
         replace(shard, split=digest([(cell.mode, cell.point) for cell in cells])[:16]),
         [(cell.mode, cell.point) for cell in own],
         {mode: any_of(cell.region for cell in own if cell.mode == mode) for mode in modes},

@@ -6,14 +6,14 @@ from magicc.bundle.records import Shard
 from magicc.cluster.records import Exchange, FleetReport
 from magicc.prove.records import Coverage
 from magicc.report.terminal.console import labelled
-from magicc.report.wording import spell_served
+from magicc.report.wording import format_served
 from magicc.shapes.words import plural
 
 
 def show_shard(out: Console, shard: Shard, coverage: Coverage | None) -> None:
     joined = f"`magicc cache merge` joins all {shard.count}"
     if not shard.built:
-        labelled(out, "shard", f"{shard} did not build all of its share", "red", indent=0)
+        labelled(out, "shard", f"{shard} did not build all of its part", "red", indent=0)
     elif coverage and coverage.complete is False:
         labelled(out, "shard", f"{shard} is built; alone it is incomplete until {joined}", "yellow", indent=0)
     elif coverage and coverage.complete:
@@ -24,7 +24,7 @@ def show_shard(out: Console, shard: Shard, coverage: Coverage | None) -> None:
 
 def show_delivery(out: Console, report: FleetReport) -> None:
     if checks := report.validation.checks if report.validation else ():
-        served = spell_served(checks, "request")
+        served = format_served(checks, "request")
         labelled(out, "validated", served, "red" if report.validation and report.validation.findings else "", indent=0)
     for kind in report.kinds:
         work = f"for {kind.name}, by {plural(kind.tasks, 'task')} on {plural(kind.nodes, 'node')}"

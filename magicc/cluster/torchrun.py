@@ -17,11 +17,11 @@ from pathlib import Path
 from typing import Self
 
 from magicc.errors import CannotRunError, MagiccError
-from magicc.procs.job import Call, Seat, Setup
+from magicc.procs.job import Call, Placement, Setup
 from magicc.procs.launcher import finding_magicc
 from magicc.procs.meeting import Meeting
 from magicc.procs.worker import SETUP_SECONDS, Worker, WorkerLostError
-from magicc.shapes.words import spell_ranks
+from magicc.shapes.words import format_ranks
 from magicc.trace.outcome import Fault, Outcome
 
 _HELLO_BYTES = 32
@@ -40,14 +40,14 @@ class RankLostError(Exception):
 
 
 class Ranks:
-    def __init__(self, seats: Sequence[Seat], env: Mapping[str, str], log: Path) -> None:
+    def __init__(self, placements: Sequence[Placement], env: Mapping[str, str], log: Path) -> None:
         self._stack = ExitStack()
         self._folder = self._stack.enter_context(tempfile.TemporaryDirectory(prefix="magicc-"))
-        self._seats = [replace(seat, rendezvous=f"{self._folder}/group") for seat in seats]
+        self._placements = [replace(placement, rendezvous=f"{self._folder}/group") for placement in placements]
         self._env = env
         self._log = log
         self._workers: dict[int, Worker] = {}
-        self._threads = ThreadPoolExecutor(len(seats))
+        self._threads = ThreadPoolExecutor(len(placements))
 
     def __enter__(self) -> Self:
         return self
@@ -62,17 +62,19 @@ class Ranks:
         # Their own timeouts would kill them before their pulses are read.
         patient = replace(setup, config=replace(setup.config, timeout=timeout + SETUP_SECONDS))
 
-        def build(seat: Seat) -> Outcome:
+        def build(placement: Placement) -> Outcome:
             try:
-                self._workers[seat.rank].set_up(replace(patient, seat=seat))
+                self._workers[placement.rank].set_up(replace(patient, placement=placement))
             except WorkerLostError as error:
                 return Outcome(error.fault)
             except MagiccError as error:
-                error.context += (f"on rank {seat.rank} of {seat.cp}",)
+                error.context += (f"on rank {placement.rank} of {placement.cp}",)
                 raise
             return Outcome()
 
-        self._gather([self._threads.submit(build, seat) for seat in self._seats], max(SETUP_SECONDS, timeout))
+        self._gather(
+            [self._threads.submit(build, placement) for placement in self._placements], max(SETUP_SECONDS, timeout)
+        )
 
     def call(self, calls: Sequence[Call], seconds: float) -> list[Outcome]:
         """One call for each rank. After a `RankLostError` the group is of no more use."""
@@ -99,23 +101,23 @@ class Ranks:
 
     def _hung(self, silent: list[int], seconds: float) -> RankLostError:
         """The others wait for the rank that has stopped, or else for the one that has entered fewest collectives."""
-        progress = dict.fromkeys(range(len(self._seats)), -1)
-        for seat in self._seats:
+        progress = dict.fromkeys(range(len(self._placements)), -1)
+        for placement in self._placements:
             with suppress(OSError, ValueError):
-                pulse = Path(seat.pulse)
+                pulse = Path(placement.pulse)
                 if time.time() - pulse.stat().st_mtime < _STALE_PULSE_SECONDS:
-                    progress[seat.rank] = int(pulse.read_text())
+                    progress[placement.rank] = int(pulse.read_text())
         late = [rank for rank, count in progress.items() if count == min(progress.values())]
         late = [rank for rank in late if rank in silent] or late
         waiting = [rank for rank in silent if rank not in late]
-        name = f"{spell_ranks(late)} {'hung' if late[0] in silent else 'skipped a collective'}"
-        message = f"no answer within {seconds:g} s" + (f", with {spell_ranks(waiting)} waiting" if waiting else "")
+        name = f"{format_ranks(late)} {'hung' if late[0] in silent else 'skipped a collective'}"
+        message = f"no answer within {seconds:g} s" + (f", with {format_ranks(waiting)} waiting" if waiting else "")
         return RankLostError(late[0], Fault("timeout", name, message))
 
     def _start(self) -> None:
         meeting = self._stack.enter_context(Meeting(self._folder))
         # Through files: torchrun's TCP store would listen on every interface.
-        command = [sys.executable, "-P", "-m", "torch.distributed.run", f"--nproc-per-node={len(self._seats)}"]
+        command = [sys.executable, "-P", "-m", "torch.distributed.run", f"--nproc-per-node={len(self._placements)}"]
         command += ["--rdzv-backend=c10d", "--rdzv-conf=store_type=file", f"--rdzv-endpoint={self._folder}/agents"]
         command += ["--local-addr=127.0.0.1", f"--monitor-interval={2 * _GRACE_SECONDS}", f"--log-dir={self._folder}"]
         command += ["--no-python", sys.executable, "-P", "-m", "magicc.agent.worker", "rank", meeting.address]
@@ -131,7 +133,7 @@ class Ranks:
             )
         self._stack.callback(_stop, torchrun, self._log)
         deadline = time.monotonic() + SETUP_SECONDS
-        for _ in range(2 * len(self._seats)):
+        for _ in range(2 * len(self._placements)):
             while not select.select([meeting.listener], [], [], _POLL_SECONDS)[0]:
                 if torchrun.poll() is not None or time.monotonic() > deadline:
                     raise CannotRunError("no-ranks", "torchrun did not start its ranks", hint=f"read {self._log}")

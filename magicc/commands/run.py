@@ -42,7 +42,7 @@ def command(
       magicc run --bundle dist/bundle --strict -- torchrun train.py
     """
     from magicc.explain.run.terminal import Announcer, show_run
-    from magicc.explain.run.watch import Request, run
+    from magicc.explain.run.watch import RunRequest, run
     from magicc.procs.foreground import exit_like
     from magicc.report.json import error_json, report_json
     from magicc.report.terminal.console import console
@@ -55,7 +55,7 @@ def command(
     out, target, status = console(stderr=True), None, 0
     try:
         target = _prepare_report(report) if report else None
-        result = run(Request(argv, bundle, cache, record, record_values, strict), Announcer(out, quiet, verbose))
+        result = run(RunRequest(argv, bundle, cache, record, record_values, strict), Announcer(out, quiet, verbose))
         status = result.status
         show_run(out, result)
         _write_report(target, report_json(result, result.is_clean and status == 0))

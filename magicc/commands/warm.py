@@ -59,10 +59,10 @@ def command(
     config = load_config(config_file, overrides)
     with invocation.options(config if ray is None else None) as options:
         from magicc.bundle.records import Shard
-        from magicc.cluster.records import Order
+        from magicc.cluster.records import WarmOrder
         from magicc.prove.terminal import show_warm
 
-        order = Order(str(config_file), overrides, native, fresh, Shard(*place) if place else None)
+        order = WarmOrder(str(config_file), overrides, native, fresh, Shard(*place) if place else None)
         if remote is None and ray is None:
             from magicc.prove.warm import Reuse, warm
 

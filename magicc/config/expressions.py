@@ -34,7 +34,7 @@ def read_condition(node: Node, names: Sequence[str]) -> str:
     return text
 
 
-def read_quantity(node: Node, names: Sequence[str]) -> str:
+def read_guard_input(node: Node, names: Sequence[str]) -> str:
     text = read_expression(node, names)
     if any(_outcomes(tree(text))):
         raise node.must_be("a number, not a condition", "conditions go under `where`")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from magicc.config.document import ListNode, MappingNode, Node, Scalar
 from magicc.config.document.problems import is_slip, quote
-from magicc.config.expressions import fixed_value, read_expression, read_quantity
+from magicc.config.expressions import fixed_value, read_expression, read_guard_input
 from magicc.config.records import (
     ConstantInput,
     ContextParallel,
@@ -49,7 +49,7 @@ def _input(node: Node, names: Sequence[str], dtype: str | None, parallel: Contex
     if list(entries) == ["constant"]:
         return _constant(entries["constant"])
     if parallel and parallel.collectives and list(entries) == ["per_rank"]:
-        return PerRankInput(read_quantity(entries["per_rank"], names), parallel)
+        return PerRankInput(read_guard_input(entries["per_rank"], names), parallel)
     if parallel and parallel.collectives and len(entries) == 1 and is_slip(name := next(iter(entries)), "per_rank"):
         raise entries[name].error(f"unknown key {quote(name)} in {node.subject}", "did you mean `per_rank`?")
     _refuse_near_tensor(node, entries)

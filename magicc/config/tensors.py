@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from magicc.config.document import Fields, ListNode, Node, spelling
 from magicc.config.dtypes import FLOATS, read_dtype
-from magicc.config.expressions import fixed_value, read_bounds, read_expression, read_quantity
+from magicc.config.expressions import fixed_value, read_bounds, read_expression, read_guard_input
 from magicc.config.records import TensorInput
 
 TENSOR_KEYS = ("shape", "dtype", "values", "fill", "unbacked", "dynamic", "requires_grad")
@@ -40,7 +40,7 @@ def read_tensor(node: Node, names: Sequence[str], model_dtype: str | None) -> Te
 
 
 def _length(node: Node, names: Sequence[str]) -> str:
-    text = read_quantity(node, names)
+    text = read_guard_input(node, names)
     if (fixed_value(node, text) or 0) < 0:
         raise node.must_be("at least 0", "for a length that varies, declare a size and use its name here")
     return text
@@ -62,7 +62,7 @@ def _dimensions(fields: Fields, key: str, count: int) -> tuple[int, ...]:
 def _values(node: Node, names: Sequence[str]) -> tuple[str, str]:
     if isinstance(node, ListNode):
         raise node.must_be("LOW..HIGH", "write a range like `0..255`, without brackets")
-    low, high = (read_quantity(end, names) for end in read_bounds(node))
+    low, high = (read_guard_input(end, names) for end in read_bounds(node))
     least, most = fixed_value(node, low), fixed_value(node, high)
     if least is not None and most is not None and least > most:
         raise node.error(f"{node.subject} is empty: {node.shown} runs backwards", "put the low end first")

@@ -59,7 +59,7 @@ def build_package(
         if any(constant is each for constant in program.constants.values() for each in existing):
             raise ExportError("it reads a tensor that is not a parameter, buffer or attribute of one of its modules")
         if describe_ops(program.graph_module, with_backward=False)[0]:
-            raise ExportError("it calls a custom op, and only the ordinary cache can tell when that changes")
+            raise ExportError("it calls a custom op, and only the cached tier can tell when that changes")
         inputs = set(program.graph_signature.user_inputs)
         fakes = [node.meta["val"] for node in program.graph.find_nodes(op="placeholder") if node.name in inputs]
         shape_env = fakes[0].fake_mode.shape_env

@@ -38,7 +38,7 @@ def describe_ops(module: Any, with_backward: bool) -> tuple[dict[str, str], bool
     for node, op in _custom_calls(module):
         ops[op.name()] = op
         value = node.meta.get("example_value", node.meta.get("val"))
-        results.setdefault(op.name(), []).append(_spell(value))
+        results.setdefault(op.name(), []).append(_format(value))
     facts = {f"the result of the custom op {name}": "; ".join(dict.fromkeys(each)) for name, each in results.items()}
     hidden = any(map(_is_hidden, ops.values()))
 
@@ -102,11 +102,11 @@ def _registered(op: Any) -> Any:
     return torch._library.simple_registry.singleton.find(op.name())
 
 
-def _spell(value: Any) -> str:
+def _format(value: Any) -> str:
     if isinstance(value, torch.Tensor):
         strides = list(value.stride()) if value.layout == torch.strided else value.layout
         return f"{value.dtype}{list(value.shape)} by {strides} on {value.device.type}".replace("torch.", "")
-    return f"({', '.join(map(_spell, value))})" if isinstance(value, list | tuple) else str(value)
+    return f"({', '.join(map(_format, value))})" if isinstance(value, list | tuple) else str(value)
 
 
 def _no_more(item: Any, names: set[str]) -> tuple[()]:

@@ -9,25 +9,31 @@ import torch.distributed as dist
 from torch._C._distributed_c10d import FileStore
 
 from magicc.dynamo.patches import Around, Patch
-from magicc.procs.job import Seat
+from magicc.procs.job import Placement
 
 
-def reserve_seat(seat: Seat, seconds: float, on_joining: Callable[[], None]) -> None:
-    """From now on `init_process_group` takes `seat`, whatever it is asked for, or does nothing if that is done."""
+def reserve_rank(placement: Placement, seconds: float, on_joining: Callable[[], None]) -> None:
+    """From now on `init_process_group` takes `placement`, whatever it is asked for, or does nothing if that is done."""
 
     def join(original: Around, *_: Any, **__: Any) -> None:
         if not dist.is_initialized():
-            store = FileStore(seat.rendezvous, seat.cp) if seat.rendezvous else Patch.FAKE_STORE.find()()
-            original(seat.backend, store=store, rank=seat.rank, world_size=seat.cp, timeout=timedelta(seconds=seconds))
+            store = FileStore(placement.rendezvous, placement.cp) if placement.rendezvous else Patch.FAKE_STORE.find()()
+            original(
+                placement.backend,
+                store=store,
+                rank=placement.rank,
+                world_size=placement.cp,
+                timeout=timedelta(seconds=seconds),
+            )
             on_joining()
 
     def on_this_backend(original: Around, *args: Any, **kwargs: Any) -> Any:
         call = inspect.signature(Patch.MAKE_GROUP.find()).bind(*args, **kwargs)
-        call.arguments["backend"] = dist.Backend(seat.backend)
+        call.arguments["backend"] = dist.Backend(placement.backend)
         return original(*call.args, **call.kwargs)
 
     # A subgroup that names NCCL would wait for ranks that do not exist, or refuse ranks that share a GPU.
-    if seat.backend != "nccl":
+    if placement.backend != "nccl":
         Patch.MAKE_GROUP.listen(on_this_backend)
     for patch in (Patch.INIT_GROUP, Patch.INIT_GROUP_IN_C10D, Patch.INIT_GROUP_IN_MESH):
         patch.listen(join)

@@ -8,13 +8,13 @@ from typing import Any
 import torch
 
 from magicc.dynamo.patches import Around, Patch
-from magicc.trace.sources import spell_source
+from magicc.trace.sources import format_source
 
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 
 
-def record_ingredients(on_key: Callable[[str, dict[str, str]], None]) -> None:
-    """From now on, `on_key` gets each key that AOTAutograd looks up, with its ingredients."""
+def record_key_fields(on_key: Callable[[str, dict[str, str]], None]) -> None:
+    """From now on, `on_key` gets each key that AOTAutograd looks up, with its fields."""
     keys: list[str] = []
 
     def lookup(original: Around, key: str, *args: Any, **kwargs: Any) -> Any:
@@ -26,14 +26,14 @@ def record_ingredients(on_key: Callable[[str, dict[str, str]], None]) -> None:
         result = original(module, inputs, *args, **kwargs)
         if keys:
             with suppress(Exception):  # they only explain misses, so no compile may fail for them
-                on_key(keys[0], describe_ingredients(module, inputs))
+                on_key(keys[0], describe_key_fields(module, inputs))
         return result
 
     Patch.AUTOGRAD_LOOKUP.listen(lookup)
     Patch.AUTOGRAD_LOAD.listen(load)
 
 
-def describe_ingredients(module: Any, inputs: Sequence[Any]) -> dict[str, str]:
+def describe_key_fields(module: Any, inputs: Sequence[Any]) -> dict[str, str]:
     """Those that Inductor's key lacks. The same key always gives the same text."""
     from torch._functorch import config
 
@@ -56,4 +56,4 @@ def input_names(module: Any) -> list[str | None]:
     """As the user would write them: `x`, `x.shape[0]`, `self.linear.weight`."""
     placeholders = getattr(module, "gm", module).graph.find_nodes(op="placeholder", sort=True)
     sources = (getattr(node, "_dynamo_source", None) for node in placeholders)
-    return [spell_source(source.name) if source is not None else None for source in sources]
+    return [format_source(source.name) if source is not None else None for source in sources]

@@ -18,14 +18,14 @@ from typing import Any
 import torch
 
 from magicc.dynamo import places
-from magicc.dynamo.key_fields import describe_ingredients, input_names
+from magicc.dynamo.key_fields import describe_key_fields, input_names
 from magicc.dynamo.naming import FrameName, name_frame
 from magicc.dynamo.patches import Around, Patch
 from magicc.dynamo.sources import file_digest
 from magicc.location import Location
 from magicc.trace.events import Finished, Happening, Input, Lookup, Notice, Work
 from magicc.trace.outcome import Counts
-from magicc.trace.sources import spell_source
+from magicc.trace.sources import format_source
 
 _SOURCE = re.compile(r"\.(c|cc|cpp|cu|h|ptx)$")
 # A compiler counts if one of these is on the stack, so the program's own builds count only in a compiled call.
@@ -137,7 +137,7 @@ class Observer(threading.local):
     def _failed_guards(self, original: Around, *args: Any, **kwargs: Any) -> Any:
         reasons = original(*args, **kwargs)
         if reasons and self.current:
-            self.current.failed_guard = self._safely(spell_failure, reasons[0])
+            self.current.failed_guard = self._safely(format_failure, reasons[0])
         return reasons
 
     def _limit(self, original: Around, *args: Any, **kwargs: Any) -> Any:
@@ -177,7 +177,7 @@ class Observer(threading.local):
             compiling.autograd = replace(lookup, autograd_key=compiling.autograd_key)
             if self._listener.explains:
                 compiling.names = input_names(module)
-                compiling.autograd = replace(compiling.autograd, ingredients=describe_ingredients(module, inputs))
+                compiling.autograd = replace(compiling.autograd, key_fields=describe_key_fields(module, inputs))
         return hits > before[0]
 
     def _end_autograd(self, compiling: Compiling) -> None:
@@ -198,7 +198,7 @@ class Observer(threading.local):
         compiling.key = compiling.key or key
 
     def _graph_lookup(self, original: Around, *args: Any, **kwargs: Any) -> Any:
-        if self.current is None:  # a stack that loads its own artifacts, without a trace
+        if self.current is None:  # a backend that loads its own artifacts, without a trace
             with self._within(Compiling(began=time.time())):
                 return self._graph_lookup(original, *args, **kwargs)
         result = original(*args, **kwargs)
@@ -214,7 +214,7 @@ class Observer(threading.local):
         lookup, earlier = compiling.graph or _lookup_now(), compiling.autograd
         compiling.graph, compiling.autograd_missed, compiling.has_compiled = None, False, True
         if earlier and not backward:
-            lookup = replace(lookup, autograd_key=earlier.autograd_key, ingredients=earlier.ingredients)
+            lookup = replace(lookup, autograd_key=earlier.autograd_key, key_fields=earlier.key_fields)
             lookup = replace(lookup, started=earlier.started)
         names = compiling.names if earlier and not backward and len(compiling.names) == len(inputs) else []
         self._report(replace(lookup, backward=backward), compiling, inputs, names)
@@ -286,9 +286,9 @@ def _described(lookup: Lookup, code: CodeType | None, inputs: Sequence[Any], nam
     )
 
 
-def spell_failure(reason: str) -> str:
+def format_failure(reason: str) -> str:
     """Dynamo's account of a failed guard, without its compile id and stack."""
-    return spell_source(re.sub(r"^\S+: ", "", reason.splitlines()[0]).partition("  #")[0].strip())[:160]
+    return format_source(re.sub(r"^\S+: ", "", reason.splitlines()[0]).partition("  #")[0].strip())[:160]
 
 
 def _input(name: str | None, value: Any) -> Input:

@@ -24,15 +24,15 @@ Check = Callable[[Scope], None]
 
 
 @dataclass(frozen=True)
-class Assumption:
+class GuardCode:
     code: str  # Python over L and G
     location: Location | None = None
 
 
-def watch_unguarded(checker: Callable[[list[Assumption]], Check | None], safely: Callable[..., Any]) -> None:
+def watch_unguarded(checker: Callable[[list[GuardCode]], Check | None], safely: Callable[..., Any]) -> None:
     """After each compile, `checker` gets what the graph assumes if a guard may be skipped, or else nothing.
 
-    What it returns is called before each run of the graph. That also works for a stack that runs Dynamo's bytecode
+    What it returns is called before each run of the graph. That also works for a backend that runs Dynamo's bytecode
     itself, and so never evaluates a guard.
     """
 
@@ -67,11 +67,11 @@ def _check_frame(check: Check, frame: Any) -> None:
         check({"L": frame.f_locals, "G": frame.f_globals})
 
 
-def _assumptions(frame: CompiledFrame) -> Iterator[Assumption]:
+def _assumptions(frame: CompiledFrame) -> Iterator[GuardCode]:
     """Sizes first and strides last, since another size usually brings other strides."""
     guards = list(frame.source_guards())
     found = [
-        Assumption(code, guard.location)
+        GuardCode(code, guard.location)
         for guard in guards
         if guard.source.root.step is Step.LOCAL and not _OF_THE_MODEL.search(guard.source.name)
         for code in _fixed(guard)
@@ -80,7 +80,7 @@ def _assumptions(frame: CompiledFrame) -> Iterator[Assumption]:
     for guard in frame.shape_guards():
         if not guard.is_assert:  # the graph checks those itself
             used = next((place for source, place in uses.items() if source in guard.code), None)
-            found.append(Assumption(guard.code, guard.location or used))
+            found.append(GuardCode(guard.code, guard.location or used))
     yield from sorted(dict.fromkeys(found), key=lambda each: ".stride()" in each.code)
 
 

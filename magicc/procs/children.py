@@ -15,7 +15,7 @@ from pathlib import Path
 
 import psutil
 
-from magicc.bench.records import Reading, Trial
+from magicc.bench.records import Measurement, Trial
 from magicc.codec import decode, encode
 from magicc.procs.launcher import finding_magicc
 
@@ -30,7 +30,7 @@ _SAMPLE_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
-class Finished:
+class TimedProcess:
     status: int
     seconds: float
     stdout: str
@@ -45,7 +45,7 @@ class Children:
         self.scratch = scratch
         self.log = log
 
-    def python(self, arguments: Sequence[str | Path], timeout: float) -> Finished:
+    def python(self, arguments: Sequence[str | Path], timeout: float) -> TimedProcess:
         """Time a new interpreter, from its launch to its exit."""
         with (
             tempfile.TemporaryDirectory(dir=self.scratch, ignore_cleanup_errors=True) as host,
@@ -72,18 +72,18 @@ class Children:
             ending = f"exit {status}" if status >= 0 else signal.Signals(-status).name
             ending = f"no end within {timeout:g} s" if seconds >= timeout else ": ".join([ending, *last_words])
             stdout.seek(0)
-            return Finished(status, seconds, stdout.read(), watch.peak_bytes, ending)
+            return TimedProcess(status, seconds, stdout.read(), watch.peak_bytes, ending)
 
-    def trial(self, trial: Trial) -> tuple[Reading, Finished]:
+    def trial(self, trial: Trial) -> tuple[Measurement, TimedProcess]:
         question, answer = self.scratch / "trial.json", self.scratch / "reading.json"
         question.write_text(json.dumps(encode(trial)))
         answer.unlink(missing_ok=True)
         timeout = trial.config.timeout * (1 + len(trial.calls))
         finished = self.python(["-m", "magicc.agent.stopwatch.trial", question, answer], timeout)
         try:
-            return decode(Reading, json.loads(answer.read_text())), finished
+            return decode(Measurement, json.loads(answer.read_text())), finished
         except (OSError, ValueError):
-            return Reading(failure=finished.ending), finished
+            return Measurement(failure=finished.ending), finished
 
 
 @contextmanager

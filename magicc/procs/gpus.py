@@ -8,7 +8,7 @@ VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 
 @dataclass(frozen=True)
-class Card:
+class Gpu:
     name: str  # as CUDA_VISIBLE_DEVICES takes it
     model: str | None  # None: nvidia-smi does not list it, as for a MIG slice
     free_bytes: int
@@ -18,13 +18,13 @@ class Card:
 class Gpus:
     """Those that are visible, in order."""
 
-    cards: tuple[Card, ...] = ()
+    cards: tuple[Gpu, ...] = ()
     # CUDA numbers unlike cards by their speed, and nvidia-smi by their slot.
     is_cuda_order: bool = True
 
-    def views(self, index: int, model: str | None) -> list[tuple[str | None, Card]]:
+    def views(self, index: int, model: str | None) -> list[tuple[str | None, Gpu]]:
         """For each card of `model`, the CUDA_VISIBLE_DEVICES that puts it at `index`, or None if it is there."""
-        views: list[tuple[str | None, Card]] = []
+        views: list[tuple[str | None, Gpu]] = []
         for at, card in enumerate(self.cards):
             if model and card.model == model and index < len(self.cards):
                 names = [each.name for each in self.cards]
@@ -39,7 +39,7 @@ def visible_gpus(env: Mapping[str, str]) -> Gpus:
     try:
         lines = subprocess.run(query, capture_output=True, text=True, timeout=20, check=True).stdout.splitlines()
         rows = (line.split(", ", 3) for line in lines)
-        installed = {number: Card(uuid, model, int(free) << 20) for number, uuid, free, model in rows}
+        installed = {number: Gpu(uuid, model, int(free) << 20) for number, uuid, free, model in rows}
     except (OSError, ValueError, subprocess.SubprocessError):
         return Gpus()
     numbers_agree = len({card.model for card in installed.values()}) < 2 or env.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
@@ -49,5 +49,5 @@ def visible_gpus(env: Mapping[str, str]) -> Gpus:
     for name in filter(None, env[VISIBLE].replace(" ", "").split(",")):
         found = installed.get(name) or next((card for card in installed.values() if card.name.startswith(name)), None)
         is_known = found and (numbers_agree or name not in installed)
-        cards.append(Card(name, found.model if found and is_known else None, found.free_bytes if found else 0))
+        cards.append(Gpu(name, found.model if found and is_known else None, found.free_bytes if found else 0))
     return Gpus(tuple(cards))

@@ -13,7 +13,7 @@ from magicc.trace.records import Piece
 
 
 @dataclass(frozen=True)
-class Seat:
+class Placement:
     """A process's place in its process group."""
 
     cp: int
@@ -42,8 +42,8 @@ class Setup:
     broadcasts: bool = False  # list the operations that broadcast
     packages: str | None = None  # serve from this folder of native packages, with other weights
     inputs_only: bool = False  # do not build the model
-    seat: Seat | None = None  # with collectives and no seat, the worker takes that of each call
-    keeps_stack: bool = False  # another compile stack's cache is in `cache` too, not new for each first call
+    placement: Placement | None = None  # with collectives and no placement, the worker takes that of each call
+    keeps_backend: bool = False  # another compile backend's cache is in `cache` too, not new for each first call
     weights: str | None = None  # the file through which another worker lends its weights
     temporary: str | None = None  # the folder in which `load` keeps its copy of the bundle's cache
     kind: Literal["setup"] = "setup"
@@ -80,7 +80,7 @@ class Described:
 class Sign:
     """Ask what the `inputs` function makes of these sizes, as expressions or as plain numbers."""
 
-    shares: Point
+    local_sizes: Point
     symbolic: bool
     kind: Literal["sign"] = "sign"
 
@@ -94,15 +94,15 @@ class Signed:
 
 @dataclass(frozen=True)
 class Call:
-    shares: Point
+    local_sizes: Point
     mode: Mode = "inference"
     run: Literal["compiled", "eager", "both"] = "compiled"  # both: compare them
     first: bool = False  # forget every earlier graph, as a new process would
-    history: tuple[Point, ...] = ()  # do that, and then run these shares before it
+    history: tuple[Point, ...] = ()  # do that, and then run these local sizes before it
     read_frames: bool = False
     repeats: int = 0  # further compiled calls, which must not trace again
     seed: int = 0
-    saved: str | None = None  # a file of saved arguments, to use instead of `shares`
+    saved: str | None = None  # a file of saved arguments, to use instead of `local_sizes`
     kind: Literal["call"] = "call"
 
 
@@ -110,7 +110,7 @@ class Call:
 class Export:
     """Build a native package at these sizes."""
 
-    shares: Point
+    local_sizes: Point
     varying: tuple[str, ...]  # the dimensions and ints to keep dynamic, as the signature names them
     oblivious: bool  # whether sizes of 0 and 1 stay dynamic
     file: str
@@ -170,7 +170,7 @@ Job = Setup | Describe | Sign | Call | Export | Lend | VaryWeights
 
 
 @dataclass(frozen=True)
-class Request:
+class JobMessage:
     job: Job
 
 

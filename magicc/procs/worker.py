@@ -9,7 +9,7 @@ from typing import Self, TypeVar
 
 from magicc.codec import decode, encode
 from magicc.errors import CannotRunError, DamageError, InputError, MagiccError
-from magicc.procs.job import Built, Call, Job, Refusal, Reply, Request, Setup
+from magicc.procs.job import Built, Call, Job, JobMessage, Refusal, Reply, Setup
 from magicc.trace.outcome import Fault, Outcome
 
 T = TypeVar("T")
@@ -57,7 +57,7 @@ class Worker:
     def ask(self, job: Job, expected: type[T]) -> T:
         try:
             self._channel.settimeout(self._timeout)
-            self._channel.sendall(json.dumps(encode(Request(job))).encode() + b"\n")
+            self._channel.sendall(json.dumps(encode(JobMessage(job))).encode() + b"\n")
             line = self._lines.readline()
         except TimeoutError:
             self.close()

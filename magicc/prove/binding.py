@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from magicc.prove.signature import Signature
 from magicc.shapes.expr import all_of, any_of, conjuncts, evaluate, holds, names_in, substitute, tidy
 from magicc.shapes.inference import Observation, deciding_sizes, infer_by_branch, infer_expression
-from magicc.trace.records import PRESENCE, Condition, Frame, Piece, Quantity, Trace
+from magicc.trace.records import PRESENCE, Condition, Frame, GuardInput, Piece, Trace
 
 
 @dataclass(frozen=True)
@@ -18,8 +18,10 @@ class Bound:
     frame: Frame
 
     @property
-    def quantities(self) -> list[Quantity]:
-        return [quantity for name, quantity in self.frame.quantities.items() if name in names_in(self.origin.text)]
+    def guard_inputs(self) -> list[GuardInput]:
+        return [
+            guard_input for name, guard_input in self.frame.guard_inputs.items() if name in names_in(self.origin.text)
+        ]
 
     @property
     def guard(self) -> str:
@@ -28,7 +30,7 @@ class Bound:
     @property
     def float_source(self) -> str | None:
         """The float whose value this builds into the graph."""
-        return next((source for source, value in floats_of(self.frame).items() if value in self.quantities), None)
+        return next((source for source, value in floats_of(self.frame).items() if value in self.guard_inputs), None)
 
 
 @dataclass(frozen=True)
@@ -46,69 +48,69 @@ class BoundFrame:
 
 
 def over_sources(text: str, frame: Frame) -> str:
-    """For display: an expression over a frame's quantities, with Dynamo's names for them."""
-    return re.sub(r"\bq\d+\b", lambda name: frame.quantities[name[0]].source, text)
+    """For display: an expression over a frame's guard inputs, with Dynamo's names for them."""
+    return re.sub(r"\bq\d+\b", lambda name: frame.guard_inputs[name[0]].source, text)
 
 
-def floats_of(frame: Frame) -> dict[str, Quantity | None]:
-    """Each float of the request by its source, with the quantity that stands for its value if that is built in."""
-    by_source = {quantity.source: quantity for quantity in frame.quantities.values()}
+def floats_of(frame: Frame) -> dict[str, GuardInput | None]:
+    """Each float of the request by its source, with the guard input that stands for its value if that is built in."""
+    by_source = {guard_input.source: guard_input for guard_input in frame.guard_inputs.values()}
     floats = (found[1] for source in by_source if (found := re.fullmatch(r"float\((.+)\)", source)))
     return {source: by_source.get(f"form({source})") for source in floats}
 
 
 class Binder:
-    """Binds arguments through the signature, and any other quantity by what `traces` saw of it."""
+    """Binds arguments through the signature, and any other guard input by what `traces` saw of it."""
 
     def __init__(self, signature: Signature, traces: Iterable[Trace]) -> None:
         self._signature = signature
         self._seen: dict[tuple[str, object, str], list[Observation]] = defaultdict(list)
         for trace in traces:
             for frame in trace.frames:
-                for quantity in frame.quantities.values():
-                    seen = self._seen[trace.mode, frame.identity, quantity.source]
-                    if (trace.shares, quantity.value) not in seen:
-                        seen.append((trace.shares, quantity.value))
+                for guard_input in frame.guard_inputs.values():
+                    seen = self._seen[trace.mode, frame.identity, guard_input.source]
+                    if (trace.local_sizes, guard_input.value) not in seen:
+                        seen.append((trace.local_sizes, guard_input.value))
 
     def bind(self, trace: Trace) -> tuple[BoundFrame, ...]:
         return tuple(self._bind_frame(scope) for scope in self.scopes(trace))
 
     def scopes(self, trace: Trace) -> list["Scope"]:
-        """What each frame's quantities are, in the order of the frames."""
+        """What each frame's guard inputs are, in the order of the frames."""
         likely = list(self._signature.varying)
         scopes = []
         for frame in trace.frames:
             scope = self._scope(trace, frame, likely)
-            home = self._signature.piece_at(trace.shares) or self._signature.pieces[0]
+            home = self._signature.piece_at(trace.local_sizes) or self._signature.pieces[0]
             likely = [*filter(None, (scope.within(home, output) for output in frame.outputs)), *likely]
             scopes.append(scope)
         return scopes
 
     def _scope(self, trace: Trace, frame: Frame, likely: Sequence[str]) -> "Scope":
-        home = self._signature.piece_at(trace.shares)
+        home = self._signature.piece_at(trace.local_sizes)
         arguments, known, doubts = {}, {}, []
-        for name, quantity in frame.quantities.items():
-            given = _meaning(home or self._signature.pieces[0], quantity.argument or "")
+        for name, guard_input in frame.guard_inputs.items():
+            given = _meaning(home or self._signature.pieces[0], guard_input.argument or "")
             # The model may have changed an argument in place before this frame saw it.
-            if given is not None and (home is None or evaluate(given, trace.shares) == quantity.value):
-                arguments[name] = quantity.argument or ""
+            if given is not None and (home is None or evaluate(given, trace.local_sizes) == guard_input.value):
+                arguments[name] = guard_input.argument or ""
                 continue
-            seen = self._seen[trace.mode, frame.identity, quantity.source]
-            constant = all(value == quantity.value for _, value in seen)
-            if quantity.unmeasured and not self._is_declared:
-                if quantity.unmeasured == "branch" and (by_branch := self._by_branch(quantity.value, seen)):
+            seen = self._seen[trace.mode, frame.identity, guard_input.source]
+            constant = all(value == guard_input.value for _, value in seen)
+            if guard_input.unmeasured and not self._is_declared:
+                if guard_input.unmeasured == "branch" and (by_branch := self._by_branch(guard_input.value, seen)):
                     known[name] = by_branch
                     continue
-            elif constant and (quantity.ambient or (quantity.trait == "form" and frame.is_entry)):
-                known[name] = str(quantity.value)
+            elif constant and (guard_input.is_global_state or (guard_input.trait == "form" and frame.is_entry)):
+                known[name] = str(guard_input.value)
                 continue
-            doubts.append(f"{quantity.source} in {frame.name} was inferred from {len(seen)} calls")
-            guess = infer_expression(seen, likely, varies=quantity.symbol is not None)
+            doubts.append(f"{guard_input.source} in {frame.name} was inferred from {len(seen)} calls")
+            guess = infer_expression(seen, likely, varies=guard_input.symbol is not None)
             guess = guess or infer_by_branch(seen, self._signature.branches)
-            if guess is None and quantity.symbol is None and (sizes := deciding_sizes(seen)):
+            if guess is None and guard_input.symbol is None and (sizes := deciding_sizes(seen)):
                 # A constant of the graph such as 1 / n: the graph serves only its own n.
-                here = all_of(f"{size} == {trace.shares[size]}" for size in sizes)
-                guess = f"{quantity.value} if {here} else {quantity.value + 1}"
+                here = all_of(f"{size} == {trace.local_sizes[size]}" for size in sizes)
+                guess = f"{guard_input.value} if {here} else {guard_input.value + 1}"
             if guess:
                 known[name] = guess
         return Scope(trace, frame, self._signature, arguments, known, tuple(doubts))
@@ -121,7 +123,7 @@ class Binder:
     def _by_branch(self, value: int, seen: Sequence[Observation]) -> str | None:
         """`value` on the branches of the `inputs` function where it was seen, and another on those yet to be traced."""
         branches = self._signature.branches
-        found = {branch: {each for shares, each in seen if holds(branch, shares)} for branch in branches}
+        found = {branch: {each for local_sizes, each in seen if holds(branch, local_sizes)} for branch in branches}
         if not any(found.values()) or any(len(values) > 1 for values in found.values()):
             return None
         here = [branch for branch in branches if found[branch] == {value}]
@@ -150,17 +152,17 @@ class Binder:
 
 @dataclass(frozen=True)
 class Scope:
-    """The meaning of one frame's quantities."""
+    """The meaning of one frame's guard inputs."""
 
     trace: Trace
     frame: Frame
     signature: Signature
-    arguments: dict[str, str]  # quantity to its name in the signature
-    known: dict[str, str]  # quantity to its expression, for those that are not arguments
+    arguments: dict[str, str]  # guard input to its name in the signature
+    known: dict[str, str]  # guard input to its expression, for those that are not arguments
     doubts: tuple[str, ...]
 
     def condition(self, text: str) -> str | None:
-        """A condition over quantities as one over the sizes, or None if a quantity in it is unknown."""
+        """A condition over guard inputs as one over the sizes, or None if a guard input in it is unknown."""
         if not names_in(text) <= self.arguments.keys() | self.known.keys():
             return None
         cases: dict[str, list[Piece]] = defaultdict(list)
@@ -172,7 +174,7 @@ class Scope:
         return any_of(all_of([any_of(piece.when for piece in pieces), case]) for case, pieces in cases.items())
 
     def within(self, piece: Piece, text: str) -> str | None:
-        """An expression over quantities as one over the sizes, where `piece` applies."""
+        """An expression over guard inputs as one over the sizes, where `piece` applies."""
         meanings = {
             name: self.known.get(name) or _meaning(piece, self.arguments.get(name, "")) for name in names_in(text)
         }
@@ -181,7 +183,7 @@ class Scope:
         return tidy(substitute(text, {name: str(meaning) for name, meaning in meanings.items()}))
 
 
-def spell_graph_break(frame: Frame) -> str:
+def format_graph_break(frame: Frame) -> str:
     return f"the graph breaks at {str(frame.graph_break).rpartition('-packages/')[2]}"
 
 
@@ -194,5 +196,5 @@ def _meaning(piece: Piece, argument: str) -> str | None:
 def _unseen_code(frame: Frame) -> list[str]:
     """Python that runs outside a graph has no guards, so nothing says where else it may lead."""
     if frame.graph_break:
-        return [f"{spell_graph_break(frame)}, and the code between graphs has no guards to read"]
+        return [f"{format_graph_break(frame)}, and the code between graphs has no guards to read"]
     return [] if frame.is_entry else [f"{frame.name} is called from code that is not compiled"]

@@ -9,7 +9,7 @@ from magicc.shapes.search import Search
 
 
 def boundary_points(
-    search: Search, conditions: Sequence[str], quantities: Sequence[str], *, far: bool = True
+    search: Search, conditions: Sequence[str], guard_inputs: Sequence[str], *, far: bool = True
 ) -> list[tuple[Point, str]]:
     """Points at which all `conditions` hold, each with why it was chosen.
 
@@ -20,7 +20,7 @@ def boundary_points(
     if smallest is None:
         return []
     chosen = [(smallest, "smallest")]
-    for why, wanted, prefer in _wishes(search, conditions, quantities, far):
+    for why, wanted, prefer in _wishes(search, conditions, guard_inputs, far):
         if prefer or not any(search.range.satisfies(point, wanted) for point, _ in chosen):
             point = search.nearest(smallest, region, wanted, prefer=prefer)
             if point is not None and all(point != other for other, _ in chosen):
@@ -30,13 +30,13 @@ def boundary_points(
 
 
 def _wishes(
-    search: Search, conditions: Sequence[str], quantities: Sequence[str], far: bool
+    search: Search, conditions: Sequence[str], guard_inputs: Sequence[str], far: bool
 ) -> Iterator[tuple[str, str, tuple[str, ...]]]:
     """A reason, a condition to meet, and costs to make least."""
-    for quantity in dict.fromkeys([*quantities, *search.range.names]):
+    for guard_input in dict.fromkeys([*guard_inputs, *search.range.names]):
         for value in (0, 1, 2):
-            yield f"{quantity} is {value}", f"({quantity}) == {value}", ()
-    for first, second in itertools.combinations(quantities, 2):
+            yield f"{guard_input} is {value}", f"({guard_input}) == {value}", ()
+    for first, second in itertools.combinations(guard_inputs, 2):
         yield "equal sizes", f"({first}) == ({second}) > 1", ()
     for condition in conditions:
         for left, sign, right in comparisons(condition):

@@ -7,7 +7,7 @@ from magicc.prove.signature import Signature
 from magicc.report.records import Finding
 from magicc.shapes.expr import all_of
 from magicc.shapes.search import Search
-from magicc.shapes.words import spell_point
+from magicc.shapes.words import format_point
 from magicc.trace.outcome import Layout, Outcome
 
 
@@ -20,7 +20,7 @@ def carried_finding(search: Search, signature: Signature, calls: Iterable[tuple[
                     "stride",
                     f"a call leaves {left.path} in a layout that no declared request has",
                     "warning",
-                    because=f"after {spell_point(point)} it has shape {list(left.sizes)} and strides "
+                    because=f"after {format_point(point)} it has shape {list(left.sizes)} and strides "
                     f"{list(left.strides)}, so a call that is given it needs a graph of its own",
                     fix="have the `inputs` function make that layout too, or make the tensor contiguous between calls",
                 )

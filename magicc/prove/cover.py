@@ -25,13 +25,13 @@ class Served:
     search: Search = field(compare=False)  # over the requests that can reach the process that traced it
 
     @property
-    def seat(self) -> tuple[str, ...]:
+    def rank_condition(self) -> tuple[str, ...]:
         declared = self.search.range
-        return (declared.seat_of(self.trace.point),) if declared.has_collectives else ()
+        return (declared.rank_condition(self.trace.point),) if declared.has_collectives else ()
 
     @property
     def condition(self) -> str:
-        return all_of([*self.seat, *(guard.text for guard in self.guards)])
+        return all_of([*self.rank_condition, *(guard.text for guard in self.guards)])
 
 
 class Cover:
@@ -43,7 +43,7 @@ class Cover:
         self.signature = signature
         self.binder = Binder(signature, [*traces, *observed])
         self._graphs: list[tuple[Graph, BoundFrame]] = []
-        self._seated: set[tuple[str, int]] = set()
+        self._on_ranks: set[tuple[str, int]] = set()
         self.served = [self._add(trace) for trace in traces]
 
     @property
@@ -75,7 +75,7 @@ class Cover:
         broken = [
             [guard for guard in served.guards if not self.search.range.satisfies(point, guard.text)]
             for served in self.parts(mode)
-            if self.search.range.satisfies(point, all_of(served.seat))
+            if self.search.range.satisfies(point, all_of(served.rank_condition))
         ]
         nearest = min(broken, key=len, default=[])
         return min(nearest, key=lambda guard: guard.origin.reason != "traced", default=None)
@@ -107,8 +107,8 @@ class Cover:
             Cell(
                 served.trace.mode,
                 served.trace.point,
-                served.trace.shares,
-                (*served.seat, *served.search.essential([guard.text for guard in served.guards])),
+                served.trace.local_sizes,
+                (*served.rank_condition, *served.search.essential([guard.text for guard in served.guards])),
                 served.graphs,
                 tuple(dict.fromkeys(frame.name for frame in served.trace.frames if frame.has_graph)),
             )
@@ -125,19 +125,19 @@ class Cover:
         return tuple(regions.values())
 
     def _add(self, trace: Trace) -> Served:
-        frames, before = self.binder.bind(trace), len(self._seated)
-        seat = self.search.range.seat_of(trace.point)
-        search = self.search.within(seat)
+        frames, before = self.binder.bind(trace), len(self._on_ranks)
+        rank_condition = self.search.range.rank_condition(trace.point)
+        search = self.search.within(rank_condition)
         guards = [[guard for guard in frame.guards if not search.always(guard.text)] for frame in frames]
         ids = [self._graph_id(trace, *pair) for pair in zip(frames, guards, strict=True)]
         graphs = tuple(id_ for id_, frame in zip(ids, frames, strict=True) if frame.frame.has_graph)
         every_guard = tuple(guard for group in guards for guard in group)
-        self._seated |= {(seat, id_) for id_ in ids}
-        return Served(trace, frames, every_guard, graphs, len(self._seated) > before, search)
+        self._on_ranks |= {(rank_condition, id_) for id_ in ids}
+        return Served(trace, frames, every_guard, graphs, len(self._on_ranks) > before, search)
 
     def _graph_id(self, trace: Trace, bound: BoundFrame, guards: list[Bound]) -> int:
         conditions, frame = tuple(dict.fromkeys(guard.text for guard in guards)), bound.frame
-        is_loaded = frame.key is None and not frame.guarded  # from the one slot of another stack's cache
+        is_loaded = frame.key is None and not frame.guarded  # from the one slot of another backend's cache
         for graph, other in self._graphs:
             if (
                 (graph.mode, graph.key) == (trace.mode, graph.key if is_loaded else frame.key)
@@ -152,10 +152,10 @@ class Cover:
 
     def _is_same_graph(self, graph: Graph, trace: Trace, conditions: Sequence[str]) -> bool:
         """Given the same frame and key."""
-        declared, seat = self.search.range, self.search.range.seat_of(trace.point)
-        if declared.seat_of(graph.point) != seat:
+        declared, rank_condition = self.search.range, self.search.range.rank_condition(trace.point)
+        if declared.rank_condition(graph.point) != rank_condition:
             return graph.key is not None  # only the key says that two ranks share a graph
         theirs = all_of(graph.conditions)
-        return declared.satisfies(trace.point, theirs) and self.search.within(seat).equivalent(
+        return declared.satisfies(trace.point, theirs) and self.search.within(rank_condition).equivalent(
             theirs, all_of(conditions)
         )

@@ -7,27 +7,29 @@ from magicc.explain.guards.causes import float_account
 from magicc.prove.binding import Bound
 from magicc.prove.cover import Cover
 from magicc.prove.outcomes import at, one_per_cause
-from magicc.prove.schedule import Habit
+from magicc.prove.schedule import Specialization
 from magicc.report.records import Finding
 from magicc.shapes.expr import all_of, negate
-from magicc.shapes.words import plural, spell_point
+from magicc.shapes.words import format_point, plural
 from magicc.trace.records import Trace
 
 MAX_MISSING = 8
 
 
-def hole_finding(cover: Cover, mode: Mode, avoid: str, habit: Habit | None, budget: int | None) -> Finding:
+def hole_finding(
+    cover: Cover, mode: Mode, avoid: str, specialization: Specialization | None, budget: int | None
+) -> Finding:
     """An uncovered point and the guard that leaves it out. With a `budget`, that is why planning stopped."""
     search = cover.search
-    point = search.smallest(cover.outside(mode), avoid, habit.region if habit else "True")
+    point = search.smallest(cover.outside(mode), avoid, specialization.region if specialization else "True")
     assert point is not None
-    guard = habit.guard if habit else cover.blocker(point, mode)
+    guard = specialization.guard if specialization else cover.blocker(point, mode)
     lacking = f"{mode} on this rank" if search.range.has_collectives else mode
     because = f"the nearest graph assumes {guard.text}" if guard else f"the bundle has no graph for {lacking}"
     fix = "warm the bundle again with this config"
-    if habit:
-        because = f"each graph fixes {habit.expression} at one value, as in {habit.guard.text}"
-        fix = f"keep {habit.expression} symbolic at that line, declare fewer values, or raise `max_graphs`"
+    if specialization:
+        because = f"each graph fixes {specialization.expression} at one value, as in {specialization.guard.text}"
+        fix = f"keep {specialization.expression} symbolic at that line, declare fewer values, or raise `max_graphs`"
     elif budget:
         fix = "raise `max_graphs`, or let `magicc fix` look for settings that need fewer graphs"
     if budget and guard and (account := float_account(guard)):
@@ -80,12 +82,12 @@ def unchecked_finding(cover: Cover, config: Config) -> Finding | None:
                 "uncovered",
                 "guards are dropped, and one graph does not cover the range",
                 assumes=guard.text,
-                because=f"the graph of {spell_point(served.trace.point)} assumes {guard.text}",
+                because=f"the graph of {format_point(served.trace.point)} assumes {guard.text}",
                 location=guard.origin.location,
                 fix="`magicc inspect-guards` shows what then happens, and `magicc fix` looks for a remedy",
                 history=(served.trace.point,),
             )
-            return _with_witness(finding, cover, served.trace.mode, *served.seat, negate(guard.text))
+            return _with_witness(finding, cover, served.trace.mode, *served.rank_condition, negate(guard.text))
     return None
 
 

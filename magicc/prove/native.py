@@ -19,7 +19,7 @@ from magicc.report.records import Finding, NativeSummary
 from magicc.serve.native.records import Index, Package
 from magicc.shapes.classes import class_of, zero_one_classes
 from magicc.shapes.expr import all_of, negate
-from magicc.shapes.words import spell_point
+from magicc.shapes.words import format_point
 from magicc.trace.records import Trace
 
 MAX_CHECKED_CLASSES = 64
@@ -43,7 +43,7 @@ def summarize(session: Session, packages: Sequence[Package], gaps: Sequence[str]
     left = ["training, which needs autograd"] if "train" in session.config.modes else []
     left += ["calls outside `no_grad`"] if "grad-enabled" in session.config.modes else []
     if (hole := session.search.smallest(cover.outside("inference"))) is not None:
-        left += gaps or [f"requests like {spell_point(hole)}: no package covers them"]
+        left += gaps or [f"requests like {format_point(hole)}: no package covers them"]
     return NativeSummary(len(packages), cover.coverage(hole is not None), tuple(left))
 
 
@@ -57,7 +57,7 @@ def not_native_finding(summary: NativeSummary) -> Finding:
 
 
 class NativeBuild:
-    """Starts on the first packages at once, so that they are built beside the ordinary graphs."""
+    """Starts on the first packages at once, so that they are built beside the cached graphs."""
 
     def __init__(self, session: Session) -> None:
         self._session = session
@@ -71,7 +71,7 @@ class NativeBuild:
             self._first = self._start_first()
 
     def finish(self, traces: list[Trace], folder: Path) -> NativeSummary:
-        """Put the packages and their index in `folder`, given what the ordinary graphs turned out to be."""
+        """Put the packages and their index in `folder`, given what the cached graphs turned out to be."""
         session = self._session
         frames = [frame for trace in traces if trace.mode == "inference" for frame in trace.frames]
         breaks = [f"its graph breaks at {frame.graph_break}" for frame in frames if frame.graph_break]
@@ -100,7 +100,7 @@ class NativeBuild:
             built, retries = built + len(builds), []
             for build in builds:
                 attempt = self._checked(build.result())
-                session.progress.step(f"{spell_point(attempt.point)}: {attempt.obstacle or 'matches eager'}")
+                session.progress.step(f"{format_point(attempt.point)}: {attempt.obstacle or 'matches eager'}")
                 if attempt.is_final:
                     return packages, [str(attempt.obstacle)]
                 if attempt.package and not attempt.obstacle:
@@ -110,8 +110,8 @@ class NativeBuild:
                 elif not packages:
                     return [], [str(attempt.obstacle)]
                 else:
-                    gaps.append(f"requests like {spell_point(attempt.point)}: {attempt.obstacle}")
-                    hopeless.append(negate(class_of(session.range.shares(attempt.point), signature.varying)))
+                    gaps.append(f"requests like {format_point(attempt.point)}: {attempt.obstacle}")
+                    hopeless.append(negate(class_of(session.range.local_sizes(attempt.point), signature.varying)))
             outside = all_of([reasoning.native_cover(search, signature, packages).outside("inference"), *hopeless])
             retries = [point for point in retries if session.range.satisfies(point, outside)]
             spare = session.config.max_graphs - built
@@ -140,7 +140,7 @@ class NativeBuild:
         return self._early.pop(self._class_of(point), None) or self._start(point, oblivious)
 
     def _class_of(self, point: Point) -> str:
-        return class_of(self._session.range.shares(point), self._session.signature.varying)
+        return class_of(self._session.range.local_sizes(point), self._session.signature.varying)
 
     def _start(self, point: Point, oblivious: bool) -> "_Build":
         return _Build(self._threads.submit(self._export, point, oblivious), oblivious)
@@ -149,7 +149,7 @@ class NativeBuild:
         session, file = self._session, f"graph-{next(self._numbers)}.pt2"
         self._home(file).mkdir(parents=True)
         varying = reasoning.varying_arguments(session.signature)
-        job = Export(session.range.shares(point), varying, oblivious, str(self._home(file) / file))
+        job = Export(session.range.local_sizes(point), varying, oblivious, str(self._home(file) / file))
         with session.worker() as worker:
             try:
                 exported = worker.ask(job, Exported)
@@ -179,17 +179,17 @@ class NativeBuild:
             point for point, _ in boundary_points(search, [each.text for each in served.guards], signature.varying)
         ]
         write_index(self._home(package.file), Index((package,)))
-        calls = [Call(session.range.shares(point), run="both") for point in points]
+        calls = [Call(session.range.local_sizes(point), run="both") for point in points]
         if session.lenders:
             session.lenders.vary_weights()
         with session.pool(replace(session.setup(), packages=str(self._home(package.file))), at_most=2) as pool:
             outcomes = pool.outcomes(calls)
         for call, outcome in zip(calls, outcomes, strict=True):
             if outcome.fault and not outcome.fault.is_lack_of_memory:
-                package = reasoning.without_class(package, signature, call.shares)
+                package = reasoning.without_class(package, signature, call.local_sizes)
                 region = reasoning.native_cover(search, signature, [package]).served[0].condition
                 if not session.range.satisfies(attempt.point, region):
-                    return replace(attempt, obstacle=f"at {spell_point(call.shares)}: {outcome.fault}")
+                    return replace(attempt, obstacle=f"at {format_point(call.local_sizes)}: {outcome.fault}")
         return replace(attempt, package=replace(package, guards=tuple(dict.fromkeys(package.guards))))
 
     def _home(self, file: str) -> Path:

@@ -68,8 +68,8 @@ def arrange(cover: Cover, config: Config, probes: Sequence[Probe], seed: int) ->
         groups.setdefault((probe.mode, probe.region), []).append(probe)
 
     def tokens(probe: Probe) -> int:
-        shares = cover.search.range.shares(probe.point)
-        return sum(shares[name] for name in cover.search.range.names)
+        local_sizes = cover.search.range.local_sizes(probe.point)
+        return sum(local_sizes[name] for name in cover.search.range.names)
 
     members = list(groups.values())
     orders = {
@@ -92,21 +92,21 @@ def arrange(cover: Cover, config: Config, probes: Sequence[Probe], seed: int) ->
     firsts = _firsts(cover, config) if config.pins == "off" else []
     opener = [probe for probe in probes if probe.point in firsts]
 
-    def seat(probe: Probe) -> str:  # each change of it costs a new process
-        return cover.search.range.seat_of(probe.point)
+    def rank_condition(probe: Probe) -> str:  # each change of it costs a new process
+        return cover.search.range.rank_condition(probe.point)
 
     return {
-        name: sorted([*opener, *leaders, *sorted(others, key=lambda probe: probe.first)], key=seat)
+        name: sorted([*opener, *leaders, *sorted(others, key=lambda probe: probe.first)], key=rank_condition)
         for (name, leaders), others in zip(orders.items(), followers, strict=True)
     }
 
 
 def _firsts(cover: Cover, config: Config) -> list[Point]:
-    return [] if config.first is None else cover.search.range.on_every_seat(config.first)
+    return [] if config.first is None else cover.search.range.on_every_rank(config.first)
 
 
 def _class(cover: Cover, probe: Probe) -> tuple[Mode, str, str]:
-    return probe.mode, probe.region, class_of(cover.search.range.shares(probe.point), cover.signature.varying)
+    return probe.mode, probe.region, class_of(cover.search.range.local_sizes(probe.point), cover.signature.varying)
 
 
 def _on_every_rank(cover: Cover) -> list[Point]:

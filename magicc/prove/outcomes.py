@@ -61,8 +61,8 @@ def effect_of(fault: Fault) -> Effect | None:
 
 def at(finding: Finding, declared: Range, point: Point, mode: Mode) -> Finding:
     """The finding with its witness."""
-    shares = {name: value for name, value in declared.shares(point).items() if name in declared.names}
-    return replace(finding, witness=point, shares=shares if declared.parallel else None, mode=mode)
+    local_sizes = {name: value for name, value in declared.local_sizes(point).items() if name in declared.names}
+    return replace(finding, witness=point, local_sizes=local_sizes if declared.parallel else None, mode=mode)
 
 
 def fault_finding(fault: Fault) -> Finding:
@@ -131,7 +131,7 @@ def unjudged_notes(outcomes: Sequence[Outcome]) -> list[str]:
     return notes
 
 
-def spell_misses(counts: Counts) -> str:
+def format_misses(counts: Counts) -> str:
     named = {
         "graph compile": counts.graph_compiles,
         "kernel build": counts.kernel_builds,

@@ -1,4 +1,4 @@
-"""Native packages as traces, so that their cover is proved as the ordinary graphs' is."""
+"""Native packages as traces, so that their cover is proved as the cached graphs' is."""
 
 import itertools
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from magicc.serve.native.records import Package
 from magicc.shapes.classes import class_of, value_classes
 from magicc.shapes.expr import all_of, evaluate, fixed_value, negate
 from magicc.shapes.search import Search
-from magicc.trace.records import Condition, Frame, Quantity, Trace
+from magicc.trace.records import Condition, Frame, GuardInput, Trace
 
 
 def native_cover(search: Search, signature: Signature, packages: Sequence[Package]) -> Cover:
@@ -35,7 +35,7 @@ def within_range(package: Package, search: Search, signature: Signature) -> Pack
     guards = []
     for name, argument in _varying(package, signature).items():
         values = [
-            evaluate(piece.values[argument], search.range.shares(point))
+            evaluate(piece.values[argument], search.range.local_sizes(point))
             for piece in signature.pieces
             if argument in piece.values
             for point in search.extremes(piece.values[argument], piece.when)
@@ -44,11 +44,11 @@ def within_range(package: Package, search: Search, signature: Signature) -> Pack
     return replace(package, guards=(*package.guards, *guards))
 
 
-def without_class(package: Package, signature: Signature, shares: Point) -> Package:
-    """Keep from the package every request that has its 0s and 1s where these shares do."""
-    piece, names = signature.piece_at(shares), _varying(package, signature)
+def without_class(package: Package, signature: Signature, local_sizes: Point) -> Package:
+    """Keep from the package every request that has its 0s and 1s where these local sizes do."""
+    piece, names = signature.piece_at(local_sizes), _varying(package, signature)
     assert piece is not None
-    values = {name: evaluate(piece.values[argument], shares) for name, argument in names.items()}
+    values = {name: evaluate(piece.values[argument], local_sizes) for name, argument in names.items()}
     return replace(package, guards=(*package.guards, negate(class_of(values, list(names)))))
 
 
@@ -74,28 +74,28 @@ def fewest(search: Search, signature: Signature, packages: Sequence[Package]) ->
 
 def with_every_size(package: Package, signature: Signature) -> Package:
     """The package with a name for each size that varies, even if no guard of torch's reads it."""
-    piece = signature.piece_at(package.shares) or signature.pieces[0]
+    piece = signature.piece_at(package.local_sizes) or signature.pieces[0]
     missing = [each for each in varying_arguments(signature) if each in piece.values]
-    missing = [each for each in missing if each not in package.quantities.values()]
-    names = {f"q{len(package.quantities) + at}": argument for at, argument in enumerate(missing)}
-    return replace(package, quantities=package.quantities | names)
+    missing = [each for each in missing if each not in package.guard_inputs.values()]
+    names = {f"q{len(package.guard_inputs) + at}": argument for at, argument in enumerate(missing)}
+    return replace(package, guard_inputs=package.guard_inputs | names)
 
 
 def _varying(package: Package, signature: Signature) -> dict[str, str]:
     varying = varying_arguments(signature)
-    return {name: argument for name, argument in package.quantities.items() if argument in varying}
+    return {name: argument for name, argument in package.guard_inputs.items() if argument in varying}
 
 
 def _trace(signature: Signature, package: Package) -> Trace:
-    piece = signature.piece_at(package.shares) or signature.pieces[0]
+    piece = signature.piece_at(package.local_sizes) or signature.pieces[0]
     # The runtime checks the arguments' whole structure, which here is their forms and lengths.
     structure = [name for name in piece.values if name.endswith((".form", ".length"))]
-    fixed = {f"q{len(package.quantities) + at}": argument for at, argument in enumerate(structure)}
-    quantities = {
-        name: Quantity(argument, "size", evaluate(piece.values.get(argument, "-1"), package.shares), argument)
-        for name, argument in (package.quantities | fixed).items()
+    fixed = {f"q{len(package.guard_inputs) + at}": argument for at, argument in enumerate(structure)}
+    guard_inputs = {
+        name: GuardInput(argument, "size", evaluate(piece.values.get(argument, "-1"), package.local_sizes), argument)
+        for name, argument in (package.guard_inputs | fixed).items()
     }
-    guards = [*package.guards, *(f"{name} == {quantities[name].value}" for name in fixed)]
+    guards = [*package.guards, *(f"{name} == {guard_inputs[name].value}" for name in fixed)]
     conditions = tuple(Condition(guard, "guard") for guard in guards)
-    frame = Frame("native", Location(package.file), quantities, conditions, key=package.file)
-    return Trace("inference", package.point, package.shares, (frame,))
+    frame = Frame("native", Location(package.file), guard_inputs, conditions, key=package.file)
+    return Trace("inference", package.point, package.local_sizes, (frame,))

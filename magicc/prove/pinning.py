@@ -39,12 +39,12 @@ def varying_sources(signature: Signature, traces: Sequence[Trace]) -> dict[str, 
     values: dict[FrameSource, set[object]] = defaultdict(set)
     for trace in traces:
         for frame in trace.frames:
-            for quantity in frame.quantities.values():
-                if quantity.trait in ("size", "stride", "value"):
-                    expressions = {piece.values.get(quantity.argument or "") for piece in signature.pieces} - {None}
-                    values[frame.name, quantity.source].add(quantity.value)
+            for guard_input in frame.guard_inputs.values():
+                if guard_input.trait in ("size", "stride", "value"):
+                    expressions = {piece.values.get(guard_input.argument or "") for piece in signature.pieces} - {None}
+                    values[frame.name, guard_input.source].add(guard_input.value)
                     if len(expressions) > 1 or any(names_in(str(each)) for each in expressions):
-                        values[frame.name, quantity.source].add("another")
+                        values[frame.name, guard_input.source].add("another")
     return with_sources({}, {source for source, seen in values.items() if len(seen) > 1})
 
 

@@ -20,7 +20,7 @@ from magicc.report.records import Finding
 from magicc.shapes.classes import class_of
 from magicc.shapes.expr import all_of, negate
 from magicc.shapes.point import Point
-from magicc.shapes.words import spell_point
+from magicc.shapes.words import format_point
 from magicc.trace.outcome import Counts, Outcome
 from magicc.trace.pins import Pins
 from magicc.trace.records import Trace
@@ -95,7 +95,7 @@ class Planner:
     def _avoid(self, mode: Mode) -> str:
         """Points like one that failed would fail too, and its finding speaks for them."""
         varying, declared = self._session.signature.varying, self._session.range
-        failed = [class_of(declared.shares(point), varying) for each, point in self._failed if each == mode]
+        failed = [class_of(declared.local_sizes(point), varying) for each, point in self._failed if each == mode]
         return all_of([self._within[mode], *map(negate, failed)])
 
     @property
@@ -119,7 +119,7 @@ class Planner:
         return [
             (mode, point)
             for mode, points in waves.items()
-            for point in list(points)[-most * len(self._session.range.seats) :]
+            for point in list(points)[-most * len(self._session.range.rank_conditions) :]
         ]
 
     def _confirmations(self, pool: Pool) -> list[Request]:
@@ -150,7 +150,7 @@ class Planner:
         served = self._cover.serving(point, mode)
         if served is None or not all(frame.guarded for frame in served.trace.frames):
             return False
-        outcome = pool.call(Call(self._session.range.shares(point), mode, history=(served.trace.shares,)))
+        outcome = pool.call(Call(self._session.range.local_sizes(point), mode, history=(served.trace.local_sizes,)))
         self._counts += outcome.counts
         self._sources |= outcome.sources
         if outcome.fault or outcome.counts.traces:
@@ -172,9 +172,9 @@ class Planner:
             return finding
         for mode in self._config.modes:
             hole = cover.search.smallest(cover.outside(mode), self._avoid(mode))
-            habit = hole and schedule.hopeless_habit(cover, mode, self._avoid(mode), self._spare)
-            if hole is not None and (habit or self._spare <= 0):
-                return hole_finding(cover, mode, self._avoid(mode), habit or None, self._config.max_graphs)
+            specialization = hole and schedule.endless_specialization(cover, mode, self._avoid(mode), self._spare)
+            if hole is not None and (specialization or self._spare <= 0):
+                return hole_finding(cover, mode, self._avoid(mode), specialization or None, self._config.max_graphs)
         return None
 
     def _visit(self, pool: Pool, wave: Sequence[Request], title: str) -> bool:
@@ -185,7 +185,8 @@ class Planner:
         session = self._session
         self._tried += requests
         calls = [
-            Call(session.range.shares(point), mode, first=True, read_frames=True, repeats=1) for mode, point in requests
+            Call(session.range.local_sizes(point), mode, first=True, read_frames=True, repeats=1)
+            for mode, point in requests
         ]
         session.progress.stage(title, len(calls))
         outcomes = {}
@@ -197,7 +198,7 @@ class Planner:
                 # The search remembers its answers, so ask about this graph while the others still compile.
                 Cover(session.search, session.signature, [trace]).cells()
             verdict = outcome.fault.kind if outcome.fault else f"{outcome.seconds:.1f} s"
-            session.progress.step(f"{spell_point(requests[index][1])}: {verdict}")
+            session.progress.step(f"{format_point(requests[index][1])}: {verdict}")
         for index, request in enumerate(requests):
             self._absorb(pool, request, calls[index], outcomes[index])
         self._cover = Cover(session.search, session.signature, self._traces)
@@ -255,7 +256,7 @@ def model_never_runs(session: Session, finding: Finding) -> InputError:
         "user-code",
         f"the model fails on these inputs without torch.compile: {finding.seen}",
         location=session.config.place("inputs"),
-        context=[f"at {spell_point(finding.witness or {})}", *([f"{place}  {place.text}"] if place else [])],
+        context=[f"at {format_point(finding.witness or {})}", *([f"{place}  {place.text}"] if place else [])],
         hint="make `inputs` match the arguments, shapes and dtypes that the model takes",
     )
 
@@ -263,7 +264,7 @@ def model_never_runs(session: Session, finding: Finding) -> InputError:
 def _reads_model_state(traces: Sequence[Trace]) -> bool:
     """Whether a shape guard mixes the request with a number of the model's, which a call may change."""
     return len(traces) == 1 and any(
-        quantity.ambient and quantity.trait == "value"
+        guard_input.is_global_state and guard_input.trait == "value"
         for frame in traces[0].frames
-        for quantity in frame.quantities.values()
+        for guard_input in frame.guard_inputs.values()
     )

@@ -12,7 +12,7 @@ from magicc.shapes.expr import any_of, negate
 from magicc.shapes.point import Mode, Point
 from magicc.shapes.range import Range, as_on_rank
 from magicc.shapes.search import Search
-from magicc.shapes.words import spell_ranks
+from magicc.shapes.words import format_ranks
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def uneven_finding(declared: Range, uneven: Uneven, compiling: Sequence[int] = (
         "one request makes some ranks compile while the others wait in a collective",
         "warning",
         effect="recompile",
-        seen=f"a compile on {spell_ranks(ranks)}, and none on {spell_ranks(waiting)}",
+        seen=f"a compile on {format_ranks(ranks)}, and none on {format_ranks(waiting)}",
         because="each rank checks its own guards, and a compile can outlast the process group's timeout",
         fix="serve every rank from a bundle that covers the range",
         history=(uneven.first,) if uneven.first else (),
@@ -71,8 +71,8 @@ def _uneven(search: Search, mode: Mode, cp: int, served: Mapping[int, str]) -> U
     assert parallel is not None
     for rank, condition in served.items():
         others = {other: as_on_rank(text, parallel, other) for other, text in served.items() if other != rank}
-        seat = search.range.seat_of({"cp": cp, "rank": rank})
-        if others and (request := search.smallest(seat, negate(condition), any_of(others.values()))):
+        rank_condition = search.range.rank_condition({"cp": cp, "rank": rank})
+        if others and (request := search.smallest(rank_condition, negate(condition), any_of(others.values()))):
             waiting = next(other for other, text in others.items() if search.range.satisfies(request, text))
             return Uneven(mode, request, waiting)
     return None

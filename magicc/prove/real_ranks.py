@@ -10,14 +10,14 @@ from magicc.cluster.torchrun import RankLostError, Ranks
 from magicc.config.records import Config
 from magicc.errors import CannotRunError, InputError
 from magicc.procs.gpus import visible_gpus
-from magicc.procs.job import Call, Seat, Setup
+from magicc.procs.job import Call, Placement, Setup
 from magicc.prove.cover import Cover
 from magicc.prove.orders import Probe, probe_of
 from magicc.prove.ranks import Uneven, uneven_finding
 from magicc.prove.session import Session
 from magicc.prove.verdicts import Sent, check_of
 from magicc.report.records import Finding
-from magicc.shapes.words import plural, spell_point
+from magicc.shapes.words import format_point, plural
 from magicc.trace.outcome import Outcome
 
 Request = list[Probe]  # as each rank has it
@@ -35,7 +35,9 @@ class RealRanks:
         self._session = session
         self._bundle = bundle
         self._cover = cover
-        self._seats = {cp: _seats(cp, session.environment, backend) for cp in session.config.context_parallel.sizes}
+        self._placements = {
+            cp: _placements(cp, session.environment, backend) for cp in session.config.context_parallel.sizes
+        }
         self.orders: list[str] = []
         self.findings: list[Finding] = []
         self.notes: list[str] = []
@@ -43,37 +45,39 @@ class RealRanks:
     def send(self, probes: Sequence[Probe]) -> list[Sent]:
         """Stops at the first rank that dies, hangs or raises."""
         sent: list[Sent] = []
-        for cp, seats in self._seats.items():
+        for cp, placements in self._placements.items():
             requests = self._requests(probes, cp)
             if not requests:
                 self.notes.append(f"no request reaches all {cp} ranks and is covered on each, so cp={cp} was not run")
                 continue
-            self.orders.append(order := f"{plural(cp, 'real rank')}, {seats[0].backend}")
+            self.orders.append(order := f"{plural(cp, 'real rank')}, {placements[0].backend}")
             self._session.progress.stage(f"Sending requests to {order}", len(requests))
             while requests:
-                sent += self._send_to_one_group(seats, order, requests)
+                sent += self._send_to_one_group(placements, order, requests)
                 last, fault = sent[-1].probe.point, sent[-1].outcome.fault
                 if sent[-1].is_too_large:
-                    self.notes.append(f"skipped on real ranks, for lack of memory: {spell_point(last)}")
+                    self.notes.append(f"skipped on real ranks, for lack of memory: {format_point(last)}")
                 elif fault and fault.kind != "wrong-result":
                     left = [plural(len(requests), "more request")] if requests else []
-                    left += [f"cp={size}" for size in self._seats if size > cp]
+                    left += [f"cp={size}" for size in self._placements if size > cp]
                     if left:
                         self.notes.append(f"real ranks stopped at rank {last['rank']}; not run: {', '.join(left)}")
                     return sent
         return sent
 
-    def _send_to_one_group(self, seats: list[Seat], order: str, requests: list[Request]) -> list[Sent]:
+    def _send_to_one_group(self, placements: list[Placement], order: str, requests: list[Request]) -> list[Sent]:
         """Takes from `requests` until there is none or the group breaks."""
         session, sent, request = self._session, [], requests[0]
         empty = tempfile.mkdtemp(dir=session.scratch)
-        with Ranks(seats, {**session.config.env, "TMPDIR": empty, "TRITON_HOME": empty}, session.launcher.log) as ranks:
+        with Ranks(
+            placements, {**session.config.env, "TMPDIR": empty, "TRITON_HOME": empty}, session.launcher.log
+        ) as ranks:
             try:
                 ranks.set_up(Setup(session.config, bundle=str(self._bundle)))
                 while requests:
                     request = requests[0]
                     calls = [
-                        Call(session.range.shares(probe.point), probe.mode, "both", seed=rank)
+                        Call(session.range.local_sizes(probe.point), probe.mode, "both", seed=rank)
                         for rank, probe in enumerate(request)
                     ]
                     outcomes = ranks.call(calls, session.config.timeout)
@@ -81,7 +85,7 @@ class RealRanks:
                     self._notice_uneven(request, outcomes)
                     sizes = {name: request[0].point[name] for name in session.range.names}
                     statuses = dict.fromkeys(check_of(each).status for each in sent[-len(request) :])
-                    session.progress.step(f"{spell_point(sizes)}: {', '.join(statuses)}")
+                    session.progress.step(f"{format_point(sizes)}: {', '.join(statuses)}")
             except RankLostError as lost:
                 sent.append(Sent(order, requests.pop(0)[lost.rank], Outcome(lost.fault)))
         return sent
@@ -97,8 +101,8 @@ class RealRanks:
         chosen += [(usual, mode, "every rank") for mode in config.modes if usual]
         requests: dict[tuple[object, ...], Request] = {}
         for point, mode, why in chosen:
-            seated = [each for rank in range(cp) if (each := point | {"rank": rank}) in declared]
-            request = [probe for each in seated if (probe := probe_of(self._cover, each, mode, why))]
+            on_ranks = [each for rank in range(cp) if (each := point | {"rank": rank}) in declared]
+            request = [probe for each in on_ranks if (probe := probe_of(self._cover, each, mode, why))]
             if len(request) == cp:
                 requests.setdefault((mode, *(point[name] for name in declared.names)), request)
         return list(requests.values())
@@ -112,7 +116,7 @@ class RealRanks:
             )
 
 
-def _seats(cp: int, environment: Environment, backend: str) -> list[Seat]:
+def _placements(cp: int, environment: Environment, backend: str) -> list[Placement]:
     """Each rank sees its card under the bundle's index. With fewer cards than ranks they share, which needs gloo."""
     index = gpu_index(environment.device)
     views = [view for view, _ in visible_gpus(os.environ).views(index, environment.gpu)] if environment.gpu else []
@@ -123,4 +127,4 @@ def _seats(cp: int, environment: Environment, backend: str) -> list[Seat]:
             hint="pass `--backend gloo`, which lets ranks share a device",
         )
     backend = ("nccl" if cp <= len(views) else "gloo") if backend == "auto" else backend
-    return [Seat(cp, rank, backend, gpus=views[rank % len(views)] if views else None) for rank in range(cp)]
+    return [Placement(cp, rank, backend, gpus=views[rank % len(views)] if views else None) for rank in range(cp)]

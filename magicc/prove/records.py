@@ -1,8 +1,9 @@
 """The graphs that a range needs, and how sure that is."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
+from magicc.codec import STORED_AS
 from magicc.location import Location
 from magicc.shapes.point import Mode, Point
 
@@ -23,7 +24,7 @@ class Graph:
     id: int
     mode: Mode
     point: Point  # the request that compiled it
-    conditions: tuple[str, ...]  # over the sizes (a rank's shares under CP)
+    conditions: tuple[str, ...]  # over the sizes (a rank's local sizes under CP)
     guards: tuple[str, ...]  # the same, over the frame's inputs
     key: str | None = None
 
@@ -43,7 +44,7 @@ class Cell:
 
     mode: Mode
     point: Point
-    shares: Point
+    local_sizes: Point = field(metadata={STORED_AS: "shares"})
     conditions: tuple[str, ...]
     graphs: tuple[int, ...]
     frames: tuple[str, ...]  # those that must run a graph

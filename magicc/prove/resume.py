@@ -131,7 +131,7 @@ def still_declared(declared: Range, modes: Sequence[Mode], traces: Iterable[Trac
     return [
         trace
         for trace in traces
-        if trace.mode in modes and trace.point in declared and declared.shares(trace.point) == trace.shares
+        if trace.mode in modes and trace.point in declared and declared.local_sizes(trace.point) == trace.local_sizes
     ]
 
 

@@ -17,11 +17,11 @@ from magicc.shapes.expr import all_of, fixed_value, negate
 from magicc.shapes.search import Search
 
 MAX_PROBES = 64
-_PROOF_OF_HABIT = 3  # graphs that fix one expression, before the rest are assumed to
+_GRAPHS_THAT_SHOW_IT = 3  # graphs that fix one expression, before the rest are assumed to
 
 
 @dataclass(frozen=True)
-class Habit:
+class Specialization:
     """Graphs that differ only in the value at which a guard fixes one expression."""
 
     expression: str
@@ -39,38 +39,44 @@ def points_in(search: Search, classes: Iterator[str], limit: int, near: Point | 
 
 def uncovered_points(cover: Cover, mode: Mode, avoid: str, limit: int, near: Point | None) -> Iterator[Point]:
     search, outside = cover.search, all_of([cover.outside(mode), avoid])
-    for habit in habits(cover, mode):
+    for specialization in specializations(cover, mode):
         remaining = list(
-            itertools.islice(value_classes(search, habit.expression, all_of([habit.region, outside])), limit + 1)
+            itertools.islice(
+                value_classes(search, specialization.expression, all_of([specialization.region, outside])), limit + 1
+            )
         )
         if remaining:
-            # With more values than the budget allows, see first whether the habit holds at the extremes.
+            # With more values than the budget allows, see first whether the specialization holds at the extremes.
             return points_in(search, iter(remaining), 2 if len(remaining) > limit else limit, near)
     return points_in(search, zero_one_classes(search, cover.signature.varying, outside), limit, near)
 
 
-def hopeless_habit(cover: Cover, mode: Mode, avoid: str, spare: int) -> Habit | None:
-    """A habit that holds even for the largest request, with more values still to come than `spare` graphs."""
+def endless_specialization(cover: Cover, mode: Mode, avoid: str, spare: int) -> Specialization | None:
+    """A specialization that holds even for the largest request, with more values still to come than `spare` graphs."""
     search, outside = cover.search, all_of([cover.outside(mode), avoid])
-    for habit in habits(cover, mode):
-        largest = search.largest(habit.region, avoid)
-        if len(habit.graphs) >= _PROOF_OF_HABIT and largest and cover.serving(largest, mode) in habit.graphs:
-            remaining = value_classes(search, habit.expression, all_of([habit.region, outside]))
+    for specialization in specializations(cover, mode):
+        largest = search.largest(specialization.region, avoid)
+        if (
+            len(specialization.graphs) >= _GRAPHS_THAT_SHOW_IT
+            and largest
+            and cover.serving(largest, mode) in specialization.graphs
+        ):
+            remaining = value_classes(search, specialization.expression, all_of([specialization.region, outside]))
             if len(list(itertools.islice(remaining, spare + 1))) > spare:
-                return habit
+                return specialization
     return None
 
 
-def habits(cover: Cover, mode: Mode) -> list[Habit]:
+def specializations(cover: Cover, mode: Mode) -> list[Specialization]:
     groups: dict[tuple[str, str], list[tuple[Served, Bound]]] = defaultdict(list)
     for served in cover.parts(mode):
         fixed = {guard: pair[0] for guard in _by_text(served) if (pair := fixed_value(guard)) and pair[1] > 1}
         if fixed:
             first = next(iter(fixed))
-            region = all_of([*served.seat, *(text for text in _by_text(served) if text not in fixed)])
+            region = all_of([*served.rank_condition, *(text for text in _by_text(served) if text not in fixed)])
             groups[fixed[first], region].append((served, _by_text(served)[first]))
     return [
-        Habit(expression, members[-1][1], region, tuple(served for served, _ in members))
+        Specialization(expression, members[-1][1], region, tuple(served for served, _ in members))
         for (expression, region), members in groups.items()
         if len(members) > 1
     ]
@@ -80,9 +86,9 @@ def unvisited_classes(cover: Cover, mode: Mode, avoid: str, near: Point | None) 
     """Covered points that may still trace to another key: sizes of 0 and 1 steer Dynamo without leaving a guard."""
     varying = cover.signature.varying
     traced = [served for served in cover.served if served.trace.mode == mode]
-    visited = [all_of([*served.seat, class_of(served.trace.shares, varying)]) for served in traced]
+    visited = [all_of([*served.rank_condition, class_of(served.trace.local_sizes, varying)]) for served in traced]
     fresh = all_of([avoid, *map(negate, visited)])
-    most = MAX_PROBES * len(cover.search.range.seats)
+    most = MAX_PROBES * len(cover.search.range.rank_conditions)
     return points_in(cover.search, zero_one_classes(cover.search, varying, fresh), most, near)
 
 

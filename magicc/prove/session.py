@@ -160,7 +160,7 @@ class Session:
 
     @cached_property
     def modest(self) -> Point:
-        """An ordinary point whose cost does not grow with the range."""
+        """A typical point whose cost does not grow with the range."""
         point = self.search.nearest(self.range.modest())
         assert point is not None
         return point

@@ -1,4 +1,4 @@
-"""The quantities of a request's arguments, as expressions over its sizes."""
+"""The guard inputs of a request's arguments, as expressions over its sizes."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -36,8 +36,8 @@ class Signature:
     # The paths through an `inputs` function. They can differ in what it does besides its result.
     branches: tuple[str, ...] = ()
 
-    def piece_at(self, shares: Point) -> Piece | None:
-        return next((piece for piece in self.pieces if holds(piece.when, shares)), None)
+    def piece_at(self, local_sizes: Point) -> Piece | None:
+        return next((piece for piece in self.pieces if holds(piece.when, local_sizes)), None)
 
     @cached_property
     def varying(self) -> tuple[str, ...]:
@@ -77,9 +77,9 @@ def function_signature(search: Search, sign: Callable[[Sign], Signed]) -> Signat
     pieces: list[Piece] = []
     modest = search.range.modest()
     while (point := search.nearest(modest, *(negate(piece.when) for piece in pieces))) is not None:
-        shares = search.range.shares(point)
-        measured, signed = sign(Sign(shares, symbolic=False)).piece, sign(Sign(shares, symbolic=True))
-        piece = _confirmed(signed.piece, measured, shares)
+        local_sizes = search.range.local_sizes(point)
+        measured, signed = sign(Sign(local_sizes, symbolic=False)).piece, sign(Sign(local_sizes, symbolic=True))
+        piece = _confirmed(signed.piece, measured, local_sizes)
         if piece is None or len(pieces) == MAX_PIECES:
             obstacle = "it branches on every size" if piece else signed.obstacle or "its result was another"
             return _measured_signature(search, sign, obstacle)
@@ -87,15 +87,15 @@ def function_signature(search: Search, sign: Callable[[Sign], Signed]) -> Signat
     return Signature(_merged(pieces), branches=tuple(piece.when for piece in pieces))
 
 
-def _confirmed(symbolic: Piece | None, measured: Piece | None, shares: Point) -> Piece | None:
+def _confirmed(symbolic: Piece | None, measured: Piece | None, local_sizes: Point) -> Piece | None:
     if symbolic is None or measured is None:
         return None
     try:
         piece = Piece(tidy(symbolic.when), {name: tidy(text) for name, text in symbolic.values.items()})
     except ExpressionError:
         return None
-    values = {name: str(evaluate(text, shares)) for name, text in piece.values.items()}
-    return piece if holds(piece.when, shares) and values == measured.values else None
+    values = {name: str(evaluate(text, local_sizes)) for name, text in piece.values.items()}
+    return piece if holds(piece.when, local_sizes) and values == measured.values else None
 
 
 def _merged(pieces: list[Piece]) -> tuple[Piece, ...]:
@@ -111,12 +111,12 @@ def _measured_signature(search: Search, sign: Callable[[Sign], Signed], obstacle
     points = list(declared) if everywhere else search.random_points(MEASURED_SAMPLES, 0)
     points += filter(None, [] if everywhere else [search.smallest(), search.nearest(declared.modest())])
     seen = []
-    for shares in map(declared.shares, points):
-        piece = sign(Sign(shares, symbolic=False)).piece
+    for local_sizes in map(declared.local_sizes, points):
+        piece = sign(Sign(local_sizes, symbolic=False)).piece
         assert piece is not None
-        seen.append((shares, piece.values))
+        seen.append((local_sizes, piece.values))
     inferred = {
-        name: infer_expression([(shares, int(values[name])) for shares, values in seen if name in values], ())
+        name: infer_expression([(local_sizes, int(values[name])) for local_sizes, values in seen if name in values], ())
         for name in dict.fromkeys(name for _, values in seen for name in values)
     }
     known = {name: expression for name, expression in inferred.items() if expression is not None}
@@ -125,10 +125,10 @@ def _measured_signature(search: Search, sign: Callable[[Sign], Signed], obstacle
         return Signature((Piece("True", known),), doubt=doubt)
     pieces = [
         Piece(
-            all_of(f"{name} == {value}" for name, value in shares.items()),
+            all_of(f"{name} == {value}" for name, value in local_sizes.items()),
             {name: known.get(name, value) for name, value in values.items()},
         )
-        for shares, values in seen
+        for local_sizes, values in seen
     ]
     return Signature(_merged(pieces), enumerated=True)
 

@@ -28,20 +28,20 @@ Request = tuple[Mode, Point]
 
 
 def trace_of(session: Session, mode: Mode, point: Point, outcome: Outcome) -> Trace:
-    return Trace(mode, point, session.range.shares(point), outcome.frames, outcome.ignored_backward_guards)
+    return Trace(mode, point, session.range.local_sizes(point), outcome.frames, outcome.ignored_backward_guards)
 
 
 def observe(session: Session, points: Sequence[Point], pins: Pins | None, backend: str = "eager") -> list[Trace]:
     """Trace each point as a first call, on a stand-in backend. Enough to see which frames run and what they get."""
     requests = list(itertools.product(session.config.modes, points))
-    calls = [Call(session.range.shares(point), mode, first=True, read_frames=True) for mode, point in requests]
+    calls = [Call(session.range.local_sizes(point), mode, first=True, read_frames=True) for mode, point in requests]
     with session.pool(replace(session.setup(), pins=pins, backend=backend)) as pool:
         outcomes = pool.outcomes(calls)
     return [trace_of(session, *request, outcome) for request, outcome in zip(requests, outcomes, strict=True)]
 
 
 def spread_points(session: Session, count: int) -> list[Point]:
-    """Small, ordinary points in which every size differs from the other points' and from the other sizes."""
+    """Small, typical points in which every size differs from the other points' and from the other sizes."""
     search, points = session.search, [session.modest]
     varying = [size for size in session.range.sizes if len(size.values) > 1]
     for step in range(1, count):
@@ -49,7 +49,9 @@ def spread_points(session: Session, count: int) -> list[Point]:
             size.name: size.values[min(3 + 2 * step * (at + 1) + step * step, len(size.values) - 1)]
             for at, size in enumerate(session.range.sizes)
         }
-        wishes = [f"{size.name} != {session.range.shares(point)[size.name]}" for size in varying for point in points]
+        wishes = [
+            f"{size.name} != {session.range.local_sizes(point)[size.name]}" for size in varying for point in points
+        ]
         wishes += [f"{name} > 1" for name in session.range.names]
         point = search.nearest(target, prefer=[f"0 if {wish} else 1" for wish in wishes])
         points += [point] if point is not None and point not in points else []
@@ -67,7 +69,7 @@ def with_every_argument(session: Session, given: Sequence[Point]) -> list[Point]
     """The points, and more for arguments that exist on another branch only, such as the tensors of a cache."""
     points = list(given)
     for piece in session.signature.pieces:
-        seen = (session.signature.piece_at(session.range.shares(point)) for point in points)
+        seen = (session.signature.piece_at(session.range.local_sizes(point)) for point in points)
         if not any(other and piece.values.keys() <= other.values.keys() for other in seen):
             points += filter(None, [session.search.nearest(session.modest, piece.when)])
     return points
@@ -86,7 +88,7 @@ def kernel_points(session: Session, traces: Sequence[Trace]) -> list[Point]:
 
 
 def equal_size_points(session: Session) -> list[Point]:
-    """For each pair of sizes, an ordinary point at which they happen to be equal."""
+    """For each pair of sizes, a typical point at which they happen to be equal."""
     search, points = session.search, []
     for first, second in itertools.islice(itertools.combinations(session.signature.varying, 2), _MAX_PAIRS):
         ordinary = [f"0 if ({each}) > 1 else 1" for each in session.signature.varying]
@@ -118,9 +120,9 @@ def choose_pins(session: Session) -> Pins:
 def _reads_only_arguments(trace: Trace) -> bool:
     """Then the signature says what varies, and no second trace is needed to see it."""
     return len(trace.frames) == 1 and all(
-        frame.is_entry and not frame.graph_break and (quantity.argument or quantity.ambient)
+        frame.is_entry and not frame.graph_break and (guard_input.argument or guard_input.is_global_state)
         for frame in trace.frames
-        for quantity in frame.quantities.values()
+        for guard_input in frame.guard_inputs.values()
     )
 
 

@@ -30,7 +30,7 @@ def show_plan(out: Console, report: PlanReport) -> None:
             ]
             for at, cell in enumerate(report.cells, start=1)
         ]
-        serves = "serves a rank's share with" if "cp" in names else "serves"
+        serves = "serves local sizes with" if "cp" in names else "serves"
         show_table(out, ["#", *modes, *names, serves], rows)
     _show_summary(out, report)
 
@@ -59,20 +59,20 @@ def _show_summary(out: Console, report: PlanReport) -> None:
         show_finding(out, finding)
     size = f"{report.range_size:,}" if report.range_size < 10**6 else f"{report.range_size:.1e}".replace("e+", "e")
     labelled(out, "range", f"up to {size} points; {plural(len(report.points), 'request')} to compile", indent=0)
-    labelled(out, "pins", "\n".join(_spell_pins(report.pins)) if report.pins else "off", indent=0)
+    labelled(out, "pins", "\n".join(_format_pins(report.pins)) if report.pins else "off", indent=0)
     show_closing(out, report)
 
 
-def _spell_pins(pins: Pins) -> list[str]:
+def _format_pins(pins: Pins) -> list[str]:
     lines = [f"{name} = {value}" for name, value in pins.settings.items()]
     lines.append(f"{RECOMPILE_LIMIT} = {pins.recompile_limit}")
     for frame, sources in pins.dynamic.items():
-        shown = _spell_sources(sources)
+        shown = _format_sources(sources)
         lines += [f"dynamic in {frame}: {', '.join(shown)}"] if shown else []
     return lines
 
 
-def _spell_sources(sources: Sequence[str]) -> list[str]:
+def _format_sources(sources: Sequence[str]) -> list[str]:
     """A KV cache has two tensors in every layer, so list items that are alike share one entry."""
     dims: dict[str, list[str]] = {}
     for source in (source for source in sources if ".stride()" not in source):

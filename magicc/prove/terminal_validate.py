@@ -11,8 +11,8 @@ from magicc.report.records import Check, ValidateReport
 from magicc.report.terminal.console import labelled
 from magicc.report.terminal.diagnostics import show_closing, show_finding, show_native
 from magicc.report.terminal.table import show_table
-from magicc.report.wording import spell_served
-from magicc.shapes.words import plural, spell_point
+from magicc.report.wording import format_served
+from magicc.shapes.words import format_point, plural
 
 # From best to worst. The marks differ in shape too, for logs without colour.
 _MARKS = {
@@ -31,7 +31,7 @@ def show_validation(out: Console, report: ValidateReport) -> None:
         show_finding(out, finding)
     if report.counts:
         statuses = Counter(check.status for check in report.checks if check.status != "hit")
-        served = spell_served(report.checks)
+        served = format_served(report.checks)
         rest = "".join(f", {count} {status}" for status, count in statuses.items())
         labelled(out, "requests", f"{served}{rest}", "red" if statuses.keys() - {"skipped"} else "green", indent=0)
         labelled(out, "orders", "; ".join(report.orders) + " (a fresh process each)", indent=0)
@@ -51,7 +51,7 @@ def _show_grid(out: Console, checks: Sequence[Check]) -> None:
     grid: dict[str, dict[tuple[int, int], str]] = defaultdict(dict)
     for check in checks:
         sizes = {name: value for name, value in check.point.items() if name not in ("cp", "rank")}
-        _merge(grid[spell_point(sizes)], (check.point["cp"], check.point["rank"]), check.status)
+        _merge(grid[format_point(sizes)], (check.point["cp"], check.point["rank"]), check.status)
     # Failures first, then the requests that were sent to the most ranks.
     ranked = sorted(grid, key=lambda request: (set(grid[request].values()) == {"hit"}, -len(grid[request])))
     rows = {request: grid[request] for request in ranked[:_MAX_REQUESTS]}

@@ -40,7 +40,7 @@ from magicc.record.traffic import check_traffic, judge_traffic, traffic_findings
 from magicc.report.declared import declared_in
 from magicc.report.records import Finding, ValidateReport
 from magicc.repro.keep_cases import keep_cases
-from magicc.shapes.words import spell_point
+from magicc.shapes.words import format_point
 from magicc.trace.outcome import Counts
 
 MAX_HALVINGS = 8
@@ -188,9 +188,9 @@ def _send(session: Session, bundle: Path, order: str, probes: Sequence[Probe]) -
     while len(sent) < len(probes):
         with _fresh_worker(session, bundle, probes[len(sent)].is_native) as worker:
             for probe in probes[len(sent) :]:
-                outcome = worker.call(Call(session.range.shares(probe.point), probe.mode, "both", probe.first))
+                outcome = worker.call(Call(session.range.local_sizes(probe.point), probe.mode, "both", probe.first))
                 sent.append(Sent(order, probe, outcome))
-                session.progress.step(f"{spell_point(probe.point)}: {check_of(sent[-1]).status}")
+                session.progress.step(f"{format_point(probe.point)}: {check_of(sent[-1]).status}")
                 if not worker.alive or (outcome.fault and "CUDA" in outcome.fault.message):
                     break
     return sent

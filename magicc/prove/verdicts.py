@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from magicc.prove.orders import Probe
-from magicc.prove.outcomes import fault_finding, spell_misses, unjudged_notes
+from magicc.prove.outcomes import fault_finding, format_misses, unjudged_notes
 from magicc.report.records import Check, Finding
-from magicc.shapes.words import plural, spell_point
+from magicc.shapes.words import format_point, plural
 from magicc.trace.outcome import Outcome
 
 
@@ -35,7 +35,7 @@ def judge(sent: Sent) -> Finding | None:
             "cache-miss",
             "a fresh process compiles for a request that the bundle should serve",
             effect="recompile",
-            seen=f"{spell_misses(outcome.counts)}, in the order '{sent.order}'",
+            seen=f"{format_misses(outcome.counts)}, in the order '{sent.order}'",
             because=outcome.uncached,
             fix="warm the bundle again, with the settings and environment variables of this machine",
         )
@@ -64,7 +64,7 @@ def notes_on(sent: Sequence[Sent]) -> list[str]:
     if large := [each for each in sent if each.is_too_large and each.order == "alone"]:
         notes.append(
             f"skipped {plural(len(large), 'request')} that did not fit in memory beside eager's result, "
-            f"down to {spell_point(large[-1].probe.point)}"
+            f"down to {format_point(large[-1].probe.point)}"
         )
     for reason, count in Counter(each.outcome.uncompared for each in sent if each.outcome.uncompared).items():
         notes.append(f"for {plural(count, 'request')} only shapes and dtypes were compared: {reason}")

@@ -14,7 +14,7 @@ from magicc.bundle.manifest import bundle_digest, read_manifest
 from magicc.bundle.native import copy_native
 from magicc.bundle.records import Manifest, Shard
 from magicc.bundle.staging import Staging, read_traces, staging_for
-from magicc.bundle.torch_cache.backends import stack_files
+from magicc.bundle.torch_cache.backends import backend_files
 from magicc.cluster.gpu_indices import on_first_gpu, require_gpus
 from magicc.cluster.records import FleetReport
 from magicc.codec import digest
@@ -131,10 +131,10 @@ def _begin(
     found = adopt(session, staging, found, seeds, pins) if adopts else found
     start = resume(session, staging, found, seeds, pins, reuse.across_edits)
     is_whole = start.is_published and found.sound and len(start.traces) == len(read_traces(staging.out, found.sound))
-    if stack_files(staging.cache) and not is_whole:
-        # A stack's slot holds the graph of whichever request came first, and that request may be gone.
+    if backend_files(staging.cache) and not is_whole:
+        # A backend's slot holds the graph of whichever request came first, and that request may be gone.
         staging.clear()
-        start = Start(notes=["built again, because a part of another stack's cache cannot be reused"])
+        start = Start(notes=["built again, because a part of another backend's cache cannot be reused"])
     shutil.rmtree(staging.native, ignore_errors=True)
     return found, start
 

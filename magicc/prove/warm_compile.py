@@ -7,10 +7,10 @@ from itertools import product, zip_longest
 from magicc.bundle.fingerprint import relative_sources
 from magicc.bundle.records import Manifest, Shard
 from magicc.bundle.staging import Staging
-from magicc.bundle.torch_cache.backends import stack_files
+from magicc.bundle.torch_cache.backends import backend_files
 from magicc.bundle.torch_cache.unused import drop_unused
 from magicc.cluster.gpu_indices import on_gpu, repeat_on_others
-from magicc.cluster.shards import share_of
+from magicc.cluster.shards import part_of
 from magicc.procs.job import Call
 from magicc.prove.planner import Plan, Planner
 from magicc.prove.resume import Start
@@ -29,33 +29,33 @@ def compile_missing(
     """The plan, the manifest that the bundle would have, and notes."""
     config = session.config
     staging.begin(start.traces, lambda: full_recipe(session, pins, start.sources))
-    setup = replace(session.setup(), cache=str(staging.cache), pins=pins, keeps_stack=True)
-    share = share_of(session, shard, pins, start.traces) if shard else None
+    setup = replace(session.setup(), cache=str(staging.cache), pins=pins, keeps_backend=True)
+    part = part_of(session, shard, pins, start.traces) if shard else None
     planner = Planner(
         session,
         setup,
         start.traces,
         staging.record,
-        within=share.within if share else None,
+        within=part.within if part else None,
         confirmed=bool(start.warm_on),
     )
-    plan = planner.run(share.first_wave if share else first_wave)
+    plan = planner.run(part.first_wave if part else first_wave)
     repeated = repeat_on_others(session, setup, plan.traces, start.warm_on)
     plan = replace(plan, counts=plan.counts + repeated.counts)
-    plan = _with_findings(plan, [*(share.findings if share else []), *repeated.findings])
+    plan = _with_findings(plan, [*(part.findings if part else []), *repeated.findings])
     if config.pins == "off" and not plan.findings and plan.counts.traces:
         _add_first_call(session, staging)
     recipe = full_recipe(session, pins, start.sources | relative_sources(config, plan.sources))
     drop_unused(staging.cache)
     plan = _restarted(session, staging, plan, manifest_of(session, plan, recipe, repeated.indices), start)
     manifest = manifest_of(session, plan, recipe, repeated.indices)
-    if share is None:
+    if part is None:
         return plan, manifest, []
     built = not any(finding.severity == "error" for finding in plan.findings)
-    notes = list(share.notes)
+    notes = list(part.notes)
     if config.threads is None:
         notes.append(f"built for this machine's {recipe.threads} threads; set `threads` if other shards' may differ")
-    return plan, replace(manifest, shard=replace(share.shard, built=built)), notes
+    return plan, replace(manifest, shard=replace(part.shard, built=built)), notes
 
 
 def _with_findings(plan: Plan, more: list[Finding]) -> Plan:
@@ -67,8 +67,8 @@ def _with_findings(plan: Plan, more: list[Finding]) -> Plan:
 def _restarted(session: Session, staging: Staging, plan: Plan, manifest: Manifest, start: Start) -> Plan:
     """Start from the bundle with each new graph, on each GPU index."""
     config = session.config
-    # Another stack's cache has had its second start from the worker's supervisor.
-    if not any(frame.key for trace in plan.traces for frame in trace.frames) or stack_files(staging.cache):
+    # Another backend's cache has had its second start from the worker's supervisor.
+    if not any(frame.key for trace in plan.traces for frame in trace.frames) or backend_files(staging.cache):
         return plan
     for placed in [on_gpu(config, index) for index in manifest.serving.gpu_indices] or [config]:
         new = [
@@ -86,13 +86,13 @@ def _restarted(session: Session, staging: Staging, plan: Plan, manifest: Manifes
 
 
 def _first_points(session: Session) -> list[Point]:
-    return session.range.on_every_seat(session.config.first or session.typical)
+    return session.range.on_every_rank(session.config.first or session.typical)
 
 
 def _add_first_call(session: Session, staging: Staging) -> None:
     """Without pins a process may compile its first request static, so the bundle needs that graph as well."""
     config = session.config
-    firsts = [session.range.shares(point) for point in _first_points(session)]
+    firsts = [session.range.local_sizes(point) for point in _first_points(session)]
     for placed in [on_gpu(config, index) for index in config.gpu_indices] or [config]:
         with session.pool(replace(session.setup(), config=placed, cache=str(staging.cache))) as pool:
-            pool.outcomes([Call(shares, mode, first=True) for shares in firsts for mode in config.modes])
+            pool.outcomes([Call(local_sizes, mode, first=True) for local_sizes in firsts for mode in config.modes])

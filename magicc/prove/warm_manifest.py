@@ -6,7 +6,7 @@ from typing import Any
 
 import magicc
 from magicc.bundle.fingerprint import portable, recipe_of, source_root, without_secrets
-from magicc.bundle.records import Manifest, Recipe, Serving
+from magicc.bundle.records import Manifest, Recipe, ServingConfig
 from magicc.config.dump import to_document
 from magicc.config.records import Config
 from magicc.prove.planner import Plan
@@ -34,7 +34,9 @@ def manifest_of(session: Session, plan: Plan, recipe: Recipe, gpu_indices: tuple
         config_folder=Path(config.folder).resolve().relative_to(root).as_posix(),
         origin=str(root),
         recipe=recipe,
-        serving=Serving(config.compile, recipe.threads, config.settings, config.env, plan.pins, withheld, gpu_indices),
+        serving=ServingConfig(
+            config.compile, recipe.threads, config.settings, config.env, plan.pins, withheld, gpu_indices
+        ),
         coverage=plan.coverage,
         plan=plan.cover.cells(),
         regions=plan.cover.regions(),

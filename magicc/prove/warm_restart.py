@@ -12,11 +12,11 @@ from magicc.bundle.files import CACHE
 from magicc.bundle.staging import Staging
 from magicc.config.records import Config
 from magicc.procs.job import Call, Setup
-from magicc.prove.outcomes import at, fault_finding, one_per_cause, spell_misses
+from magicc.prove.outcomes import at, fault_finding, format_misses, one_per_cause
 from magicc.prove.session import Session
 from magicc.prove.survey import Request
 from magicc.report.records import Finding
-from magicc.shapes.words import spell_point
+from magicc.shapes.words import format_point
 from magicc.trace.outcome import Counts, Outcome
 
 MAX_STARTS = 3
@@ -48,14 +48,14 @@ def restart_until_warm(
 
 
 def _start(session: Session, setup: Setup, requests: Sequence[Request]) -> list[Outcome]:
-    calls = [Call(session.range.shares(point), mode, first=True) for mode, point in requests]
+    calls = [Call(session.range.local_sizes(point), mode, first=True) for mode, point in requests]
     session.progress.stage("Starting from the bundle", len(calls))
     outcomes = {}
     with session.pool(setup) as pool:
         for index, outcome in pool.run(calls):
             outcomes[index] = outcome
-            verdict = outcome.fault.kind if outcome.fault else spell_misses(outcome.counts) or "nothing built"
-            session.progress.step(f"{spell_point(requests[index][1])}: {verdict}")
+            verdict = outcome.fault.kind if outcome.fault else format_misses(outcome.counts) or "nothing built"
+            session.progress.step(f"{format_point(requests[index][1])}: {verdict}")
     return [outcomes[index] for index in range(len(calls))]
 
 
@@ -66,7 +66,7 @@ def _finding(outcome: Outcome) -> Finding:
         "cache-miss",
         "every start from the bundle compiles again",
         effect="recompile",
-        seen=f"{spell_misses(outcome.counts)}, after {MAX_STARTS - 1} starts had added what they built",
+        seen=f"{format_misses(outcome.counts)}, after {MAX_STARTS - 1} starts had added what they built",
         because=outcome.uncached or "something in the graph's key or in a kernel differs in each process",
         fix="`magicc run --bundle` on your program names what differs",
     )

@@ -15,7 +15,7 @@ from magicc.prove.session import Session
 from magicc.prove.survey import branch_points
 from magicc.report.records import Effect, Finding
 from magicc.shapes.expr import all_of
-from magicc.shapes.words import spell_point
+from magicc.shapes.words import format_point
 from magicc.trace.outcome import Outcome
 
 # From mildest to worst. A wrong result outranks a crash, because nobody notices it.
@@ -26,14 +26,14 @@ Trial = tuple[Mode, Point, Point]  # the mode, the first request and the one tha
 
 
 def run_trials(session: Session, pool: Pool, trials: Sequence[Trial], title: str) -> list[Outcome]:
-    shares = session.range.shares
-    calls = [Call(shares(point), mode, "both", history=(shares(first),)) for mode, first, point in trials]
+    local_sizes = session.range.local_sizes
+    calls = [Call(local_sizes(point), mode, "both", history=(local_sizes(first),)) for mode, first, point in trials]
     if calls:
         session.progress.stage(title, len(calls))
     outcomes = {}
     for index, outcome in pool.run(calls):
         outcomes[index] = outcome
-        session.progress.step(f"{spell_point(trials[index][2])}: {outcome.fault.kind if outcome.fault else 'ran'}")
+        session.progress.step(f"{format_point(trials[index][2])}: {outcome.fault.kind if outcome.fault else 'ran'}")
     return [outcomes[index] for index in range(len(calls))]
 
 
@@ -41,7 +41,7 @@ def with_effect(finding: Finding, outcome: Outcome, is_guarded: bool) -> Finding
     """The finding with what its witness did, or None if that shows that the graph makes no such assumption."""
     fault = outcome.fault
     if fault and fault.kind in ("model-error", "out-of-memory"):
-        whose = {"witness": finding.witness, "shares": finding.shares, "mode": finding.mode}
+        whose = {"witness": finding.witness, "local_sizes": finding.local_sizes, "mode": finding.mode}
         return replace(fault_finding(fault), **whose)  # type: ignore[arg-type]
     if fault:
         return replace(finding, effect=effect_of(fault), seen=str(fault), fault=fault)
@@ -76,9 +76,9 @@ def check_boundaries(session: Session, pool: Pool, parts: Sequence[Served]) -> t
         points += [
             each
             for each in branch_points(session)
-            if session.range.satisfies(each, all_of([*served.seat, *conditions]))
+            if session.range.satisfies(each, all_of([*served.rank_condition, *conditions]))
         ]
-        distinct = {tuple(session.range.shares(point).values()): point for point in points if point != trace.point}
+        distinct = {tuple(session.range.local_sizes(point).values()): point for point in points if point != trace.point}
         trials += [(trace.mode, trace.point, point) for point in distinct.values()]
     outcomes = run_trials(session, pool, trials, "Comparing boundaries with eager")
     findings = []
@@ -87,7 +87,7 @@ def check_boundaries(session: Session, pool: Pool, parts: Sequence[Served]) -> t
             finding = fault_finding(outcome.fault)
             if finding.code == "mismatch":
                 entry = next(served for served in parts if served.trace.point == first).trace.frames[0]
-                because = f"no guard keeps this request from the graph that {spell_point(first)} compiled"
+                because = f"no guard keeps this request from the graph that {format_point(first)} compiled"
                 finding = replace(finding, because=because, location=finding.location or entry.result or entry.location)
         elif outcome.counts.traces:
             finding = Finding(

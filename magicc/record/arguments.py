@@ -95,14 +95,14 @@ def is_dense(tensor: Argument, numbers: Sequence[Any]) -> bool:
     return [numbers[at] for at in tensor.strides] == dense_strides([numbers[at] for at in tensor.sizes])
 
 
-def spell_call(roots: Sequence[Argument], numbers: Sequence[Any]) -> str:
+def format_call(roots: Sequence[Argument], numbers: Sequence[Any]) -> str:
     """Like `float32[8, 16], [4, 4], mask=None`."""
     args, kwargs = roots
-    named = [f"{member.key}={spell(member, numbers)}" for member in kwargs.members]
-    return ", ".join([*(spell(member, numbers) for member in args.members), *named]) or "no arguments"
+    named = [f"{member.key}={format_argument(member, numbers)}" for member in kwargs.members]
+    return ", ".join([*(format_argument(member, numbers) for member in args.members), *named]) or "no arguments"
 
 
-def spell(argument: Argument, numbers: Sequence[Any]) -> str:
+def format_argument(argument: Argument, numbers: Sequence[Any]) -> str:
     part = argument.part
     if part.kind == "tensor":
         strides = "" if is_dense(argument, numbers) else f" strides {tuple(numbers[at] for at in argument.strides)}"
@@ -111,10 +111,10 @@ def spell(argument: Argument, numbers: Sequence[Any]) -> str:
     if part.kind in ("int", "float"):
         return repr(numbers[argument.start])
     if part.kind in ("list", "tuple"):
-        members = ", ".join(spell(member, numbers) for member in argument.members)
+        members = ", ".join(format_argument(member, numbers) for member in argument.members)
         return f"[{members}]" if part.kind == "list" else f"({members})"
     if part.kind in CONTAINERS:
-        members = ", ".join(f"{member.key}={spell(member, numbers)}" for member in argument.members)
+        members = ", ".join(f"{member.key}={format_argument(member, numbers)}" for member in argument.members)
         return f"{part.value or 'dict'}({members})"
     described = {"constant": repr(part.value), "alias": "<the same tensor>", "object": f"<{part.value}>"}
     return described.get(part.kind, str(part.value))

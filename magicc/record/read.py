@@ -13,7 +13,18 @@ from magicc.errors import InputError
 from magicc.location import Location
 from magicc.record import records as records
 from magicc.record.arguments import fits, is_sound
-from magicc.record.records import FORMAT, HEAD_FILE, LOGS, VALUES, Bounds, Form, Head, Process, Region, Request
+from magicc.record.records import (
+    FORMAT,
+    HEAD_FILE,
+    LOGS,
+    VALUES,
+    Bounds,
+    Form,
+    Head,
+    Process,
+    RecordedRegion,
+    RecordedRequest,
+)
 from magicc.shapes.words import plural
 from magicc.trace.outcome import Fault
 
@@ -23,31 +34,31 @@ _HINT = "`magicc run --record DIR -- COMMAND` makes one"
 
 
 @dataclass
-class Call:
+class RecordedCall:
     number: int
     region: str
     position: int  # among the process's calls of that region, from 0
-    request: Request
+    request: RecordedRequest
     compiled: bool = False
     fault: Fault | None = None
     ended: bool = False
 
 
 @dataclass
-class Log:
+class RecordedProcess:
     """One process."""
 
     file: Path
     process: Process
-    state: records.State | None = None
-    regions: dict[str, Region] = field(default_factory=dict)
+    state: records.ProcessState | None = None
+    regions: dict[str, RecordedRegion] = field(default_factory=dict)
     calls: Counter[str] = field(default_factory=Counter)  # by region
-    requests: Counter[Request] = field(default_factory=Counter)
-    order: dict[str, list[Request]] = field(default_factory=lambda: defaultdict(list))
-    bounds: list[tuple[Call, tuple[Bounds | None, ...]]] = field(default_factory=list)
-    notable: list[Call] = field(default_factory=list)  # compiled, failed, never ended, or asked for
+    requests: Counter[RecordedRequest] = field(default_factory=Counter)
+    order: dict[str, list[RecordedRequest]] = field(default_factory=lambda: defaultdict(list))
+    bounds: list[tuple[RecordedCall, tuple[Bounds | None, ...]]] = field(default_factory=list)
+    notable: list[RecordedCall] = field(default_factory=list)  # compiled, failed, never ended, or asked for
 
-    def values_of(self, call: Call) -> Path | None:
+    def values_of(self, call: RecordedCall) -> Path | None:
         file = self.file.parents[1] / VALUES / self.file.stem / f"{call.number}.pt"
         return file if file.is_file() else None
 
@@ -56,7 +67,7 @@ class Log:
 class Recording:
     folder: Path
     head: Head
-    logs: list[Log] = field(default_factory=list)  # by rank
+    logs: list[RecordedProcess] = field(default_factory=list)  # by rank
     forms: list[Form] = field(default_factory=list)
     differentiable: set[int] = field(default_factory=set)
     gaps: list[str] = field(default_factory=list)
@@ -65,7 +76,7 @@ class Recording:
     def calls(self) -> Counter[str]:
         return sum((log.calls for log in self.logs), Counter())
 
-    def requests(self, log: Log, region: str) -> Iterator[tuple[Request, int]]:
+    def requests(self, log: RecordedProcess, region: str) -> Iterator[tuple[RecordedRequest, int]]:
         return (each for each in log.requests.items() if self.forms[each[0].form].region == region)
 
 
@@ -94,7 +105,7 @@ def read_head(folder: Path) -> Head:
 def read_recording(path: Path, wanted: Collection[tuple[str, int]] = ()) -> Recording:
     """Read every log. The calls in `wanted`, given by region and position, are kept even if not notable."""
     folder = path.parent if path.name == HEAD_FILE else path
-    reader = _Reader(Recording(folder, read_head(folder)), wanted)
+    reader = _LogReader(Recording(folder, read_head(folder)), wanted)
     for file in sorted((folder / LOGS).glob("*.jsonl")):
         reader.read(file)
     recording = reader.recording
@@ -112,17 +123,17 @@ def read_calls(path: Path) -> Recording:
     return recording
 
 
-class _Reader:
+class _LogReader:
     def __init__(self, recording: Recording, wanted: Collection[tuple[str, int]]) -> None:
         self.recording = recording
         self._wanted = wanted
         self._places: dict[str, int] = {}
 
     def read(self, file: Path) -> None:
-        self._log: Log | None = None
+        self._log: RecordedProcess | None = None
         self._forms: dict[int, int] = {}
-        self._running: dict[int, Call] = {}
-        self._shared: dict[Request, Request] = {}
+        self._running: dict[int, RecordedCall] = {}
+        self._shared: dict[RecordedRequest, RecordedRequest] = {}
         unread = 0
         with file.open("rb") as stream:
             while line := stream.readline(MAX_LINE):
@@ -141,7 +152,7 @@ class _Reader:
         if isinstance(line, dict):
             event = decode(records.Line, {"event": line}).event
             if isinstance(event, Process) and self._log is None:
-                self._log = Log(file, event)
+                self._log = RecordedProcess(file, event)
             else:
                 self._event(self._begun(), event)
         elif isinstance(line, list):
@@ -152,13 +163,13 @@ class _Reader:
             if call.compiled or call.fault or (call.region, call.position) in self._wanted:
                 self._begun().notable.append(call)
 
-    def _begun(self) -> Log:
+    def _begun(self) -> RecordedProcess:
         if self._log is None:
             raise DecodeError("the log has lost its first line")
         return self._log
 
-    def _call(self, log: Log, number: int, form_id: int, *numbers: Any) -> None:
-        request = Request(self._forms[form_id], numbers)
+    def _call(self, log: RecordedProcess, number: int, form_id: int, *numbers: Any) -> None:
+        request = RecordedRequest(self._forms[form_id], numbers)
         form = self.recording.forms[request.form]
         if request not in self._shared and not (type(number) is int and fits(form, numbers)):
             raise DecodeError("the call does not fit its form")
@@ -167,25 +178,25 @@ class _Reader:
             log.requests[request] += 1
         elif (gap := f"only a process's first {MAX_REQUESTS:,} distinct requests were read") not in self.recording.gaps:
             self.recording.gaps.append(gap)
-        self._running[number] = Call(number, form.region, log.calls[form.region], request)
+        self._running[number] = RecordedCall(number, form.region, log.calls[form.region], request)
         log.calls[form.region] += 1
         if len(order := log.order[form.region]) < MAX_REQUESTS:
             order.append(request)
 
-    def _event(self, log: Log, event: records.Event) -> None:
+    def _event(self, log: RecordedProcess, event: records.Event) -> None:
         match event:
-            case Region(name):
+            case RecordedRegion(name):
                 log.regions[name] = event
             case Form() if event.region in log.regions and is_sound(event):
                 place = self._places.setdefault(repr(replace(event, id=0)), len(self._places))
                 self.recording.forms[place : place + 1] = [replace(event, id=place)]
                 self._forms[event.id] = place
-            case records.State():
+            case records.ProcessState():
                 log.state = event
             case records.Measured(call, bounds):
                 if len(log.bounds) < MAX_REQUESTS:
                     log.bounds.append((self._running[call], bounds))
-            case records.Compiling(call):
+            case records.CompileBegan(call):
                 self._running[call].compiled = True
             case records.Failed(call, fault):
                 self._running[call].fault = fault

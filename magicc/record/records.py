@@ -92,7 +92,7 @@ class Importable:
 
 
 @dataclass(frozen=True)
-class Region:
+class RecordedRegion:
     name: str
     location: Location | None = None
     options: dict[str, Any] = field(default_factory=dict)  # the keywords of torch.compile that are plain data
@@ -114,7 +114,7 @@ class Form:
 
 
 @dataclass(frozen=True)
-class State:
+class ProcessState:
     """The process at a region's first call, and after a compile that found it changed."""
 
     threads: int
@@ -142,7 +142,7 @@ class Measured:
 
 
 @dataclass(frozen=True)
-class Compiling:
+class CompileBegan:
     call: int
     kind: Literal["compiling"] = "compiling"
 
@@ -170,7 +170,7 @@ class Gap:
     kind: Literal["gap"] = "gap"
 
 
-Event = Process | Region | Form | State | Measured | Compiling | Differentiable | Failed | Gap
+Event = Process | RecordedRegion | Form | ProcessState | Measured | CompileBegan | Differentiable | Failed | Gap
 
 
 @dataclass(frozen=True)
@@ -208,7 +208,7 @@ class RecordingSummary:
     notes: tuple[str, ...] = ()
 
 
-class Request(NamedTuple):
+class RecordedRequest(NamedTuple):
     """A call's arguments, as a reader counts them."""
 
     form: int  # its place among the recording's forms

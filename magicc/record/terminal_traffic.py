@@ -4,9 +4,9 @@ import math
 
 from rich.console import Console
 
-from magicc.record.traffic_records import Stray, Tally, Traffic
+from magicc.record.traffic_records import Stray, Traffic, TrafficCount
 from magicc.report.terminal.console import labelled
-from magicc.shapes.words import plural, spell_point
+from magicc.shapes.words import format_point, plural
 
 _MAX_ARGUMENTS = 120
 
@@ -31,11 +31,11 @@ def show_traffic(out: Console, traffic: Traffic) -> None:
         labelled(out, "note", note, "yellow", indent=0)
 
 
-def _tally(tally: Tally) -> str:
+def _tally(tally: TrafficCount) -> str:
     return f"{plural(tally.requests, 'request')} in {plural(tally.shapes, 'shape')}"
 
 
 def _stray(stray: Stray) -> str:
-    request = spell_point(stray.sizes) if stray.sizes else stray.arguments[:_MAX_ARGUMENTS]
+    request = format_point(stray.sizes) if stray.sizes else stray.arguments[:_MAX_ARGUMENTS]
     rank = "" if stray.rank is None else f" on rank {stray.rank}"
     return f"{stray.requests:,} x {request}{rank}: {stray.reason}"

@@ -10,13 +10,13 @@ from magicc.config.records import Config, Input, ListInput, MappingInput, Mode, 
 from magicc.errors import InputError, did_you_mean
 from magicc.prove.cover import Cover
 from magicc.prove.session import Session
-from magicc.record.arguments import arguments_of, of_kind, spell_call
+from magicc.record.arguments import arguments_of, format_call, of_kind
 from magicc.record.draft.calls import mode_of
-from magicc.record.draft.matching import declared_differences, deduce, first_conflict, first_unrecorded, quantities_of
-from magicc.record.draft.ranges import spell_values
+from magicc.record.draft.matching import declared_differences, deduce, first_conflict, first_unrecorded, guard_inputs_of
+from magicc.record.draft.ranges import format_values
 from magicc.record.read import Recording, read_calls
-from magicc.record.records import Context, Request
-from magicc.record.traffic_records import Stray, Tally, Traffic
+from magicc.record.records import Context, RecordedRequest
+from magicc.record.traffic_records import Stray, Traffic, TrafficCount
 from magicc.report.records import Finding
 from magicc.shapes.expr import holds, names_in
 from magicc.shapes.words import plural
@@ -25,7 +25,7 @@ from magicc.trace.records import Piece
 MAX_STRAYS = 5  # of each status
 MAX_QUESTIONS = 10_000  # to the solver, which is asked where sizes do not follow one by one
 
-Seat = tuple[int, int]  # world size and rank
+Placement = tuple[int, int]  # world size and rank
 
 
 def check_traffic(recording: Path, config: Config) -> Recording:
@@ -41,7 +41,7 @@ def judge_traffic(session: Session, cover: Cover, recording: Path | Recording) -
     config = session.config
     read = check_traffic(recording, config) if isinstance(recording, Path) else recording
     session.progress.stage("Matching the recorded requests")
-    judge = _Judge(config, cover, read)
+    judge = _TrafficJudge(config, cover, read)
     named = config.model.region if isinstance(config.model, Program) else None
     # A factory's model has no name among the regions, so it is the one whose calls fit its inputs best.
     traffic = max(
@@ -60,7 +60,7 @@ def traffic_findings(traffic: Traffic) -> list[Finding]:
     return [Finding("uncovered-traffic", message, "warning", because=commonest.reason, fix=fix)]
 
 
-class _Judge:
+class _TrafficJudge:
     def __init__(self, config: Config, cover: Cover, recording: Recording) -> None:
         self._config = config
         self._cover = cover
@@ -71,19 +71,19 @@ class _Judge:
 
     def region(self, name: str) -> Traffic:
         logs = [log for log in self._recording.logs if log.calls[name]]
-        counts: Counter[tuple[Request, Seat | None]] = Counter()
+        counts: Counter[tuple[RecordedRequest, Placement | None]] = Counter()
         for log in logs:
-            seat = (log.process.world_size, log.process.rank) if self._config.context_parallel else None
-            counts.update({(request, seat): count for request, count in self._recording.requests(log, name)})
+            placement = (log.process.world_size, log.process.rank) if self._config.context_parallel else None
+            counts.update({(request, placement): count for request, count in self._recording.requests(log, name)})
         usual = self._recording.forms[logs[0].order[name][0].form].context
         judged = [(count, self._judge(*key, usual)) for key, count in counts.most_common()]
         strays = [replace(stray, requests=count) for count, stray in judged if stray]
         uncovered, unmatched = ([s for s in strays if s.status == status] for status in ("uncovered", "unmatched"))
-        recorded = Tally(self._recording.calls[name], len(counts))
-        covered = Tally(sum(count for count, stray in judged if not stray), len(judged) - len(strays))
+        recorded = TrafficCount(self._recording.calls[name], len(counts))
+        covered = TrafficCount(sum(count for count, stray in judged if not stray), len(judged) - len(strays))
         if unread := recorded.requests - counts.total():
             unmatched.append(Stray("unmatched", unread, "", "the recording has too many shapes to read", "inference"))
-        tallies = (Tally(sum(stray.requests for stray in each), len(each)) for each in (uncovered, unmatched))
+        tallies = (TrafficCount(sum(stray.requests for stray in each), len(each)) for each in (uncovered, unmatched))
         return Traffic(
             str(self._recording.folder),
             name,
@@ -95,22 +95,22 @@ class _Judge:
             (*uncovered[:MAX_STRAYS], *unmatched[:MAX_STRAYS]),
         )
 
-    def _judge(self, request: Request, seat: Seat | None, usual: Context) -> Stray | None:
+    def _judge(self, request: RecordedRequest, placement: Placement | None, usual: Context) -> Stray | None:
         roots, mode = self._roots(request.form), mode_of(self._recording, request)
-        stray = Stray("unmatched", 0, "", "", mode, rank=seat and seat[1])
+        stray = Stray("unmatched", 0, "", "", mode, rank=placement and placement[1])
         reason = next(self._undeclared(request), None)
         if reason is None:
-            quantities = quantities_of(roots, request.numbers)
-            located = [self._locate(piece, quantities, seat) for piece in self._cover.signature.pieces]
+            guard_inputs = guard_inputs_of(roots, request.numbers)
+            located = [self._locate(piece, guard_inputs, placement) for piece in self._cover.signature.pieces]
             # A point of the range is best, and then sizes outside it.
-            point, shares, reason = min(located, key=lambda each: (each[0] is None, each[1] is None))
-            if shares is not None:
-                stray = replace(stray, status="uncovered", sizes=shares)
+            point, local_sizes, reason = min(located, key=lambda each: (each[0] is None, each[1] is None))
+            if local_sizes is not None:
+                stray = replace(stray, status="uncovered", sizes=local_sizes)
             if point is not None:
                 reason = self._unserved(point, mode, self._recording.forms[request.form].context, usual)
-        return None if reason is None else replace(stray, arguments=spell_call(roots, request.numbers), reason=reason)
+        return None if reason is None else replace(stray, arguments=format_call(roots, request.numbers), reason=reason)
 
-    def _undeclared(self, request: Request) -> Iterator[str]:
+    def _undeclared(self, request: RecordedRequest) -> Iterator[str]:
         inputs = self._config.inputs
         if not isinstance(inputs, Reference):
             declared: list[Input] = [ListInput(()), MappingInput({})]
@@ -120,40 +120,42 @@ class _Judge:
                 yield from declared_differences(each, root, request.numbers, device)
 
     def _locate(
-        self, piece: Piece, quantities: dict[str, int], seat: Seat | None
+        self, piece: Piece, guard_inputs: dict[str, int], placement: Placement | None
     ) -> tuple[Point | None, Point | None, str | None]:
         """A point of the range with these arguments; their sizes, in the range or not; and why there is no point."""
         parallel, names = self._range.parallel, self._range.names
         # Without collectives the ranks of a request may be any group of the program's.
-        given = {"cp": seat[0], "rank": seat[1]} if seat and parallel and parallel.collectives else {}
-        shares = deduce(piece.values, quantities, given)
-        known = (piece.values, quantities, shares)
+        given = {"cp": placement[0], "rank": placement[1]} if placement and parallel and parallel.collectives else {}
+        local_sizes = deduce(piece.values, guard_inputs, given)
+        known = (piece.values, guard_inputs, local_sizes)
         if conflict := first_conflict(*known) or first_unrecorded(*known):
             return None, None, conflict
-        own = {name: shares[name] for name in names if name in shares}
+        own = {name: local_sizes[name] for name in names if name in local_sizes}
         if not parallel and len(own) == len(names):
             point = own if own in self._range and holds(piece.when, own) else None
         elif self._questions < MAX_QUESTIONS:
             self._questions += 1
-            stated = {piece.values[name]: value for name, value in quantities.items() if name in piece.values}
-            equations = [f"({text}) == {value}" for text, value in stated.items() if names_in(text) - shares.keys()]
-            point = self._cover.search.any(piece.when, *(f"{n} == {v}" for n, v in shares.items()), *equations)
+            stated = {piece.values[name]: value for name, value in guard_inputs.items() if name in piece.values}
+            equations = [
+                f"({text}) == {value}" for text, value in stated.items() if names_in(text) - local_sizes.keys()
+            ]
+            point = self._cover.search.any(piece.when, *(f"{n} == {v}" for n, v in local_sizes.items()), *equations)
             if point is None and equations:
                 return None, None, "no sizes in the range make the config's inputs into these"
         else:
             return None, None, f"it was not tried, after the {MAX_QUESTIONS:,} commonest shapes"
         if point is None:
             return None, own, self._outside(own | given)
-        return point, {name: self._range.shares(point)[name] for name in names}, None
+        return point, {name: self._range.local_sizes(point)[name] for name in names}, None
 
-    def _outside(self, shares: Point) -> str:
+    def _outside(self, local_sizes: Point) -> str:
         parallel = self._range.parallel
-        if parallel and shares.get("cp", parallel.sizes[0]) not in parallel.sizes:
-            return f"the config has no cp={shares['cp']}"
-        whole = {name: value for name, value in shares.items() if not parallel or name not in parallel.over}
+        if parallel and local_sizes.get("cp", parallel.sizes[0]) not in parallel.sizes:
+            return f"the config has no cp={local_sizes['cp']}"
+        whole = {name: value for name, value in local_sizes.items() if not parallel or name not in parallel.over}
         for size in self._range.sizes:
             if whole.get(size.name, size.low) not in size.values:
-                return f"{size.name}={whole[size.name]} is outside {spell_values(size)}"
+                return f"{size.name}={whole[size.name]} is outside {format_values(size)}"
         for condition in self._config.where:
             if names_in(condition) <= whole.keys() and not holds(condition, whole):
                 return f"`where` leaves it out: {condition}"

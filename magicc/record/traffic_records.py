@@ -7,7 +7,7 @@ from magicc.shapes.point import Mode, Point
 
 
 @dataclass(frozen=True)
-class Tally:
+class TrafficCount:
     requests: int = 0
     shapes: int = 0  # distinct requests
 
@@ -21,7 +21,7 @@ class Stray:
     arguments: str  # in words
     reason: str
     mode: Mode
-    sizes: Point | None = None  # the rank's shares, under CP; None if it is unmatched
+    sizes: Point | None = None  # the rank's local sizes, under CP; None if it is unmatched
     rank: int | None = None
 
 
@@ -30,9 +30,9 @@ class Traffic:
     recording: str
     region: str
     share: float  # covered requests over all those of the region, from 0 to 1
-    recorded: Tally
-    covered: Tally  # in the declared range, and some graph's guards hold
-    uncovered: Tally
-    unmatched: Tally  # no sizes make the config's inputs into these arguments
+    recorded: TrafficCount
+    covered: TrafficCount  # in the declared range, and some graph's guards hold
+    uncovered: TrafficCount
+    unmatched: TrafficCount  # no sizes make the config's inputs into these arguments
     strays: tuple[Stray, ...] = ()  # the commonest of each status
     notes: tuple[str, ...] = ()

@@ -7,9 +7,9 @@ from typing import Literal
 from magicc.errors import Exit, MagiccError
 from magicc.explain.records import InspectReport
 from magicc.report.records import Finding, Report, ValidateReport
-from magicc.report.wording import spell_coverage, spell_served
-from magicc.repro.records import Entry, ReproReport, SuiteReport
-from magicc.shapes.words import plural, spell_point
+from magicc.report.wording import format_coverage, format_served
+from magicc.repro.records import ReproReport, SuiteEntry, SuiteReport
+from magicc.shapes.words import format_point, plural
 
 Status = Literal["passed", "skipped", "failed", "error"]  # error: it could not be judged
 
@@ -83,7 +83,7 @@ class Conclusion:
             is_refused = self.require_proof and coverage.evidence == "sampled"
             has_failed = is_refused or (coverage.complete is False and self.code != Exit.CLEAN)
             status: Status = "failed" if has_failed else "passed" if coverage.complete else "skipped"
-            remarks.append(Remark("coverage", status, spell_coverage(coverage), "coverage"))
+            remarks.append(Remark("coverage", status, format_coverage(coverage), "coverage"))
         remarks += _own_remarks(report)
         is_explained = any(map(self.fails, report.findings)) or any(
             each.status in ("failed", "error") for each in remarks
@@ -123,22 +123,22 @@ def _validation_remarks(report: ValidateReport) -> list[Remark]:
     remarks = []
     if any(check.status == "hit" for check in report.checks):
         is_whole = all(check.status == "hit" and check.compared for check in report.checks)
-        remarks.append(Remark("requests", "passed" if is_whole else "skipped", spell_served(report.checks)))
+        remarks.append(Remark("requests", "passed" if is_whole else "skipped", format_served(report.checks)))
     if skipped := [check for check in report.checks if check.status == "skipped"]:
         remarks.append(
-            Remark("requests", "skipped", f"{len(skipped)} skipped, such as {spell_point(skipped[0].point)}")
+            Remark("requests", "skipped", f"{len(skipped)} skipped, such as {format_point(skipped[0].point)}")
         )
     if report.traffic:
         remarks += [Remark("traffic", "skipped", note) for note in report.traffic.notes]
     if native := report.native:
         if native.coverage:
             status: Status = "passed" if native.coverage.complete else "skipped"
-            remarks.append(Remark("native", status, spell_coverage(native.coverage, "package")))
-        remarks += [Remark("not native", "skipped", f"the ordinary cache serves {part}") for part in native.left]
+            remarks.append(Remark("native", status, format_coverage(native.coverage, "package")))
+        remarks += [Remark("not native", "skipped", f"the cached tier serves {part}") for part in native.left]
     return remarks
 
 
-def _case_remark(entry: Entry) -> Remark:
+def _case_remark(entry: SuiteEntry) -> Remark:
     obstacle = entry.report and entry.report.obstacle
     match entry.status:
         case "met":

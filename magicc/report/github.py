@@ -11,7 +11,7 @@ from magicc.report.conclusion import Conclusion
 from magicc.report.records import Finding
 from magicc.report.repository import Repository
 from magicc.report.terminal.console import clip
-from magicc.report.wording import one_line, spell_finding, visible
+from magicc.report.wording import format_finding, one_line, visible
 
 # A summary over 1 MiB is dropped whole.
 _MAX_ROWS = 100
@@ -23,7 +23,7 @@ def annotations(conclusion: Conclusion) -> list[str]:
     report, repository = conclusion.report, Repository(conclusion)
 
     def annotate(level: str, finding: Finding, more: str = "") -> str:
-        anchor, text = repository.anchor(finding.location), spell_finding(finding) + more
+        anchor, text = repository.anchor(finding.location), format_finding(finding) + more
         if finding.location and (place := repository.shown(finding.location)) != anchor:
             text += f"\nat: {place}"
         return _command(level, f"magicc: {finding.code}", text, anchor)

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 from magicc.report.conclusion import Conclusion, Status
 from magicc.report.records import Finding
 from magicc.report.repository import Repository
-from magicc.report.wording import spell_finding, visible
+from magicc.report.wording import format_finding, visible
 
 _TAGS = {"passed": "system-out", "skipped": "skipped", "failed": "failure", "error": "error"}
 
@@ -30,7 +30,7 @@ def junit_xml(conclusion: Conclusion) -> str:
         place, anchor = finding.location and repository.shown(finding.location), repository.anchor(finding.location)
         assumes = finding.assumes or ""
         name = finding.code + (f" at {place}" if place else "") + (f": {assumes}" if assumes else "")
-        text = spell_finding(finding) + (f"\n{place}  {place.text.strip()}" if place else "")
+        text = format_finding(finding) + (f"\n{place}  {place.text.strip()}" if place else "")
         add(name, status, prefix + finding.message, text, file=visible(anchor.file), line=str(anchor.line or 1))
 
     for finding in report.findings:

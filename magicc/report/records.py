@@ -1,8 +1,9 @@
 """What a command found. `--json` prints these records, so a field may be added but never renamed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
+from magicc.codec import STORED_AS
 from magicc.config.records import Mode, Point
 from magicc.location import Location
 from magicc.prove.records import Cell, Coverage
@@ -21,7 +22,8 @@ class Finding:
     severity: Literal["error", "warning"] = "error"
     assumes: str | None = None
     witness: Point | None = None
-    shares: Point | None = None  # the witness's sizes on its rank, under CP
+    # the witness's sizes on its rank, under CP
+    local_sizes: Point | None = field(default=None, metadata={STORED_AS: "shares"})
     mode: Mode | None = None
     effect: Effect | None = None
     seen: str | None = None  # what happened at the witness, in words
@@ -70,7 +72,7 @@ class PlanReport(Report):
 class NativeSummary:
     packages: int
     coverage: Coverage | None  # of inference requests; None if there is no package
-    left: tuple[str, ...] = ()  # what stays on the ordinary cache, and why
+    left: tuple[str, ...] = ()  # what stays on the cached tier, and why
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,7 +11,7 @@ from magicc.location import Location
 from magicc.report.conclusion import Conclusion, Remark
 from magicc.report.records import Accepted, Finding
 from magicc.report.repository import Repository
-from magicc.report.wording import spell_finding, visible
+from magicc.report.wording import format_finding, visible
 
 SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
 
@@ -47,7 +47,7 @@ def sarif_json(conclusion: Conclusion) -> str:
 
 
 def _result(finding: Finding, repository: Repository) -> dict[str, Any]:
-    anchor, text = repository.anchor(finding.location), spell_finding(finding)
+    anchor, text = repository.anchor(finding.location), format_finding(finding)
     if finding.location and (place := repository.shown(finding.location)) != anchor:
         text += f"\nat: {place}  {place.text.strip()}"
     facts = {name: getattr(finding, name) for name in ("assumes", "witness", "effect", "mode")}

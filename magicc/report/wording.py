@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from magicc.prove.records import Coverage
 from magicc.report.records import Check, Finding
-from magicc.shapes.words import plural, spell_point
+from magicc.shapes.words import format_point, plural
 
 _EFFECTS = {"recompile": "it compiles again", "unguarded": "right this time, but nothing checks it"}
 # Control characters but tab and newline, those that reorder or break a line, and those that UTF-8 or XML cannot hold.
@@ -26,26 +26,26 @@ def finding_details(finding: Finding) -> list[tuple[str, str]]:
     seen = finding.seen or _EFFECTS.get(finding.effect or "")
     details = {"because": finding.because or ""}
     if finding.witness is not None:
-        where = spell_point(finding.witness) + (", training" if finding.mode == "train" else "")
-        if finding.shares and any(finding.witness[name] != share for name, share in finding.shares.items()):
-            where += f", whose share is {spell_point(finding.shares)}"
+        where = format_point(finding.witness) + (", training" if finding.mode == "train" else "")
+        if finding.local_sizes and any(finding.witness[name] != size for name, size in finding.local_sizes.items()):
+            where += f", with the local sizes {format_point(finding.local_sizes)}"
         details["breaks at"] = f"{where}: {seen}" if seen else where
     elif seen:
         details["seen"] = seen
     if finding.also:
         more = f", and {len(finding.also) - 1} more" if len(finding.also) > 1 else ""
-        details["also at"] = spell_point(finding.also[0]) + more
+        details["also at"] = format_point(finding.also[0]) + more
     details["fix"] = finding.fix or ""
     if finding.case:
         details["replay"] = f"magicc repro {shlex.quote(finding.case)}"
     return [(label, text) for label, text in details.items() if text]
 
 
-def spell_finding(finding: Finding) -> str:
+def format_finding(finding: Finding) -> str:
     return "\n".join([finding.message, *(f"{label}: {text}" for label, text in finding_details(finding))])
 
 
-def spell_coverage(coverage: Coverage, noun: str = "graph") -> str:
+def format_coverage(coverage: Coverage, noun: str = "graph") -> str:
     graphs = plural(coverage.graphs, noun)
     if coverage.complete:
         return f"complete with {graphs} ({coverage.evidence})"
@@ -55,7 +55,7 @@ def spell_coverage(coverage: Coverage, noun: str = "graph") -> str:
     return f"incomplete with {graphs}" + f"; the rest is only {sampled}" * (coverage.evidence == "sampled")
 
 
-def spell_served(checks: Sequence[Check], noun: str | None = None) -> str:
+def format_served(checks: Sequence[Check], noun: str | None = None) -> str:
     hits = [check for check in checks if check.status == "hit"]
     text = f"{len(hits)} of {plural(len(checks), noun) if noun else len(checks)} compiled nothing and "
     if partly := sum(bool(check.unjudged) for check in hits):

@@ -13,7 +13,7 @@ Verdict = Literal["reproduced", "different", "passes", "cannot-run"]
 
 
 @dataclass(frozen=True)
-class Signature:
+class FailureSignature:
     """What stays the same about a failure when its sizes or its device change."""
 
     kind: FailureKind
@@ -27,7 +27,7 @@ class Signature:
 
 
 @dataclass(frozen=True)
-class Step:
+class CaseCall:
     """One call of a case."""
 
     sizes: Point
@@ -48,7 +48,7 @@ class RankInput:
 
 
 @dataclass(frozen=True)
-class Timing:
+class TimeLimits:
     """How fast the last call must be once it is compiled."""
 
     limits: dict[str, float] = field(default_factory=dict)  # seconds, by GPU model
@@ -59,15 +59,15 @@ class Timing:
 @dataclass(frozen=True)
 class Case:
     config: Config  # its `folder` is the case's
-    calls: tuple[Step, ...]
-    failure: Signature | None = None
+    calls: tuple[CaseCall, ...]
+    failure: FailureSignature | None = None
     about: str = ""
     pins: Pins | None = None
-    timing: Timing | None = None
+    timing: TimeLimits | None = None
     needs_gpu: bool = False
     seen_in: dict[str, str] = field(default_factory=dict)
     # By host, such as "H100 torch 2.11". A signature stands for a failure other than the case's own.
-    expect: dict[str, Verdict | Signature] = field(default_factory=dict)
+    expect: dict[str, Verdict | FailureSignature] = field(default_factory=dict)
     files: tuple[str, ...] = ()  # sources and saved arguments, relative to the folder
     requires: tuple[str, ...] = ()  # what a replay needs that the folder does not hold
     ranks: tuple[RankInput, ...] = ()

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from magicc.errors import InputError
 from magicc.procs.worker import SETUP_SECONDS
-from magicc.repro.case import Case, Signature
+from magicc.repro.case import Case, FailureSignature
 from magicc.repro.player import Player
-from magicc.repro.records import Exported, ReproReport
+from magicc.repro.records import ExportedScript, ReproReport
 from magicc.repro.script import is_script, require_exportable, script_of
 from magicc.repro.signature import ILLEGAL_ACCESS, generalize
 
@@ -54,7 +54,7 @@ def export(player: Player, case: Case, report: ReproReport, file: Path) -> Repro
         log.write(output)
     errors = [line for line in output.splitlines() if line.partition(":")[0].endswith(("Error", "Exception"))]
     last_words = (errors or output.strip().splitlines() or [""])[-1][:300]
-    exported = Exported(str(file), status != 0 and _shows(signature, output), last_words)
+    exported = ExportedScript(str(file), status != 0 and _shows(signature, output), last_words)
     return replace(report, exported=exported, notes=tuple(notes))
 
 
@@ -79,7 +79,7 @@ def _run(file: Path, scratch: Path, seconds: float) -> tuple[int, str]:
     return process.returncode, output
 
 
-def _shows(signature: Signature, output: str) -> bool:
+def _shows(signature: FailureSignature, output: str) -> bool:
     if signature.kind in _LAST_WORDS:
         return _LAST_WORDS[signature.kind] in output
     if signature.kind == "died":

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from magicc.config.records import Config, Program
-from magicc.record.arguments import arguments_of, spell_call
+from magicc.record.arguments import arguments_of, format_call
 from magicc.record.draft.calls import Calls, gather
 from magicc.record.draft.config import draft_for_case
-from magicc.record.read import Call, Log, Recording
+from magicc.record.read import RecordedCall, RecordedProcess, Recording
 from magicc.record.records import SavedCase
-from magicc.repro.case import Case, RankInput, Signature, Step
+from magicc.repro.case import Case, CaseCall, FailureSignature, RankInput
 from magicc.repro.hosts import seen_in
 from magicc.repro.signature import signature_of
 from magicc.repro.sources import carry_program, libraries
@@ -22,28 +22,31 @@ _STOPS = {status for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) fo
 
 
 @dataclass(frozen=True)
-class Failure:
-    log: Log
-    call: Call
-    signature: Signature
+class RecordedFailure:
+    log: RecordedProcess
+    call: RecordedCall
+    signature: FailureSignature
 
     def __str__(self) -> str:
         return str(self.call.fault or f"the process ended during the call ({self.signature.name or 'cause unknown'})")
 
 
-def find_failures(recording: Recording) -> list[Failure]:
+def find_failures(recording: Recording) -> list[RecordedFailure]:
     """The first failure of each kind. A rank that only lost its peer counts if nothing else failed."""
     raised = [
-        Failure(log, call, signature_of(call.fault)) for log in recording.logs for call in log.notable if call.fault
+        RecordedFailure(log, call, signature_of(call.fault))
+        for log in recording.logs
+        for call in log.notable
+        if call.fault
     ]
     status = recording.head.exit_status
     cut_short = [(log, call) for log in recording.logs for call in log.notable if not (call.ended or call.fault)]
     died = []
     if status not in {0, None, *_STOPS} and all(map(_lost_its_peer, raised)):
         name = _signal_name(status or 0) if len(recording.logs) == 1 else ""
-        died = [Failure(log, call, Signature("died", name)) for log, call in cut_short]
+        died = [RecordedFailure(log, call, FailureSignature("died", name)) for log, call in cut_short]
     # Among processes that died, nothing tells the first from those that its launcher then ended.
-    distinct: dict[tuple[object, ...], Failure] = {}
+    distinct: dict[tuple[object, ...], RecordedFailure] = {}
     for failure in [*died, *sorted(raised, key=_lost_its_peer)]:
         if not (_lost_its_peer(failure) and distinct):
             rank = failure.log.process.rank if failure.call.fault is None else None
@@ -51,7 +54,7 @@ def find_failures(recording: Recording) -> list[Failure]:
     return list(distinct.values())
 
 
-def save_case(recording: Recording, failure: Failure, folder: Path) -> SavedCase:
+def save_case(recording: Recording, failure: RecordedFailure, folder: Path) -> SavedCase:
     """`recording` must have been read with the failing call's position wanted."""
     log, failed = failure.log, failure.call
     calls = gather(recording, failed.region, log)
@@ -73,22 +76,22 @@ def save_case(recording: Recording, failure: Failure, folder: Path) -> SavedCase
     if state_changed:
         requires.append("the autocast, inference mode or training flag that changed after the first call")
 
-    def step(owner: Log, call: Call) -> Step:
+    def step(owner: RecordedProcess, call: RecordedCall) -> CaseCall:
         file, name = owner.values_of(call), f"values/rank{owner.process.rank}-call{call.position + 1}.pt"
         if file:
             contents[name] = file.read_bytes()
-        return Step(
+        return CaseCall(
             draft.points[call.request, owner.process.rank], calls.mode(call.request), saved=name if file else None
         )
 
     steps = tuple(step(log, call) for call in history)
     ranks = tuple(
-        RankInput(rank, _spell(recording, call), (own := step(peer, call)).sizes, own.saved)
+        RankInput(rank, _format(recording, call), (own := step(peer, call)).sizes, own.saved)
         for rank, (peer, call) in sorted(peers.items())
     )
     rank = log.process.rank if calls.has_ranks else None
     where = f"Call {failed.position + 1} of {failed.region}" + (f" on rank {rank}" if calls.has_ranks else "")
-    about = f"{where} failed in a recorded run, given {_spell(recording, failed)[:300]}."
+    about = f"{where} failed in a recorded run, given {_format(recording, failed)[:300]}."
     if not steps[-1].saved:
         about += " Its values were not recorded, so a replay makes up its own."
     config = replace(config, first=None, modes=tuple(dict.fromkeys(each.mode for each in steps)))
@@ -120,11 +123,11 @@ def _with_sources(config: Config, calls: Calls) -> tuple[Config, dict[str, bytes
     return config, contents, [*changed, *(f"the library {name}" for name in installed)]
 
 
-def _spell(recording: Recording, call: Call) -> str:
-    return spell_call(arguments_of(recording.forms[call.request.form]), call.request.numbers)
+def _format(recording: Recording, call: RecordedCall) -> str:
+    return format_call(arguments_of(recording.forms[call.request.form]), call.request.numbers)
 
 
-def _lost_its_peer(failure: Failure) -> bool:
+def _lost_its_peer(failure: RecordedFailure) -> bool:
     fault = failure.call.fault
     words = ("Connection closed by peer", "Connection reset by peer", "remote process exited")
     return fault is not None and any(each in fault.message for each in words)

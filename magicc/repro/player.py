@@ -16,9 +16,9 @@ from magicc.procs.capacity import free_gpu_bytes, worker_count
 from magicc.procs.job import Built, Call, Describe, Described, Setup
 from magicc.procs.launcher import Launcher
 from magicc.procs.worker import Worker
-from magicc.prove.outcomes import spell_misses
+from magicc.prove.outcomes import format_misses
 from magicc.prove.session import Options
-from magicc.repro.case import Case, Signature, Step, Timing
+from magicc.repro.case import Case, CaseCall, FailureSignature, TimeLimits
 from magicc.repro.hosts import is_device
 from magicc.repro.records import Failure, Run, Timed
 from magicc.repro.signature import breaks, matches, signature_of
@@ -89,7 +89,7 @@ class Player:
             config = replace(config, compile=keywords | {"backend": backend})
         # A model that compiles itself can only be overruled.
         forced = backend if compiles and config.compile is None else None
-        setup = Setup(config, cache=str(cache), pins=case.pins, backend=forced, keeps_stack=True)
+        setup = Setup(config, cache=str(cache), pins=case.pins, backend=forced, keeps_backend=True)
         launcher, run = self.launcher(config.env), Run(name)
         with ExitStack() as process:
             for number, step in enumerate(case.calls, start=1):
@@ -111,7 +111,7 @@ class Player:
                 return replace(run, failure=failure)
             return self._time(case, case.timing, worker, run) if compiles and case.timing else run
 
-    def _time(self, case: Case, timing: Timing, worker: Worker, run: Run) -> Run:
+    def _time(self, case: Case, timing: TimeLimits, worker: Worker, run: Run) -> Run:
         call, seconds = replace(_call(case, case.calls[-1]), repeats=timing.repeats), []
         for each in (call, replace(call, run="eager")):
             outcome = worker.call(each)
@@ -122,7 +122,7 @@ class Player:
         if timed.seconds <= timed.allowed:
             return replace(run, timed=timed)
         seen = f"it takes {1000 * timed.seconds:.3g} ms, and {1000 * timed.allowed:.3g} ms are allowed"
-        return replace(run, timed=timed, failure=Failure(len(case.calls), Signature("too-slow"), seen))
+        return replace(run, timed=timed, failure=Failure(len(case.calls), FailureSignature("too-slow"), seen))
 
     def _host(self, device: str) -> tuple[Built, Environment]:
         with self._lock:
@@ -134,7 +134,7 @@ class Player:
             return self._hosts[device]
 
 
-def judge_time(timing: Timing, environment: Environment, seconds: float, eager_seconds: float) -> Timed:
+def judge_time(timing: TimeLimits, environment: Environment, seconds: float, eager_seconds: float) -> Timed:
     """Hold the time to this GPU model's limit if the case has one, and otherwise to parity with eager."""
     named = [gpu for gpu in timing.limits if environment.gpu and is_device(gpu, environment)]
     if gpu := max(named, key=len, default=None):
@@ -142,15 +142,15 @@ def judge_time(timing: Timing, environment: Environment, seconds: float, eager_s
     return Timed("parity", seconds, timing.parity * eager_seconds, eager_seconds)
 
 
-def _call(case: Case, step: Step) -> Call:
+def _call(case: Case, step: CaseCall) -> Call:
     if step.saved:
         # Its sizes, if it has any, still say which rank it is for.
-        shares = Range(case.config).shares(step.sizes) if step.sizes else {}
-        return Call(shares, step.mode, seed=step.seed, saved=str(Path(case.config.folder, step.saved)))
-    return Call(Range(case.config).shares(step.sizes), step.mode, seed=step.seed)
+        local_sizes = Range(case.config).local_sizes(step.sizes) if step.sizes else {}
+        return Call(local_sizes, step.mode, seed=step.seed, saved=str(Path(case.config.folder, step.saved)))
+    return Call(Range(case.config).local_sizes(step.sizes), step.mode, seed=step.seed)
 
 
-def _past_eager(case: Case, step: Step, worker: Worker, outcome: Outcome) -> Outcome:
+def _past_eager(case: Case, step: CaseCall, worker: Worker, outcome: Outcome) -> Outcome:
     """If eager failed first, run the compiled call alone to look for the recorded failure."""
     expected = case.failure if case.eager_may_fail else None
     if not (expected and outcome.fault and outcome.fault.kind == "model-error" != expected.kind):
@@ -169,15 +169,15 @@ def _wasted_work(case: Case, last: Outcome) -> Failure | None:
     wanted, number = case.failure, len(case.calls)
     start = max((at for at, step in enumerate(case.calls) if step.restart), default=0)
     match wanted:
-        case Signature("cache-miss") if start and last.counts.missed:
-            seen = f"a new process over the same cache has {spell_misses(last.counts)}"
-            return Failure(number, Signature("cache-miss"), seen)
-        case Signature("eager-fallback") if not last.ran:
-            return Failure(number, Signature("eager-fallback"), "no compiled graph runs")
-        case Signature("recompile", assumes=assumes) if number - start > 1 and last.counts.traces:
+        case FailureSignature("cache-miss") if start and last.counts.missed:
+            seen = f"a new process over the same cache has {format_misses(last.counts)}"
+            return Failure(number, FailureSignature("cache-miss"), seen)
+        case FailureSignature("eager-fallback") if not last.ran:
+            return Failure(number, FailureSignature("eager-fallback"), "no compiled graph runs")
+        case FailureSignature("recompile", assumes=assumes) if number - start > 1 and last.counts.traces:
             steps = case.calls[start:]
-            shares = [_call(case, replace(step, saved=None)).shares for step in steps if step.sizes]
-            known = assumes and len(shares) == len(steps) and breaks(assumes, shares[:-1], shares[-1])
+            local_sizes = [_call(case, replace(step, saved=None)).local_sizes for step in steps if step.sizes]
+            known = assumes and len(local_sizes) == len(steps) and breaks(assumes, local_sizes[:-1], local_sizes[-1])
             seen = "it compiles again" + (f", as it breaks {assumes}" if known else "")
-            return Failure(number, Signature("recompile", assumes=assumes if known else None), seen)
+            return Failure(number, FailureSignature("recompile", assumes=assumes if known else None), seen)
     return None

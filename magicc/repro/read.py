@@ -14,7 +14,7 @@ from magicc.config.points import read_point
 from magicc.config.records import Config, Mode, Program, Reference
 from magicc.errors import InputError
 from magicc.location import Location
-from magicc.repro.case import Case, FailureKind, RankInput, Signature, Step, Timing, Verdict
+from magicc.repro.case import Case, CaseCall, FailureKind, FailureSignature, RankInput, TimeLimits, Verdict
 from magicc.repro.checksums import CASE_FILE, case_file, listed, require_inside, verify
 from magicc.repro.hosts import HOST
 from magicc.repro.sources import with_python
@@ -97,8 +97,8 @@ def _read_document(file: Path) -> Node:
     return root
 
 
-def _calls(node: Node, config: Config) -> tuple[Step, ...]:
-    calls: list[Step] = []
+def _calls(node: Node, config: Config) -> tuple[CaseCall, ...]:
+    calls: list[CaseCall] = []
     restart = False
     for item in node.items():
         if isinstance(item, Scalar):
@@ -113,7 +113,7 @@ def _calls(node: Node, config: Config) -> tuple[Step, ...]:
     return tuple(calls)
 
 
-def _call(node: Node, config: Config) -> Step:
+def _call(node: Node, config: Config) -> CaseCall:
     fields = node.fields(("sizes", "saved", "mode", "seed"))
     saved = fields["saved"].string("a file's name") if "saved" in fields else None
     if saved:
@@ -121,7 +121,7 @@ def _call(node: Node, config: Config) -> Step:
         if not Path(config.folder, saved).is_file():
             raise fields["saved"].error(f"the case has no file `{saved}`", "magicc.save_arguments writes one")
     given = fields.get("sizes", MappingNode({}, location=node.location, key=node.key))
-    return Step(
+    return CaseCall(
         sizes={} if saved and "sizes" not in fields else read_point(given, config),
         mode=fields["mode"].choice(get_args(Mode)) if "mode" in fields else config.modes[0],
         seed=fields["seed"].integer(0, 2**32 - 1) if "seed" in fields else 0,
@@ -141,17 +141,17 @@ def _rank(node: Node, config: Config) -> RankInput:
     )
 
 
-def _signature(node: Node, config: Config) -> Signature:
+def _signature(node: Node, config: Config) -> FailureSignature:
     fields = node.fields(("kind", "name", "message", "at", "assumes"))
     kind = fields.require("kind", "crash").choice(get_args(FailureKind))
     texts = {name: fields[name].string() for name in ("name", "message", "at") if name in fields}
     if "assumes" in fields:
         names = [size.name for size in config.sizes] + (["cp", "rank"] if config.context_parallel else [])
         texts["assumes"] = read_condition(fields["assumes"], names)
-    return Signature(kind, **texts)
+    return FailureSignature(kind, **texts)
 
 
-def _expectation(host: str, node: Node, config: Config) -> Verdict | Signature:
+def _expectation(host: str, node: Node, config: Config) -> Verdict | FailureSignature:
     if not HOST.fullmatch(host):
         raise node.error(f"`{host}` does not name a host", "write it like `cpu torch 2.13` or `H100 torch 2.11`")
     return node.choice(_EXPECTED) if isinstance(node, Scalar) else _signature(node, config)
@@ -164,13 +164,13 @@ def _pins(node: Node) -> Pins:
         raise node.error(str(error), "copy `pins` from the bundle's manifest, or remove it") from None
 
 
-def _timing(node: Node) -> Timing:
+def _timing(node: Node) -> TimeLimits:
     fields = node.fields(("limits", "parity", "repeats"))
     limits = fields["limits"].entries() if "limits" in fields else {}
-    return Timing(
+    return TimeLimits(
         {gpu: _positive(seconds) for gpu, seconds in limits.items()},
-        _positive(fields["parity"]) if "parity" in fields else Timing.parity,
-        fields["repeats"].integer(1) if "repeats" in fields else Timing.repeats,
+        _positive(fields["parity"]) if "parity" in fields else TimeLimits.parity,
+        fields["repeats"].integer(1) if "repeats" in fields else TimeLimits.repeats,
     )
 
 

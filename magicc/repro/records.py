@@ -5,14 +5,14 @@ from typing import Literal
 
 from magicc.bundle.environment import Environment
 from magicc.report.records import Report
-from magicc.repro.case import Signature, Step, Verdict
+from magicc.repro.case import CaseCall, FailureSignature, Verdict
 from magicc.trace.outcome import Counts, Fault
 
 
 @dataclass(frozen=True)
 class Failure:
     call: int  # counted from 1
-    signature: Signature
+    signature: FailureSignature
     seen: str  # in words, with its numbers
     fault: Fault | None = None
 
@@ -42,7 +42,7 @@ class Run:
 @dataclass(frozen=True)
 class Shrunk:
     folder: str
-    before: tuple[Step, ...]
+    before: tuple[CaseCall, ...]
     trials: int
     finished: bool  # False: the budget ran out first
     confirmed: bool  # False: the smaller calls did not fail in a new interpreter, so the old ones were kept
@@ -58,7 +58,7 @@ class Bisected:
 
 
 @dataclass(frozen=True)
-class Exported:
+class ExportedScript:
     file: str
     fails_alike: bool  # when it was run
     last_words: str
@@ -72,8 +72,8 @@ class ReproReport(Report):
     about: str
     verdict: Verdict
     reproduced: bool
-    calls: tuple[Step, ...]
-    expected: Signature | None
+    calls: tuple[CaseCall, ...]
+    expected: FailureSignature | None
     host: str  # as `expect` names it
     environment: Environment
     failure: Failure | None = None
@@ -81,12 +81,12 @@ class ReproReport(Report):
     runs: tuple[Run, ...] = ()
     shrunk: Shrunk | None = None
     bisected: Bisected | None = None
-    exported: Exported | None = None
+    exported: ExportedScript | None = None
     seconds: float = 0.0
 
 
 @dataclass(frozen=True)
-class Entry:
+class SuiteEntry:
     """One case of a suite."""
 
     name: str
@@ -100,5 +100,5 @@ class Entry:
 @dataclass(frozen=True, kw_only=True)
 class SuiteReport(Report):
     folder: str
-    cases: tuple[Entry, ...]
+    cases: tuple[SuiteEntry, ...]
     seconds: float

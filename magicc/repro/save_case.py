@@ -12,7 +12,7 @@ from magicc.bundle.fingerprint import source_root
 from magicc.config.records import Config, Point, Program, Reference
 from magicc.errors import InputError
 from magicc.report.records import Finding, Report
-from magicc.repro.case import Case, Signature, Step
+from magicc.repro.case import Case, CaseCall, FailureSignature
 from magicc.repro.hosts import host_of, seen_in
 from magicc.repro.signature import breaks, signature_of
 from magicc.repro.sources import carry_program, import_path, python_path
@@ -64,9 +64,9 @@ def _case(finding: Finding, config: Config) -> Case:
     if finding.fault:
         failure = signature_of(finding.fault)
     elif finding.code == "eager-fallback" or (finding.code == "recompile-limit" and history):
-        failure = Signature("eager-fallback")
+        failure = FailureSignature("eager-fallback")
     elif finding.effect == "recompile" and warmed:
-        failure = Signature("cache-miss")
+        failure = FailureSignature("cache-miss")
     elif finding.effect == "recompile" and history:
         failure = _recompile(finding, config, history)
     elif finding.effect == "unguarded" and history and config.guards == "dropped":
@@ -75,20 +75,20 @@ def _case(finding: Finding, config: Config) -> Case:
         about += ". Guards are kept here, so that the unchecked assumption shows as a recompile."
     mode = finding.mode or config.modes[0]
     calls = [
-        Step(point, mode, restart=bool(warmed) and at == len(warmed))
+        CaseCall(point, mode, restart=bool(warmed) and at == len(warmed))
         for at, point in enumerate([*warmed, *history, witness])
     ]
     return Case(config, tuple(calls), failure, about)
 
 
-def _recompile(finding: Finding, config: Config, history: Sequence[Point]) -> Signature:
+def _recompile(finding: Finding, config: Config, history: Sequence[Point]) -> FailureSignature:
     """The signature of a recompile, with the broken assumption that tells it from other recompiles."""
     assert finding.witness is not None
-    shares = Range(config).shares
+    local_sizes = Range(config).local_sizes
     # A constant is the first call's own size, and would keep that call from shrinking.
     assumes = None if finding.code == "constant" else finding.assumes
-    known = assumes and breaks(assumes, [shares(point) for point in history], shares(finding.witness))
-    return Signature("recompile", assumes=assumes if known else None)
+    known = assumes and breaks(assumes, [local_sizes(point) for point in history], local_sizes(finding.witness))
+    return FailureSignature("recompile", assumes=assumes if known else None)
 
 
 def _self_contained(config: Config, sources: Mapping[str, str]) -> tuple[Config, dict[str, bytes], tuple[str, ...]]:

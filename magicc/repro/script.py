@@ -23,7 +23,7 @@ from magicc.config.records import (
 )
 from magicc.dynamo.names import RECOMPILE_LIMIT
 from magicc.errors import InputError
-from magicc.repro.case import Case, Step
+from magicc.repro.case import Case, CaseCall
 from magicc.repro.records import Failure
 from magicc.shapes.expr import evaluate
 from magicc.shapes.range import Range
@@ -62,7 +62,7 @@ def script_of(case: Case, failure: Failure, device: str, seen_in: Mapping[str, s
         sources["magicc.py"] = (_HERE / "helpers.py.tmpl").read_text("utf-8")
     if saved:
         sources["saved_arguments.py"] = (_HERE.parent / "dynamo" / "saved.py").read_text("utf-8")
-    processes: list[list[tuple[str, Step]]] = []
+    processes: list[list[tuple[str, CaseCall]]] = []
     for call in case.calls:
         if call.restart or not processes:
             processes.append([])
@@ -109,41 +109,43 @@ def _settings(case: Case) -> list[str]:
     return lines
 
 
-def _arguments(case: Case, call: Step) -> str:
+def _arguments(case: Case, call: CaseCall) -> str:
     if call.saved:
         return f"load({call.saved!r})"
-    shares, inputs = Range(case.config).shares(call.sizes), case.config.inputs
+    local_sizes, inputs = Range(case.config).local_sizes(call.sizes), case.config.inputs
     if isinstance(inputs, Reference):
-        return f"make({', '.join(f'{name}={value}' for name, value in shares.items())})"
+        return f"make({', '.join(f'{name}={value}' for name, value in local_sizes.items())})"
     return (
-        f"([], {_input(inputs, shares)})" if isinstance(inputs, MappingInput) else f"({_input(inputs, shares)}, {{}})"
+        f"([], {_input(inputs, local_sizes)})"
+        if isinstance(inputs, MappingInput)
+        else f"({_input(inputs, local_sizes)}, {{}})"
     )
 
 
-def _input(declared: Input, shares: Point) -> str:
+def _input(declared: Input, local_sizes: Point) -> str:
     match declared:
         case TensorInput():
-            return _tensor(declared, shares)
+            return _tensor(declared, local_sizes)
         case IntInput(expression):
-            return repr(evaluate(expression, shares))
+            return repr(evaluate(expression, local_sizes))
         case PerRankInput():
             raise AssertionError("a case with collectives is not exported")
         case ConstantInput(value):
             return _number(value)
         case ListInput(items):
-            return f"[{', '.join(_input(item, shares) for item in items)}]"
+            return f"[{', '.join(_input(item, local_sizes) for item in items)}]"
         case MappingInput(named):
-            return "{" + ", ".join(f"{name!r}: {_input(item, shares)}" for name, item in named.items()) + "}"
+            return "{" + ", ".join(f"{name!r}: {_input(item, local_sizes)}" for name, item in named.items()) + "}"
 
 
-def _tensor(declared: TensorInput, shares: Point) -> str:
+def _tensor(declared: TensorInput, local_sizes: Point) -> str:
     """Code that makes the tensor with the same random numbers as a worker, since a fault may depend on them."""
-    shape = [evaluate(size, shares) for size in declared.shape]
+    shape = [evaluate(size, local_sizes) for size in declared.shape]
     is_float = "float" in declared.dtype
-    low, high = (evaluate(bound, shares) for bound in declared.values or ("0", "1"))
+    low, high = (evaluate(bound, local_sizes) for bound in declared.values or ("0", "1"))
     cast = f".to(torch.{declared.dtype})"
     if declared.fill is not None:
-        fill = evaluate(declared.fill, shares) if isinstance(declared.fill, str) else declared.fill
+        fill = evaluate(declared.fill, local_sizes) if isinstance(declared.fill, str) else declared.fill
         code = f"torch.full({shape}, {_number(fill)}, dtype=torch.{declared.dtype}, device=DEVICE)"
     elif declared.values is None and (is_float or "complex" in declared.dtype):
         code = f"torch.randn({shape}, device=DEVICE){cast}"

@@ -14,7 +14,7 @@ from magicc.repro.records import ReproReport, Shrunk
 from magicc.repro.shrinker import Calls, Shrinker
 from magicc.repro.verdict import fails_alike
 from magicc.repro.write import clear_destination, write_case
-from magicc.shapes.words import spell_point
+from magicc.shapes.words import format_point
 
 _ORIGIN = "Shrunk from this case: "
 
@@ -33,7 +33,7 @@ def shrink(
         trial, alike = replace(case, calls=calls), False
         with suppress(InputError):  # sizes that the `inputs` function refuses
             alike = fails_alike(trial, player.play(trial, "trial", player.new_cache(kernels_of)))
-        spelt = ", then ".join(call.saved or spell_point(call.sizes) for call in calls)
+        spelt = ", then ".join(call.saved or format_point(call.sizes) for call in calls)
         if alike:
             player.progress.stage(f"Shrinking: still fails at {spelt}")
         return alike

@@ -10,12 +10,12 @@ from dataclasses import replace
 from itertools import islice
 
 from magicc.config.records import Point, Size
-from magicc.repro.case import Step
+from magicc.repro.case import CaseCall
 from magicc.shapes.expr import negate
 from magicc.shapes.range import whole
 from magicc.shapes.search import Search
 
-Calls = tuple[Step, ...]
+Calls = tuple[CaseCall, ...]
 # This many of the range's simplest points are tried one by one, since failing sizes need not form an interval.
 SIMPLEST_POINTS = 12
 # Bisection stops at any size whose neighbour passes. These get past a fault that needs a multiple.
@@ -116,7 +116,7 @@ class Shrinker:
     def _on_fewer_ranks(self, point: Point) -> Iterator[Point]:
         for placement in self._range.placements:
             # First what this rank saw, as a whole request.
-            yield from (sizes | placement for sizes in (self._range.shares(point), point))
+            yield from (sizes | placement for sizes in (self._range.local_sizes(point), point))
 
     def _lower_equal_sizes(self) -> None:
         """Lower equal sizes together, since a fault may need them to stay equal."""
@@ -168,7 +168,7 @@ class Shrinker:
             return None
         return self._with({at: replace(self.calls[at], sizes=point) for at, point in points.items()})
 
-    def _with(self, changed: dict[int, Step]) -> Calls:
+    def _with(self, changed: dict[int, CaseCall]) -> Calls:
         return tuple(changed.get(at, call) for at, call in enumerate(self.calls))
 
 

@@ -3,11 +3,11 @@
 import re
 
 from magicc.config.records import Point
-from magicc.repro.case import Signature
+from magicc.repro.case import FailureSignature
 from magicc.shapes.expr import holds
 from magicc.trace.outcome import Fault
 
-ILLEGAL_ACCESS = Signature("crash", "IllegalAddress", "an illegal memory access was encountered")
+ILLEGAL_ACCESS = FailureSignature("crash", "IllegalAddress", "an illegal memory access was encountered")
 # What varies with the sizes, the device or the run. In this order, since paths and addresses hold digits.
 _VARYING = (
     (re.compile(r"(?<![\w.)\]])/[\w.+@-]+(/[\w.+@-]+)+"), "PATH"),
@@ -23,15 +23,15 @@ def generalize(message: str) -> str:
     return message.strip()
 
 
-def signature_of(fault: Fault) -> Signature:
+def signature_of(fault: Fault) -> FailureSignature:
     # Whichever library next talks to the driver reports this, from whichever line, in its own words.
     if ILLEGAL_ACCESS.message in fault.message:
         return ILLEGAL_ACCESS
     at = fault.location.text if fault.location else None
-    return Signature(fault.kind, fault.name, generalize(fault.message), at or None)
+    return FailureSignature(fault.kind, fault.name, generalize(fault.message), at or None)
 
 
-def matches(expected: Signature, seen: Signature) -> bool:
+def matches(expected: FailureSignature, seen: FailureSignature) -> bool:
     """What `expected` leaves out may be anything, and its message may be a part of the one seen."""
     return (
         expected.kind == seen.kind
@@ -43,8 +43,8 @@ def matches(expected: Signature, seen: Signature) -> bool:
 
 
 def breaks(assumes: str, earlier: list[Point], last: Point) -> bool:
-    """Whether the last call violates what held at an earlier one. The points are a rank's shares."""
+    """Whether the last call violates what held at an earlier one. The points are a rank's local sizes."""
     try:
-        return any(holds(assumes, shares) for shares in earlier) and not holds(assumes, last)
+        return any(holds(assumes, local_sizes) for local_sizes in earlier) and not holds(assumes, last)
     except ZeroDivisionError:
         return False

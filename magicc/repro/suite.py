@@ -12,11 +12,11 @@ from magicc.prove.outcomes import effect_of
 from magicc.prove.session import Options
 from magicc.report.progress import Progress
 from magicc.report.records import Finding
-from magicc.repro.case import Case, Signature
+from magicc.repro.case import Case, FailureSignature
 from magicc.repro.hosts import for_host
 from magicc.repro.player import Player, open_player
 from magicc.repro.read import find_cases, read_case
-from magicc.repro.records import Entry, ReproReport, SuiteReport
+from magicc.repro.records import ReproReport, SuiteEntry, SuiteReport
 from magicc.repro.signature import matches
 from magicc.repro.verdict import replay
 from magicc.repro.write import record
@@ -27,17 +27,17 @@ def run_suite(
 ) -> SuiteReport:
     started = time.monotonic()
     cases: dict[str, Case] = {}
-    entries: dict[str, Entry] = {}
+    entries: dict[str, SuiteEntry] = {}
     for home in find_cases(folder):
         name = str(home.relative_to(folder)) if home != folder else home.resolve().name
         try:
             cases[name] = read_case(home, overrides, allow_edits=allow_edits)
         except InputError as error:
-            entries[name] = Entry(name, "broken", error=str(error))
+            entries[name] = SuiteEntry(name, "broken", error=str(error))
     with open_player(options) as player:
         player.progress.stage("Replaying the cases", len(cases))
 
-        def run(name: str) -> Entry:
+        def run(name: str) -> SuiteEntry:
             entry = _entry(player, name, cases[name], recording)
             player.progress.step(f"{name}: {entry.status}")
             return entry
@@ -66,16 +66,16 @@ def suite_exit(report: SuiteReport) -> Exit:
     return Exit.CANNOT_RUN if statuses & {"blocked", "unrecorded"} or statuses == {"skipped"} else Exit.CLEAN
 
 
-def _entry(player: Player, name: str, case: Case, recording: bool) -> Entry:
+def _entry(player: Player, name: str, case: Case, recording: bool) -> SuiteEntry:
     started = time.monotonic()
     try:
         report = replay(player, case, player.new_cache(), Progress())
     except InputError as error:
-        return Entry(name, "broken", error=str(error))
+        return SuiteEntry(name, "broken", error=str(error))
     report = replace(report, seconds=round(time.monotonic() - started, 2))
     lacks_gpu = case.needs_gpu and report.environment.gpu is None
     expected = "cannot-run" if lacks_gpu else for_host(case.expect, report.environment)
-    entry = Entry(name, "unrecorded", None if expected is None else str(expected), report)
+    entry = SuiteEntry(name, "unrecorded", None if expected is None else str(expected), report)
     if report.verdict == "cannot-run":
         # Never recorded: a missing compiler today is nothing to expect tomorrow.
         return replace(entry, status="skipped" if expected == "cannot-run" else "blocked")
@@ -88,13 +88,13 @@ def _entry(player: Player, name: str, case: Case, recording: bool) -> Entry:
     return replace(entry, status="met" if _meets(report, expected) else "unmet")
 
 
-def _meets(report: ReproReport, expected: str | Signature) -> bool:
-    if isinstance(expected, Signature):
+def _meets(report: ReproReport, expected: str | FailureSignature) -> bool:
+    if isinstance(expected, FailureSignature):
         return report.failure is not None and matches(expected, report.failure.signature)
     return report.verdict == expected
 
 
-def _finding(entry: Entry) -> Finding:
+def _finding(entry: SuiteEntry) -> Finding:
     report = entry.report
     assert report is not None
     fault = report.failure.fault if report.failure else None

@@ -6,9 +6,9 @@ from rich.console import Console
 
 from magicc.report.terminal.console import labelled
 from magicc.report.terminal.diagnostics import short_path, show_closing
-from magicc.repro.case import Signature, Step
-from magicc.repro.records import Bisected, Exported, ReproReport, Run, Shrunk, Timed
-from magicc.shapes.words import plural, spell_point
+from magicc.repro.case import CaseCall, FailureSignature
+from magicc.repro.records import Bisected, ExportedScript, ReproReport, Run, Shrunk, Timed
+from magicc.shapes.words import format_point, plural
 
 _COLOURS = {"reproduced": "bold red", "different": "bold red", "passes": "bold green", "cannot-run": "bold yellow"}
 
@@ -24,7 +24,7 @@ def show_repro(out: Console, report: ReproReport) -> None:
     for run in report.runs:
         line(run.name, _run(run))
     if timed := next((run.timed for run in report.runs if run.timed), None):
-        line("timing", spell_timing(timed))
+        line("timing", format_timing(timed))
     if report.failure and report.failure.fault and (place := report.failure.fault.location):
         line("at", f"{short_path(place.file)}:{place.line}  {place.text}")
     if report.shrunk:
@@ -37,7 +37,7 @@ def show_repro(out: Console, report: ReproReport) -> None:
     line("verdict", _verdict(report), _COLOURS[report.verdict])
 
 
-def spell_timing(timed: Timed) -> str:
+def format_timing(timed: Timed) -> str:
     took, allowed, eager = (f"{1000 * each:.3g} ms" for each in (timed.seconds, timed.allowed, timed.eager_seconds))
     if timed.applied == "limit":
         return f"{took} against the {timed.gpu}'s limit of {allowed}"
@@ -55,12 +55,12 @@ def _verdict(report: ReproReport) -> str:
     return report.verdict
 
 
-def _calls(calls: Sequence[Step]) -> str:
+def _calls(calls: Sequence[CaseCall]) -> str:
     lines = []
     for number, call in enumerate(calls, start=1):
         if call.restart:
             lines.append("   restart, over the same cache")
-        what = f"the arguments in {call.saved}" if call.saved else spell_point(call.sizes)
+        what = f"the arguments in {call.saved}" if call.saved else format_point(call.sizes)
         lines.append(f"{number}. {what}, training" if call.mode == "train" else f"{number}. {what}")
     return "\n".join(lines)
 
@@ -78,12 +78,12 @@ def _shrunk(shrunk: Shrunk) -> str:
     return (
         f"into {shrunk.folder} in {plural(shrunk.trials, 'trial')}, and confirmed in a new interpreter{rest}\n"
         f"from {plural(len(shrunk.before), 'call')}: "
-        + "; ".join(call.saved or spell_point(call.sizes) for call in shrunk.before[:4])
+        + "; ".join(call.saved or format_point(call.sizes) for call in shrunk.before[:4])
         + ("; ..." if len(shrunk.before) > 4 else "")
     )
 
 
-def _show_bisection(out: Console, bisected: Bisected, failure: Signature) -> None:
+def _show_bisection(out: Console, bisected: Bisected, failure: FailureSignature) -> None:
     lines = [f"{bisected.stage} is the first that fails" if bisected.stage else "none failed when it was run again"]
     for run in bisected.stages:
         alike = run.failure and run.failure.signature == failure
@@ -97,7 +97,7 @@ def _show_bisection(out: Console, bisected: Bisected, failure: Signature) -> Non
         labelled(out, "not needed", "\n".join(bisected.irrelevant), "dim", indent=0)
 
 
-def _exported(exported: Exported) -> str:
+def _exported(exported: ExportedScript) -> str:
     if exported.fails_alike:
         return f"{exported.file}, which was run and fails in the same way"
     return f"{exported.file}, but it does NOT fail in the same way: {exported.last_words}"

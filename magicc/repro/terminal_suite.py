@@ -7,8 +7,8 @@ from rich.console import Console
 from magicc.report.terminal.console import clip, labelled, plain
 from magicc.report.terminal.diagnostics import show_closing, show_finding
 from magicc.report.terminal.table import show_table
-from magicc.repro.records import Entry, SuiteReport
-from magicc.repro.terminal import spell_timing
+from magicc.repro.records import SuiteEntry, SuiteReport
+from magicc.repro.terminal import format_timing
 from magicc.shapes.words import plural
 
 # The colour of each status, and its words in the summary.
@@ -34,7 +34,7 @@ def show_suite(out: Console, report: SuiteReport) -> None:
             labelled(out, "broken", f"{entry.name}: {entry.error}", "red", indent=0)
         runs = entry.report.runs if entry.report else ()
         if timed := next((run.timed for run in runs if run.timed), None):
-            labelled(out, "timing", f"{entry.name}: {spell_timing(timed)}", indent=0)
+            labelled(out, "timing", f"{entry.name}: {format_timing(timed)}", indent=0)
     show_closing(out, report)
     hosts = " and ".join(sorted({entry.report.host for entry in report.cases if entry.report})) or "this host"
     counts = Counter[str](entry.status for entry in report.cases)
@@ -45,7 +45,7 @@ def show_suite(out: Console, report: SuiteReport) -> None:
     labelled(out, "cases", f"{summary} ({hosts}, {report.seconds:.0f} s)", indent=0)
 
 
-def _seen(entry: Entry) -> str:
+def _seen(entry: SuiteEntry) -> str:
     report = entry.report
     if report is None:
         return ""

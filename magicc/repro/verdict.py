@@ -7,7 +7,7 @@ from magicc.errors import CannotRunError, InputError
 from magicc.prove.outcomes import effect_of
 from magicc.report.progress import Progress
 from magicc.report.records import Finding
-from magicc.repro.case import Case, Step
+from magicc.repro.case import Case, CaseCall
 from magicc.repro.hosts import host_of, seen_in
 from magicc.repro.player import UNCOMPILED, Player
 from magicc.repro.records import ReproReport, Run
@@ -91,7 +91,7 @@ def with_failure(report: ReproReport) -> ReproReport:
     return replace(report, findings=(finding,))
 
 
-def _failed_call(report: ReproReport) -> Step:
+def _failed_call(report: ReproReport) -> CaseCall:
     assert report.failure is not None
     return report.calls[report.failure.call - 1]
 

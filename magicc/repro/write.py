@@ -15,7 +15,7 @@ from magicc.config.dump import to_document
 from magicc.config.edit import set_keys
 from magicc.config.writing import section
 from magicc.errors import InputError
-from magicc.repro.case import Case, Signature, Verdict
+from magicc.repro.case import Case, FailureSignature, Verdict
 from magicc.repro.checksums import CASE_FILE, as_typed, case_file, content_digest, document_digest, listed
 from magicc.repro.read import FORMAT
 from magicc.repro.sources import with_python
@@ -62,7 +62,7 @@ def clear_destination(folder: Path, *, single: bool = False) -> None:
             entry.unlink()
 
 
-def record(folder: Path, host: str, seen: Verdict | Signature) -> None:
+def record(folder: Path, host: str, seen: Verdict | FailureSignature) -> None:
     """Set one host's entry in the case's `expect`."""
     file, wanted = case_file(folder), _expected(seen)
     before = read_file(file)
@@ -128,8 +128,8 @@ def _document(case: Case) -> dict[str, Any]:
     }
 
 
-def _expected(seen: Verdict | Signature) -> Any:
-    return _present(asdict(seen)) if isinstance(seen, Signature) else seen
+def _expected(seen: Verdict | FailureSignature) -> Any:
+    return _present(asdict(seen)) if isinstance(seen, FailureSignature) else seen
 
 
 def _present(fields: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Point a compile stack that keeps its own cache at ours. MagiCompiler is the one that magicc knows by name."""
+"""Point a compile backend that keeps its own cache at ours. MagiCompiler is the one that magicc knows by name."""
 
 import inspect
 import itertools
@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from magicc.bundle.torch_cache.backends import relocate, stack_root
+from magicc.bundle.torch_cache.backends import backend_root, relocate
 from magicc.dynamo.names import DYNAMO_CONFIG
 from magicc.dynamo.patches import Around, Patch, when_imported
 from magicc.dynamo.settings import read_setting
@@ -25,25 +25,25 @@ _roots: list[Callable[[], Path]] = []
 _eager: list[bool] = []
 
 
-def use_stack_root(root: Callable[[], Path]) -> None:
+def use_backend_root(root: Callable[[], Path]) -> None:
     """`root` is asked again at the first compile, since the process may have joined its group by then."""
     os.environ[ROOT_VARIABLE] = str(root())
     _roots.append(root)
     _adapt_when_imported()
 
 
-def serve_stack(cache_folder: Path, settings: Iterable[str]) -> None:
+def serve_backend(cache_folder: Path, settings: Iterable[str]) -> None:
     """Call it once the `settings` are applied."""
     relocate(cache_folder)
-    use_stack_root(lambda: stack_root(cache_folder, *_world_and_rank()))
+    use_backend_root(lambda: backend_root(cache_folder, *_world_and_rank()))
     # It compiles under a copy of Dynamo's settings that it took when it was imported.
     copied = getattr(sys.modules.get(f"{_PACKAGE}._api"), "_DEFAULT_DYNAMO_CONFIG", {})
     copied |= {name.removeprefix(DYNAMO_CONFIG): read_setting(name) for name in settings if DYNAMO_CONFIG in name}
 
 
 @contextmanager
-def stack_bypassed() -> Iterator[None]:
-    """Run the model's own code, which `force_eager` cannot ask of a stack that goes around Dynamo."""
+def backend_bypassed() -> Iterator[None]:
+    """Run the model's own code, which `force_eager` cannot ask of a backend that goes around Dynamo."""
     _eager.append(True)
     try:
         yield
@@ -51,7 +51,7 @@ def stack_bypassed() -> Iterator[None]:
         _eager.pop()
 
 
-def stack_entry_codes(model: Any) -> set[CodeType]:
+def backend_entry_codes(model: Any) -> set[CodeType]:
     """The code behind `@magi_compile`, which passes arguments on as they are."""
     layers = [model.forward if isinstance(model, torch.nn.Module) else model]
     while inner := getattr(layers[-1], "__wrapped__", None):

@@ -56,9 +56,9 @@ def serve_cache(bundle: Path, manifest: Manifest, sets_threads: bool, applies_se
     if pins := manifest.serving.pins:
         apply_pins(pins if applies_settings else replace(pins, settings={}))
     if manifest.serving.compile is None:
-        from magicc.serve.backends import serve_stack
+        from magicc.serve.backends import serve_backend
 
-        serve_stack(cache, _global_state(manifest))
+        serve_backend(cache, _global_state(manifest))
     if manifest.coverage.complete is False:
         warnings.warn(f"{bundle} does not cover its range: some requests will compile", RuntimeWarning, 6)
     _serving.append(manifest)

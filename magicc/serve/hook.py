@@ -18,7 +18,7 @@ import torch
 
 from magicc.bundle.files import CACHE
 from magicc.bundle.records import Manifest
-from magicc.bundle.torch_cache.backends import ANY_WORLD, STACK, stack_files
+from magicc.bundle.torch_cache.backends import ANY_WORLD, BACKEND_CACHE, backend_files
 from magicc.dynamo.patches import Patch, when_imported
 from magicc.dynamo.pins import lift_recompile_limit
 from magicc.dynamo.settings import apply_setting, has_setting, is_compiler_setting
@@ -47,15 +47,15 @@ def _apply_if_known(name: str, value: Any) -> None:
 
 class Serving:
     def __init__(
-        self, bundle: Path, folder: Path, stack_roots: tuple[str, ...], tell: Callable[[Happening], None]
+        self, bundle: Path, folder: Path, backend_roots: tuple[str, ...], tell: Callable[[Happening], None]
     ) -> None:
         self.bundle = bundle
         self.manifest: Manifest | None = None  # once it is served
         self.copy: Path | None = None
         self.refusal: Notice | None = None
         self.has_begun = False
-        self.stack_roots = stack_roots
-        self._stack_files: set[str] = set()
+        self.backend_roots = backend_roots
+        self._backend_files: set[str] = set()
         self._folder = folder
         self._tell = tell
         self._lock = threading.RLock()
@@ -65,20 +65,20 @@ class Serving:
         """Other compilers may look for their caches before the program's first compiled call."""
         if not os.environ.get("TRITON_CACHE_DIR", "").startswith(str(self._folder)):  # not a compile worker
             self._begin_before(Patch.TRITON_CACHE, safely)
-        if self.stack_roots:
+        if self.backend_roots:
             from magicc.serve.backends import ROOT_VARIABLE
 
-            root = ANY_WORLD if ANY_WORLD in self.stack_roots else f"cp{os.environ.get('WORLD_SIZE', 1)}"
-            os.environ[ROOT_VARIABLE] = str(self._private_folder() / CACHE / STACK / root)
+            root = ANY_WORLD if ANY_WORLD in self.backend_roots else f"cp{os.environ.get('WORLD_SIZE', 1)}"
+            os.environ[ROOT_VARIABLE] = str(self._private_folder() / CACHE / BACKEND_CACHE / root)
             self._begin_before(Patch.MAGI_CALL, safely)
 
-    def new_stack_file(self) -> str | None:
-        """One of those that the stack has added to its cache since the last question."""
-        if not (self.stack_roots and self.copy):
+    def new_backend_file(self) -> str | None:
+        """One of those that the backend has added to its cache since the last question."""
+        if not (self.backend_roots and self.copy):
             return None
-        known, self._stack_files = self._stack_files, stack_files(self.copy / CACHE)
-        added = sorted(self._stack_files - known)
-        return str(Path(added[0]).relative_to(self.copy / CACHE / STACK)) if added else None
+        known, self._backend_files = self._backend_files, backend_files(self.copy / CACHE)
+        added = sorted(self._backend_files - known)
+        return str(Path(added[0]).relative_to(self.copy / CACHE / BACKEND_CACHE)) if added else None
 
     def _begin_before(self, patch: Patch, safely: Callable[..., Any]) -> None:
         def around(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -118,7 +118,7 @@ class Serving:
                 lift_recompile_limit(manifest.serving.pins.recompile_limit)
         else:
             self.manifest, self.copy = manifest, copy
-            self.new_stack_file()
+            self.new_backend_file()
 
     def repeat_refusal(self) -> None:
         """In a forked child, which inherits it."""

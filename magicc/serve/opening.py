@@ -56,7 +56,7 @@ def _open(bundle: Path, model: Any, native: bool, strict: bool) -> Any:
 
 
 def _has_native_for(manifest: Manifest, model: Any) -> bool:
-    """Packages are built for the bundle's first GPU index. On its others, the ordinary cache serves."""
+    """Packages are built for the bundle's first GPU index. On its others, the cached tier serves."""
     if model is None or not has_native(manifest):
         return False
     weight = next(model.parameters(), None) if isinstance(model, torch.nn.Module) else None

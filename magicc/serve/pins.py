@@ -4,10 +4,10 @@ import os
 import warnings
 from pathlib import Path
 
-from magicc.bundle.torch_cache.key_fields import write_ingredients
+from magicc.bundle.torch_cache.key_fields import write_key_fields
 from magicc.bundle.torch_cache.tags import tagged_key
 from magicc.dynamo.autotuning import find_results_in_this_cache
-from magicc.dynamo.key_fields import record_ingredients
+from magicc.dynamo.key_fields import record_key_fields
 from magicc.dynamo.keys import keep_variables_out, tag_keys
 from magicc.dynamo.pins import (
     key_triton_kernels_by_content,
@@ -38,7 +38,7 @@ def guard_entries(device: str, serving: bool) -> None:
         return
     _tagging.append(True)
     if not serving:
-        record_ingredients(_keep_ingredients)
+        record_key_fields(_keep_key_fields)
 
     def tagged(key: str, facts: dict[str, str]) -> str:
         if not (folder := os.environ.get("TORCHINDUCTOR_CACHE_DIR")):  # the program has left the bundle's cache
@@ -51,8 +51,8 @@ def guard_entries(device: str, serving: bool) -> None:
     tag_keys(tagged, on_cpu=device == "cpu", serving=serving)
 
 
-def _keep_ingredients(key: str, ingredients: dict[str, str]) -> None:
-    write_ingredients(Path(os.environ["TORCHINDUCTOR_CACHE_DIR"]), key, ingredients)
+def _keep_key_fields(key: str, key_fields: dict[str, str]) -> None:
+    write_key_fields(Path(os.environ["TORCHINDUCTOR_CACHE_DIR"]), key, key_fields)
 
 
 def apply_pins(pins: Pins) -> None:

@@ -7,43 +7,45 @@ from magicc.shapes.expr import all_of, evaluate
 from magicc.shapes.search import Search
 
 
-def zero_one_classes(search: Search, quantities: Sequence[str], within: str = "True") -> Iterator[str]:
-    """Each combination of 0, 1 and anything else that the quantities take, the most general first.
+def zero_one_classes(search: Search, guard_inputs: Sequence[str], within: str = "True") -> Iterator[str]:
+    """Each combination of 0, 1 and anything else that the guard inputs take, the most general first.
 
     With collectives, each process has classes of its own.
     """
-    for seat in search.range.seats:
-        yield from _classes(search, quantities, within if seat == "True" else all_of([within, seat]))
+    for rank_condition in search.range.rank_conditions:
+        yield from _classes(
+            search, guard_inputs, within if rank_condition == "True" else all_of([within, rank_condition])
+        )
 
 
-def _classes(search: Search, quantities: Sequence[str], within: str) -> Iterator[str]:
-    if not quantities:
+def _classes(search: Search, guard_inputs: Sequence[str], within: str) -> Iterator[str]:
+    if not guard_inputs:
         if search.any(within) is not None:
             yield within
         return
-    head, *rest = quantities
+    head, *rest = guard_inputs
     for case in _cases(head):
         if search.any(narrower := all_of([within, case])) is not None:
             yield from _classes(search, rest, narrower)
 
 
-def class_of(shares: Point, quantities: Sequence[str]) -> str:
-    values = [evaluate(quantity, shares) for quantity in quantities]
+def class_of(local_sizes: Point, guard_inputs: Sequence[str]) -> str:
+    values = [evaluate(guard_input, local_sizes) for guard_input in guard_inputs]
     return all_of(
-        _cases(quantity)[{1: 1, 0: 2}.get(value, 0)] for quantity, value in zip(quantities, values, strict=True)
+        _cases(guard_input)[{1: 1, 0: 2}.get(value, 0)] for guard_input, value in zip(guard_inputs, values, strict=True)
     )
 
 
-def value_classes(search: Search, quantity: str, within: str) -> Iterator[str]:
-    """One class for each value of the quantity, the largest request first."""
+def value_classes(search: Search, guard_input: str, within: str) -> Iterator[str]:
+    """One class for each value of the guard input, the largest request first."""
     taken: list[str] = []
     point = search.largest(within)
     while point is not None:
-        value = evaluate(quantity, search.range.scope(point))
-        yield all_of([within, f"{quantity} == {value}"])
-        taken.append(f"{quantity} != {value}")
+        value = evaluate(guard_input, search.range.scope(point))
+        yield all_of([within, f"{guard_input} == {value}"])
+        taken.append(f"{guard_input} != {value}")
         point = search.smallest(within, *taken)
 
 
-def _cases(quantity: str) -> tuple[str, str, str]:
-    return f"({quantity}) > 1 or ({quantity}) < 0", f"({quantity}) == 1", f"({quantity}) == 0"
+def _cases(guard_input: str) -> tuple[str, str, str]:
+    return f"({guard_input}) > 1 or ({guard_input}) < 0", f"({guard_input}) == 1", f"({guard_input}) == 0"

@@ -1,4 +1,4 @@
-"""Guess how a quantity depends on the sizes, from its values at some points. A guess is never a proof."""
+"""Guess how a guard input depends on the sizes, from its values at some points. A guess is never a proof."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -36,8 +36,8 @@ def infer_expression(seen: Sequence[Observation], likely: Sequence[str], *, vari
 
 
 def infer_by_branch(seen: Sequence[Observation], branches: Sequence[str]) -> str | None:
-    """The quantity as one constant for each branch, if every branch was seen and never with two values."""
-    values = [{value for shares, value in seen if holds(branch, shares)} for branch in branches]
+    """The guard input as one constant for each branch, if every branch was seen and never with two values."""
+    values = [{value for local_sizes, value in seen if holds(branch, local_sizes)} for branch in branches]
     if not branches or any(len(each) != 1 for each in values):
         return None
     *earlier, (_, last) = zip(branches, (min(each) for each in values), strict=True)
@@ -45,11 +45,11 @@ def infer_by_branch(seen: Sequence[Observation], branches: Sequence[str]) -> str
 
 
 def deciding_sizes(seen: Sequence[Observation]) -> tuple[str, ...]:
-    """The fewest sizes with which the quantity takes a new value each time that they do, if there are any."""
+    """The fewest sizes with which the guard input takes a new value each time that they do, if there are any."""
     names, values = list(seen[0][0]), {value for _, value in seen}
 
     def decides(group: tuple[str, ...]) -> bool:
-        pairs = {(tuple(shares[name] for name in group), value) for shares, value in seen}
+        pairs = {(tuple(local_sizes[name] for name in group), value) for local_sizes, value in seen}
         return len(pairs) == len({sizes for sizes, _ in pairs}) == len(values) >= 3
 
     for count in (1, 2, len(names)):
@@ -83,6 +83,6 @@ def _scalings(base: str, column: list[int], values: list[int]) -> Iterator[str]:
 
 def _column(expression: str, seen: Sequence[Observation]) -> list[int] | None:
     try:
-        return [evaluate(expression, shares) for shares, _ in seen]
+        return [evaluate(expression, local_sizes) for local_sizes, _ in seen]
     except (ArithmeticError, ValueError):
         return None

@@ -1,6 +1,6 @@
 """All the points that a config declares.
 
-Conditions name a rank's own shares (`video`), as `inputs` does. The whole request's sizes go by `whole(name)`.
+Conditions name a rank's own local sizes (`video`), as `inputs` does. The whole request's sizes go by `whole(name)`.
 """
 
 import itertools
@@ -12,7 +12,7 @@ from functools import cache
 from magicc.config.records import Config, ContextParallel, Point, Size
 from magicc.shapes.expr import all_of, evaluate, holds, substitute
 from magicc.shapes.point import on_rank
-from magicc.shapes.splits import share_expressions
+from magicc.shapes.splits import local_size_expressions
 
 _MODEST_STEPS = 10
 
@@ -37,9 +37,11 @@ class Range:
             self.placements = [{"cp": cp, "rank": rank} for cp in self.parallel.sizes for rank in range(cp)]
         # With collectives a process keeps one rank for life, and a graph serves only the process that traced it.
         self.has_collectives = config.has_collectives
-        self.seats = [self.seat_of(placement) for placement in (self.placements if self.has_collectives else [{}])]
+        self.rank_conditions = [
+            self.rank_condition(placement) for placement in (self.placements if self.has_collectives else [{}])
+        ]
         self._first = config.first
-        self.share_expressions = cache(self._share_expressions)
+        self.local_size_expressions = cache(self._local_size_expressions)
 
     @property
     def count(self) -> int:
@@ -49,24 +51,24 @@ class Range:
     def over_whole(self, expression: str) -> str:
         return substitute(expression, {name: whole(name) for name in self.names})
 
-    def seat_of(self, point: Point) -> str:
+    def rank_condition(self, point: Point) -> str:
         """The condition that a request reaches the same process as this one."""
         return f"cp == {point['cp']} and rank == {point['rank']}" if self.has_collectives else "True"
 
-    def on_every_seat(self, point: Point) -> list[Point]:
+    def on_every_rank(self, point: Point) -> list[Point]:
         """The request as each process that it reaches has it."""
-        seated = [point | placement for placement in self.placements] if self.has_collectives else [point]
-        return [each for each in seated if each == point or each in self]
+        on_ranks = [point | placement for placement in self.placements] if self.has_collectives else [point]
+        return [each for each in on_ranks if each == point or each in self]
 
-    def shares(self, point: Point) -> Point:
+    def local_sizes(self, point: Point) -> Point:
         """The sizes that the point's rank sees, with its `cp` and `rank`, and with collectives the others' too."""
         wholes = {whole(name): point[name] for name in self.names}
-        expressions = self.share_expressions(point.get("cp", 1), point.get("rank", 0))
+        expressions = self.local_size_expressions(point.get("cp", 1), point.get("rank", 0))
         return point | {name: evaluate(expression, wholes) for name, expression in expressions.items()}
 
     def scope(self, point: Point) -> Point:
         """The value of every name that a condition may use."""
-        return self.shares(point) | {whole(name): point[name] for name in self.names}
+        return self.local_sizes(point) | {whole(name): point[name] for name in self.names}
 
     def satisfies(self, point: Point, condition: str) -> bool:
         return holds(condition, self.scope(point))
@@ -118,14 +120,14 @@ class Range:
         sizes = {size.name: _draw_value(size, generator) for size in self.sizes}
         return sizes | generator.choice(self.placements)
 
-    def _share_expressions(self, cp: int, rank: int) -> dict[str, str]:
+    def _local_size_expressions(self, cp: int, rank: int) -> dict[str, str]:
         expressions = {name: whole(name) for name in self.names}
         if self.parallel:
             lengths = [whole(name) for name in self.parallel.over]
-            shares = share_expressions(self.parallel.split, lengths, cp, rank)
-            expressions.update(zip(self.parallel.over, shares, strict=True))
+            local_sizes = local_size_expressions(self.parallel.split, lengths, cp, rank)
+            expressions.update(zip(self.parallel.over, local_sizes, strict=True))
             for other in range(self.parallel.sizes[-1] if self.has_collectives else 0):
-                theirs = share_expressions(self.parallel.split, lengths, cp, other) if other < cp else None
+                theirs = local_size_expressions(self.parallel.split, lengths, cp, other) if other < cp else None
                 for at, name in enumerate(self.parallel.over):
                     expressions[on_rank(name, other)] = theirs[at] if theirs else "0"
         return expressions

@@ -78,9 +78,9 @@ class Search:
         gaps = [f"abs({whole(name)} - {target[name]})" for name in self.range.names]
         return self._best(all_of(conditions), (*prefer, *placement, *gaps))
 
-    def extremes(self, quantity: str, *conditions: str) -> list[Point]:
-        """The points at which `quantity` is least and greatest, or none if no point meets the conditions."""
-        costs = (f"({quantity}) + {_FAR}", f"{_FAR} - ({quantity})")
+    def extremes(self, guard_input: str, *conditions: str) -> list[Point]:
+        """The points at which `guard_input` is least and greatest, or none if no point meets the conditions."""
+        costs = (f"({guard_input}) + {_FAR}", f"{_FAR} - ({guard_input})")
         return [point for cost in costs if (point := self._best(all_of(conditions), (cost,))) is not None]
 
     def largest(self, *conditions: str) -> Point | None:
@@ -101,8 +101,8 @@ class Search:
         return ("cp", "rank") if self.range.parallel else ()
 
     def _placed(self, placement: Point) -> str:
-        shares = self.range.share_expressions(placement.get("cp", 1), placement.get("rank", 0))
-        return all_of(f"{name} == {value}" for name, value in (placement | shares).items())
+        local_sizes = self.range.local_size_expressions(placement.get("cp", 1), placement.get("rank", 0))
+        return all_of(f"{name} == {value}" for name, value in (placement | local_sizes).items())
 
     def _best(self, condition: str, costs: tuple[str, ...]) -> Point | None:
         question = (condition, costs)

@@ -6,7 +6,7 @@ from magicc.config.records import Split
 from magicc.shapes.expr import tidy
 
 
-def share_expressions(split: Split, lengths: Sequence[str], cp: int, rank: int) -> list[str]:
+def local_size_expressions(split: Split, lengths: Sequence[str], cp: int, rank: int) -> list[str]:
     """One rank's share of each modality, as expressions over the modalities' whole `lengths`."""
     if split == "per-modality":
         return [f"({length} + {cp - 1 - rank}) // {cp}" for length in lengths]
@@ -21,7 +21,7 @@ def share_expressions(split: Split, lengths: Sequence[str], cp: int, rank: int) 
         width = f"(({total} + {chunks - 1}) // {chunks})"
         owned = [rank] if split == "padded" else [rank, chunks - 1 - rank]
         spans = [(f"{chunk} * {width}", f"{chunk + 1} * {width}") for chunk in owned]
-    shares = []
+    local_sizes = []
     for at in range(len(lengths)):
         start, end = " + ".join(["0", *lengths[:at]]), " + ".join(lengths[: at + 1])
         # The last modality takes the padding, so it has no end of its own.
@@ -29,5 +29,5 @@ def share_expressions(split: Split, lengths: Sequence[str], cp: int, rank: int) 
         overlaps = [
             f"max(0, {stop if is_last else f'min({stop}, {end})'} - max({begin}, {start}))" for begin, stop in spans
         ]
-        shares.append(tidy(" + ".join(overlaps)))
-    return shares
+        local_sizes.append(tidy(" + ".join(overlaps)))
+    return local_sizes

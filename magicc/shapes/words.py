@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from magicc.shapes.point import Point
 
 
-def spell_point(point: Point) -> str:
+def format_point(point: Point) -> str:
     sizes = " ".join(f"{name}={value}" for name, value in point.items() if name not in ("cp", "rank"))
     placement = f" (cp={point['cp']}, rank {point['rank']})" if "cp" in point else ""
     return (sizes or "the only request") + placement
 
 
-def spell_ranks(ranks: Sequence[int]) -> str:
+def format_ranks(ranks: Sequence[int]) -> str:
     return f"rank{'s' * (len(ranks) != 1)} {', '.join(map(str, ranks))}"
 
 

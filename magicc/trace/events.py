@@ -13,7 +13,7 @@ class Instructions:
     bundle: str | None = None
     threads: int | None = None
     settings: dict[str, Any] = field(default_factory=dict)
-    stack_roots: tuple[str, ...] = ()  # the folders that the bundle has for another compile stack
+    backend_roots: tuple[str, ...] = ()  # the folders that the bundle has for another compile backend
     record: str | None = None
     record_values: bool = False
 
@@ -47,15 +47,15 @@ class Lookup:
     copy: str | None = None  # the folder with this process's copy of the bundle
     runs_inductor: bool = True
     key: str | None = None
-    lines: tuple[str, ...] = ()  # the key's ingredients
+    lines: tuple[str, ...] = ()  # the key's fields
     tag: dict[str, str] = field(default_factory=dict)
     bypass: str | None = None
-    stack_file: str | None = None  # one that another compile stack has added to its own cache
+    backend_file: str | None = None  # one that another compile backend has added to its own cache
     inputs: tuple[Input, ...] = ()
     backward: bool = False
     autograd_key: str | None = None
     autograd_tag: dict[str, str] = field(default_factory=dict)
-    ingredients: dict[str, str] = field(default_factory=dict)  # of AOTAutograd's key
+    key_fields: dict[str, str] = field(default_factory=dict)  # of AOTAutograd's key
     frame: str | None = None
     location: Location | None = None
     failed_guard: str | None = None  # why Dynamo traced a frame that it had traced before

@@ -3,25 +3,27 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from magicc.codec import STORED_AS
 from magicc.config.records import Mode, Point
 from magicc.location import Location
 
 # `form` stands for all that is not a number (type, dtype, device, rank, keys), reduced to a checksum.
 Trait = Literal["size", "stride", "offset", "length", "value", "form"]
 
-# Ends a `Quantity.argument` that is 1 if the request has the part before it, and otherwise 0.
+# Ends a `GuardInput.argument` that is 1 if the request has the part before it, and otherwise 0.
 PRESENCE = ".present"
 
 
 @dataclass(frozen=True)
-class Quantity:
+class GuardInput:
     """An integer that a guard reads."""
 
     source: str  # as Dynamo names it: L['x'].size()[0]
     trait: Trait
     value: int
     argument: str | None = None  # the same in terms of the request: args[0].size[0]
-    ambient: bool = False  # it belongs to the model or a global, not to the request
+    # it belongs to the model or a global, not to the request
+    is_global_state: bool = field(default=False, metadata={STORED_AS: "ambient"})
     symbol: str | None = None  # its symbolic value in the graph; None if static
     # For what a request holds and no signature measures, such as a set's members: where else an `inputs` function
     # can make it differ. On another of its branches, or at any size.
@@ -30,7 +32,7 @@ class Quantity:
 
 @dataclass(frozen=True)
 class Condition:
-    text: str  # an expression over the names of its frame's quantities
+    text: str  # an expression over the names of its frame's guard inputs
     # guard: on symbols. static: a number that was never a symbol, or stopped being one.
     # assert: checked inside the graph, so breaking it raises instead of recompiling.
     kind: Literal["guard", "static", "assert"]
@@ -43,7 +45,7 @@ class Broadcast:
     """An operation that stretches its first size, a dynamic one, to the second if the first is 1."""
 
     operation: str
-    sizes: tuple[str | None, ...]  # over the frame's quantities; None if it depends on tensor values
+    sizes: tuple[str | None, ...]  # over the frame's guard inputs; None if it depends on tensor values
     location: Location | None = None
 
 
@@ -53,7 +55,7 @@ class Frame:
 
     name: str
     location: Location
-    quantities: dict[str, Quantity]
+    guard_inputs: dict[str, GuardInput] = field(metadata={STORED_AS: "quantities"})
     conditions: tuple[Condition, ...]
     has_graph: bool = True
     is_entry: bool = True  # its parameters are the request's arguments
@@ -61,7 +63,7 @@ class Frame:
     key: str | None = None  # torch's cache key, where the backend has a disk cache
     result: Location | None = None  # the line of its graph's last operation
     graph_break: str | None = None
-    outputs: tuple[str, ...] = ()  # symbolic sizes that it returns, over its quantities
+    outputs: tuple[str, ...] = ()  # symbolic sizes that it returns, over its guard inputs
     unread: tuple[str, ...] = ()  # guards that could not be turned into conditions
     ranges: dict[str, str] = field(default_factory=dict)  # of each symbol
     broadcasts: tuple[Broadcast, ...] | None = None  # None: not looked for
@@ -80,7 +82,7 @@ class Trace:
 
     mode: Mode
     point: Point
-    shares: Point
+    local_sizes: Point = field(metadata={STORED_AS: "shares"})
     frames: tuple[Frame, ...]
     ignored_backward_guards: int = 0
 
@@ -92,7 +94,7 @@ class Traces:
 
 @dataclass(frozen=True)
 class Piece:
-    """The quantities of the arguments as expressions over the sizes, wherever `when` holds."""
+    """The guard inputs of the arguments as expressions over the sizes, wherever `when` holds."""
 
     when: str
     values: dict[str, str]

@@ -15,7 +15,7 @@ def is_torchs_frame(name: str | None) -> bool:
     return name is not None and name.startswith("wrap_inline")
 
 
-def spell_source(text: str) -> str:
+def format_source(text: str) -> str:
     """`L['x'].size()[0] <= 64` as `x.shape[0] <= 64`."""
     for pattern, replacement in _SPELLINGS:
         text = pattern.sub(replacement, text)

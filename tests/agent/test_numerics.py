@@ -14,7 +14,7 @@ from torch import nn
 from magicc.explain.guards.inspection import Questions, inspect_guards
 from magicc.prove.orders import Probe
 from magicc.prove.verdicts import Sent, check_of, notes_on
-from magicc.report.wording import spell_served
+from magicc.report.wording import format_served
 from magicc.trace.outcome import Outcome
 
 WIDTH, DEPTH = 64, 24
@@ -163,7 +163,7 @@ def test_a_value_that_cannot_be_read_is_not_said_to_match():
     sent = Sent("smallest first", Probe({}, "inference", "first", "True", ()), Outcome(unjudged=unjudged))
     check = check_of(sent)
     assert not check.compared and check.unjudged == unjudged
-    assert "0 matched eager" in spell_served([check]) and unjudged[0] in notes_on([sent])[0]
+    assert "0 matched eager" in format_served([check]) and unjudged[0] in notes_on([sent])[0]
 
 
 def test_a_wrong_array_from_a_compiled_function_is_a_finding(project, options):

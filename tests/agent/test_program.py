@@ -10,7 +10,7 @@ from magicc.agent.worker import program
 from magicc.config.load import load_config
 from magicc.errors import InputError
 from magicc.explain.guards.inspection import Questions, inspect_guards
-from magicc.procs.job import Call, Seat, Setup
+from magicc.procs.job import Call, Placement, Setup
 from magicc.prove.plan import plan
 
 PROGRAM = """
@@ -72,7 +72,7 @@ def test_the_named_region_is_driven_and_the_program_goes_no_further(command, opt
 def test_a_threaded_rank_under_a_shell_is_driven_and_its_crash_is_no_lack_of_memory(command, options, tmp_path):
     config = command(THREADED, region="step", run=f"sh, -c, '{sys.executable} serve.py; sleep 0.5; exit 7'")
     with options.launcher.fork() as worker:
-        worker.set_up(Setup(config, cache=str(tmp_path / "cache"), seat=Seat(2, 1)))
+        worker.set_up(Setup(config, cache=str(tmp_path / "cache"), placement=Placement(2, 1)))
         served, died = (worker.call(Call({"n": n}, run="eager")) for n in (8, 9))
     assert served.fault is None
     assert (died.fault.kind, died.fault.is_lack_of_memory) == ("died", False)

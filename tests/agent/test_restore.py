@@ -118,7 +118,7 @@ CONFIG = "inputs: [{shape: [4]}]\ncompile: {backend: eager}"
 
 
 @pytest.mark.parametrize(
-    "broken", ["compare.restore.State.restore", "compare.eager.compare", "worker.subject.read_frame"]
+    "broken", ["compare.restore.ModelState.restore", "compare.eager.compare", "worker.subject.read_frame"]
 )
 def test_a_failure_of_magicc_is_an_internal_error(project, options, broken):
     source = f"""

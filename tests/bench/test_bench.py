@@ -10,7 +10,7 @@ from kit import environment, magicc_json
 from rich.console import Console
 
 from magicc.bench import race as bench
-from magicc.bench.records import CONTENDERS, SAVERS, BenchReport, Comparison, Reading, Timing
+from magicc.bench.records import CONTENDERS, SAVERS, BenchReport, Comparison, Measurement, Timing
 from magicc.bench.starts import Starts
 from magicc.bench.terminal import show_bench
 from magicc.codec import decode
@@ -60,7 +60,7 @@ def test_precompile_gets_a_note_and_no_process_where_torch_lacks_it(project, tmp
     monkeypatch.setattr(bench, "package_folder", lambda _: tmp_path)
     monkeypatch.setattr(bench, "share_bytecode", lambda _: ())
     tasks = []
-    monkeypatch.setattr(Children, "trial", lambda _, trial: (tasks.append(trial.task) or Reading(), None))
+    monkeypatch.setattr(Children, "trial", lambda _, trial: (tasks.append(trial.task) or Measurement(), None))
     race = bench.Race(tmp_path / "magicc.yaml", parts=("start",), contenders=("precompile",))
     report = bench.bench(load_config(race.config_file), race, options)
     assert (tasks, report.start, report.findings) == (["rehearse"], None, ())
@@ -83,9 +83,9 @@ def test_every_contender_has_its_function():
 
 def test_rounds_alternate_and_the_one_cold_run_feeds_mega_cache():
     script = Scripted(
-        eager=[Reading(seconds=seconds) for seconds in (1, 9, 2)],
-        cold=[Reading(seconds=30)],
-        mega_cache=[Reading(seconds=5, hits=1)] * 3,
+        eager=[Measurement(seconds=seconds) for seconds in (1, 9, 2)],
+        cold=[Measurement(seconds=30)],
+        mega_cache=[Measurement(seconds=5, hits=1)] * 3,
     )
     timings = script.time("eager", "cold", "mega-cache", repeats=3)
     assert script.started == ["eager", "cold", "mega_cache", *["eager", "mega_cache"] * 2]
@@ -93,7 +93,7 @@ def test_rounds_alternate_and_the_one_cold_run_feeds_mega_cache():
 
 
 def test_a_contender_with_nothing_to_start_from_says_why():
-    script = Scripted(aot_save=[Reading(failure="cannot pickle a process group")])
+    script = Scripted(aot_save=[Measurement(failure="cannot pickle a process group")])
     [timing] = script.time("aot-compile", repeats=3)
     assert (timing.seconds, script.started) == (None, ["aot_save"])
     assert "process group" in timing.problem
@@ -109,7 +109,7 @@ def test_a_contender_with_nothing_to_start_from_says_why():
     ],
 )
 def test_one_bad_run_makes_a_time_doubtful(fields, said):
-    [timing] = Scripted(from_bundle=[Reading(**fields), Reading(hits=1)]).time("magicc", repeats=2)
+    [timing] = Scripted(from_bundle=[Measurement(**fields), Measurement(hits=1)]).time("magicc", repeats=2)
     assert said in timing.problem
 
 

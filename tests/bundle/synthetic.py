@@ -11,13 +11,13 @@ from pathlib import Path
 from magicc.bundle.environment import Code, Environment
 from magicc.bundle.files import find_damage
 from magicc.bundle.manifest import bundle_digest, read_manifest
-from magicc.bundle.records import Manifest, Recipe, Serving
+from magicc.bundle.records import Manifest, Recipe, ServingConfig
 from magicc.bundle.staging import staging_for
 from magicc.bundle.torch_cache.entries import content_name
 from magicc.location import Location
 from magicc.prove.records import Coverage
 from magicc.trace.pins import Pins
-from magicc.trace.records import Condition, Frame, Quantity, Trace
+from magicc.trace.records import Condition, Frame, GuardInput, Trace
 
 HERE = Environment("3.11", "2.13.0", "linux-x86_64", "cpu", "AVX2", ("avx", "avx2"), torch_path="/torch")
 ELSEWHERE = replace(HERE, cpu="AVX512", cpu_features=("avx", "avx2", "avx512f"))
@@ -65,7 +65,7 @@ def add_graph(cache, name, guards="2 <= L['t0']", threads=1, salt=""):
 
 
 def trace(name, at, condition):
-    size = Quantity("L['x'].size()[0]", "size", at, "args[0].size[0]", symbol="s0")
+    size = GuardInput("L['x'].size()[0]", "size", at, "args[0].size[0]", symbol="s0")
     frame = Frame("forward", Location("model.py", 1), {"q0": size}, (Condition(condition, "guard"),), key=name)
     return Trace("inference", {"n": at}, {"n": at}, (frame,))
 
@@ -83,7 +83,7 @@ def warm(out, graphs=("first", "second"), environment=HERE, salt="", config=CONF
             add_graph(staging.cache, name, salt=salt)
             done.append(traces[at] if traces else trace(name, at + 2, "q0 >= 2"))
             staging.record(done[-1])
-        serving, coverage = Serving({}, 1, {}, {}, Pins()), Coverage("proved", True, len(graphs))
+        serving, coverage = ServingConfig({}, 1, {}, {}, Pins()), Coverage("proved", True, len(graphs))
         staging.publish(Manifest("0", config, ".", "/gone", recipe, serving, coverage, (), (), {}), done, SOURCES)
     return out
 

@@ -24,10 +24,10 @@ from kit import MAGICC, environment, magicc
 from magicc.bundle.manifest import read_manifest
 from magicc.bundle.remote.ship import pack
 from magicc.cluster.ray import shipment, warm
-from magicc.cluster.ray.client import Lost, Node, connect
+from magicc.cluster.ray.client import Lost, RayNode, connect
 from magicc.cluster.ray.jobs import ship
 from magicc.cluster.ray.kinds import Surveyed, able_nodes, device_for, kinds_of
-from magicc.cluster.records import FleetReport, NodeAnswer, NodeJob, Order
+from magicc.cluster.records import FleetReport, NodeAnswer, NodeJob, WarmOrder
 from magicc.codec import decode, encode
 from magicc.config.load import load_config
 from magicc.errors import CannotRunError, InputError
@@ -102,7 +102,7 @@ def test_two_nodes_build_a_valid_bundle_though_a_worker_is_killed(cluster, folde
 
 def test_each_model_of_gpu_is_a_kind_with_a_task_for_each_card(cheap):
     config = replace(cheap(), device="auto", threads=None)
-    nodes = [Node("head", "a", 4, 0), Node("1", "b", 64, 8), Node("2", "c", 32, 2), Node("3", "d", 8, 1)]
+    nodes = [RayNode("head", "a", 4, 0), RayNode("1", "b", 64, 8), RayNode("2", "c", 32, 2), RayNode("3", "d", 8, 1)]
     assert device_for(config, nodes) == ("cuda:0", 1) and able_nodes(config, nodes, 1) == nodes[1:]
     hosts = [(HERE, "NVIDIA H100 80GB"), (ELSEWHERE, "NVIDIA H100 80GB"), (HERE, "Tesla T4")]
     surveyed = [
@@ -123,7 +123,7 @@ class MadeUpCluster:
         self.scratch = scratch
 
     def nodes(self):
-        return [Node(gpu, f"10.0.0.{at}", 8, 1) for at, gpu in enumerate(["H100", "H100", "T4", "bare"])]
+        return [RayNode(gpu, f"10.0.0.{at}", 8, 1) for at, gpu in enumerate(["H100", "H100", "T4", "bare"])]
 
     def run(self, tasks):
         for at, task in enumerate(tasks):
@@ -153,7 +153,7 @@ class MadeUpCluster:
 
 def test_each_kind_gets_a_bundle_and_the_worst_speaks_for_all(cheap, folder, tmp_path, monkeypatch):
     monkeypatch.setattr(warm, "connect", lambda *_: nullcontext(MadeUpCluster(tmp_path)))
-    order = Order(str(folder / "magicc.yaml"))
+    order = WarmOrder(str(folder / "magicc.yaml"))
     report = warm.warm_ray(cheap("device=auto"), order, tmp_path / "out", "made-up", None, Options())
     assert [read_manifest(tmp_path / f"out-{name}").recipe.environment.gpu for name in ("h100", "t4")] == ["H100", "T4"]
     assert [(kind.name, kind.tasks) for kind in report.kinds] == [("h100", 3), ("t4", 1)]
@@ -180,7 +180,7 @@ def test_ray_is_told_to_stay_inside_before_it_is_imported(monkeypatch, tmp_path)
 def test_a_node_finds_the_config_and_its_command_in_what_was_sent(folder, tmp_path):
     command = json.dumps({"run": "python model.py", "cwd": str(folder)})
     (folder / "magicc.yaml").write_text(f"command: {command}\ninputs: [{{shape: [4]}}]")
-    content, job, _ = ship(load_config(folder), Order(str(folder)))
+    content, job, _ = ship(load_config(folder), WarmOrder(str(folder)))
     zipfile.ZipFile(io.BytesIO(content)).extractall(tmp_path / "node")
     there = load_config(Path(f"{tmp_path}/node/tree{job.order.config_file}"), job.order.overrides)
     assert Path(there.folder, there.model.cwd) == Path(f"{tmp_path}/node/tree{folder}")

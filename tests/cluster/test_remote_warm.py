@@ -9,7 +9,7 @@ from magicc.bundle.manifest import read_manifest
 from magicc.bundle.records import Shard
 from magicc.bundle.remote import warm as workflow
 from magicc.bundle.remote.warm import Remote, warm_remote
-from magicc.cluster.records import Order
+from magicc.cluster.records import WarmOrder
 from magicc.config.load import load_config
 from magicc.errors import InputError
 from magicc.prove.records import Coverage
@@ -38,7 +38,7 @@ def run(folder, options, tmp_path, verdict):
 
     def run(*overrides, remote=None, **more):
         file, remote = folder / "magicc.yaml", remote or Remote(str(tmp_path / "remote"))
-        order = Order(str(file), overrides, **more)
+        order = WarmOrder(str(file), overrides, **more)
         return warm_remote(load_config(file, overrides), order, tmp_path / str(next(machines)), remote, options)
 
     return run

@@ -88,7 +88,7 @@ def test_two_caches_of_another_stack_are_not_mixed(tmp_path):
     for part in parts:
         synthetic.put(part / "cache/magicc-stack/any/model_rank_0/graph.py", part.name)
         reseal(part)
-    with pytest.raises(InputError, match="another compile stack"):
+    with pytest.raises(InputError, match="another compile backend"):
         merge(parts, tmp_path / "whole", ())
     assert merge([parts[0], parts[0]], tmp_path / "whole", ()).coverage.complete
 

@@ -21,7 +21,7 @@ from magicc.location import Location
 
 
 def test_every_key(load, full, folder):
-    shares = ListInput((IntInput("video"), IntInput("audio"), IntInput("text")))
+    local_sizes = ListInput((IntInput("video"), IntInput("audio"), IntInput("text")))
     assert load(full) == Config(
         folder=str(folder),
         model=Reference("net.py", "build"),
@@ -32,7 +32,7 @@ def test_every_key(load, full, folder):
         where=("video + audio + text >= 64",),
         context_parallel=ContextParallel((2, 4), ("video", "audio", "text"), "zigzag"),
         first={"video": 128, "audio": 0, "text": 0, "cp": 2, "rank": 0},
-        inputs=ListInput((TensorInput(("video + audio + text", "512"), "bfloat16", unbacked=(0,)), shares)),
+        inputs=ListInput((TensorInput(("video + audio + text", "512"), "bfloat16", unbacked=(0,)), local_sizes)),
         compile={"dynamic": True, "fullgraph": True},
         guards="dropped",
         modes=("train",),

@@ -13,7 +13,7 @@ from magicc.cluster.torchrun import RankLostError, Ranks
 from magicc.config.load import load_config
 from magicc.errors import CannotRunError, InputError
 from magicc.explain.guards.inspection import Questions, inspect_guards
-from magicc.procs.job import Call, Seat, Setup
+from magicc.procs.job import Call, Placement, Setup
 from magicc.prove.plan import plan
 from magicc.prove.validate import Sampling, validate
 from magicc.prove.warm import warm
@@ -106,7 +106,7 @@ def test_an_inputs_function_gets_the_shares_of_every_rank(project, options):
         return torch.randn(tokens), sum(each["tokens"] for each in ranks)
     """
     config = project(model, RANGE, "inputs=model.py:make", "sizes.tokens=4..32")
-    assert Range(config).shares({"tokens": 7, "cp": 2, "rank": 1})["tokens_on_rank0"] == 4
+    assert Range(config).local_sizes({"tokens": 7, "cp": 2, "rank": 1})["tokens_on_rank0"] == 4
     report = plan(config, options)
     assert (report.coverage.evidence, report.coverage.complete, len(report.points)) == ("proved", True, 2)
 
@@ -134,9 +134,11 @@ def test_a_lost_rank_is_named(project, tmp_path, mishap, seconds, name):
     config = project(model, RANGE)
 
     def calls(tokens):
-        return [Call(Range(config).shares({"tokens": tokens, "cp": 2, "rank": rank}), run="eager") for rank in range(2)]
+        return [
+            Call(Range(config).local_sizes({"tokens": tokens, "cp": 2, "rank": rank}), run="eager") for rank in range(2)
+        ]
 
-    with Ranks([Seat(2, rank, "gloo") for rank in range(2)], {}, tmp_path / "log") as ranks:
+    with Ranks([Placement(2, rank, "gloo") for rank in range(2)], {}, tmp_path / "log") as ranks:
         ranks.set_up(Setup(config))
         assert ranks.call(calls(6), 600) == [Outcome()] * 2
         with pytest.raises(RankLostError) as lost:

@@ -39,7 +39,7 @@ def outline(args, kwargs):
 
 def every_request(config, first=None):
     declared, inputs = Range(config), Inputs(config, "cpu", first and Arguments(*first))
-    return [inputs.make(declared.shares(point), 0) for point in declared]
+    return [inputs.make(declared.local_sizes(point), 0) for point in declared]
 
 
 def assert_declares(config, calls):
@@ -198,8 +198,8 @@ def test_text_from_the_program_stays_text(drafted):
 
 @pytest.mark.parametrize("container", [list, tuple])
 def test_ranks_that_share_a_sequence_get_its_split(drafted, tmp_path, container):
-    shares = [container([(total + 1) // 2, total // 2]) for total in (9, 20, 13, 6)]
-    calls = [[call(torch.randn(each[rank], 4), each) for each in shares] for rank in range(2)]
+    local_sizes = [container([(total + 1) // 2, total // 2]) for total in (9, 20, 13, 6)]
+    calls = [[call(torch.randn(each[rank], 4), each) for each in local_sizes] for rank in range(2)]
     for rank in range(2):
         record(tmp_path / "recording", calls[rank], lambda x, sizes: None, rank=rank, world=2)
     config, _ = drafted()

@@ -18,11 +18,11 @@ from magicc.prove.survey import opening
 from magicc.prove.validate import Sampling, validate
 from magicc.prove.warm import warm
 from magicc.record.arguments import arguments_of
-from magicc.record.draft.matching import quantities_of
+from magicc.record.draft.matching import guard_inputs_of
 from magicc.record.read import read_recording
 from magicc.record.terminal_traffic import show_traffic
 from magicc.record.traffic import judge_traffic, traffic_findings
-from magicc.record.traffic_records import Tally
+from magicc.record.traffic_records import TrafficCount
 from magicc.report.terminal.console import console
 
 MODEL = """
@@ -78,7 +78,11 @@ def test_each_request_is_covered_or_has_its_reason(judge, tmp_path, overrides, c
     record(tmp_path / "recording", [call(3)] * 50, name="other")
     traffic = judge(*overrides)
     assert (traffic.region, traffic.share) == ("step", 10 / 26)
-    assert (traffic.covered, traffic.uncovered, traffic.unmatched) == (Tally(10, 2), Tally(10, 4), Tally(6, 3))
+    assert (traffic.covered, traffic.uncovered, traffic.unmatched) == (
+        TrafficCount(10, 2),
+        TrafficCount(10, 4),
+        TrafficCount(6, 3),
+    )
     reasons = [
         "the nearest graph assumes a",
         "a=70 is outside 1..64",
@@ -116,7 +120,7 @@ def test_a_recording_is_measured_as_a_worker_measures(tmp_path):
     recording = read_recording(tmp_path / "recording")
     [request] = recording.logs[0].requests
     measured = {name: value for name, value in measure(Arguments(args, kwargs)).items() if not name.endswith(".float")}
-    assert quantities_of(arguments_of(recording.forms[0]), request.numbers) == measured
+    assert guard_inputs_of(arguments_of(recording.forms[0]), request.numbers) == measured
 
 
 def test_validate_warns_of_what_is_not_covered(folder, tmp_path, options, monkeypatch):

@@ -11,9 +11,9 @@ from magicc.bundle.environment import Environment
 from magicc.location import Location
 from magicc.prove.records import Coverage
 from magicc.prove.terminal_validate import show_validation
-from magicc.record.traffic_records import Tally, Traffic
+from magicc.record.traffic_records import Traffic, TrafficCount
 from magicc.report.records import Check, ValidateReport
-from magicc.repro.records import Entry, ReproReport, SuiteReport
+from magicc.repro.records import ReproReport, SuiteEntry, SuiteReport
 from magicc.repro.replay import repro_exit
 from magicc.repro.suite import suite_exit
 from magicc.repro.terminal import show_repro
@@ -101,7 +101,16 @@ def test_what_was_skipped_is_said_everywhere(publish):
 
 
 def test_what_the_share_of_traffic_leaves_out_is_said_everywhere(publish):
-    traffic = Traffic("r", "step", 1.0, Tally(1, 1), Tally(1, 1), Tally(), Tally(), notes=("recording stopped",))
+    traffic = Traffic(
+        "r",
+        "step",
+        1.0,
+        TrafficCount(1, 1),
+        TrafficCount(1, 1),
+        TrafficCount(),
+        TrafficCount(),
+        notes=("recording stopped",),
+    )
     done = publish(ValidateReport(command="validate", bundle="b", traffic=traffic), show=show_validation)
     assert all("recording stopped" in text for text in everywhere(done))
 
@@ -121,7 +130,7 @@ def test_a_warning_that_does_not_fail_the_command_does_not_fail_the_suite(publis
 @pytest.mark.parametrize("status", [None, "skipped", "blocked", "unrecorded"])
 def test_a_case_that_cannot_run_is_never_clean(publish, status):
     if status:
-        suite = SuiteReport(command="repro", folder=".", cases=(Entry("a", status, report=BLOCKED),), seconds=1)
+        suite = SuiteReport(command="repro", folder=".", cases=(SuiteEntry("a", status, report=BLOCKED),), seconds=1)
         done = publish(suite, show=show_suite, code=suite_exit)
     else:
         done = publish(BLOCKED, show=show_repro, code=repro_exit)

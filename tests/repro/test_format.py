@@ -8,7 +8,7 @@ from kit import magicc
 from magicc.bundle.environment import Environment
 from magicc.errors import InputError
 from magicc.location import Location
-from magicc.repro.case import Signature, Step, Timing
+from magicc.repro.case import CaseCall, FailureSignature, TimeLimits
 from magicc.repro.hosts import for_host, host_of
 from magicc.repro.player import judge_time
 from magicc.repro.read import read_case
@@ -42,9 +42,9 @@ def refusal(folder):
 def test_a_case_saved_in_format_1_still_reproduces(replay):
     case = read_case(SAMPLE)
     assert case.calls == (
-        Step({"tokens": 5}, seed=7),
-        Step({"tokens": 700}, restart=True),
-        Step({}, saved="call.pt"),
+        CaseCall({"tokens": 5}, seed=7),
+        CaseCall({"tokens": 700}, restart=True),
+        CaseCall({}, saved="call.pt"),
     )
     report = replay(SAMPLE)
     assert (report.verdict, report.failure.call) == ("reproduced", 3)
@@ -53,7 +53,7 @@ def test_a_case_saved_in_format_1_still_reproduces(replay):
 def test_what_is_written_reads_back_the_same(tmp_path):
     case = read_case(SAMPLE)
     awkward = {"a": "1e-4", "b": "off", "c": "x: y", "d": 1e-5, "e": None, "f": "010", "g": "é # \n"}
-    case = replace(case, config=replace(case.config, model_args=awkward), timing=Timing({"H100": 2e-5}))
+    case = replace(case, config=replace(case.config, model_args=awkward), timing=TimeLimits({"H100": 2e-5}))
     write_case(case, tmp_path, {name: (SAMPLE / name).read_bytes() for name in case.files})
     assert read_case(tmp_path) == replace(case, config=replace(case.config, folder=str(tmp_path)))
 
@@ -119,7 +119,7 @@ def test_a_mistake_is_shown_at_its_line(write, rest, words):
 )
 def test_recording_changes_one_expectation_and_keeps_comments(write, expect):
     folder = write("", ["inputs: []  # none"], f"calls: [{{}}]\n{expect}")
-    before, seen = (folder / "case.yaml").read_text(), Signature("crash", "KeyError", "no key: 'N'")
+    before, seen = (folder / "case.yaml").read_text(), FailureSignature("crash", "KeyError", "no key: 'N'")
     record(folder, "H100", seen)
     assert read_case(folder).expect == ({"cpu": "passes"} if expect else {}) | {"H100": seen}
     assert (folder / "case.yaml").read_text().count("#") == before.count("#")
@@ -144,7 +144,7 @@ def test_a_recorded_host_is_found_again(gpu, name):
 
 
 def test_a_time_limit_holds_only_on_its_own_gpu():
-    timing = Timing({"H100": 0.002}, parity=1.5)
+    timing = TimeLimits({"H100": 0.002}, parity=1.5)
     gpus = ["NVIDIA H100 80GB HBM3", "NVIDIA H200", None]
     judged = [judge_time(timing, host(gpu), 1.0, 4.0) for gpu in gpus]
     assert [(each.applied, each.allowed) for each in judged] == [("limit", 0.002), ("parity", 6.0), ("parity", 6.0)]
@@ -156,9 +156,9 @@ def test_a_signature_ignores_sizes_devices_and_paths_but_not_the_line():
 
     first = signature("/tmp/a1/k.py: size 700 vs -1.5e-03 on cuda:1 at 0x7fab")
     assert first == signature("/var/cache/b/j.py: size 2 vs inf on cpu at 0x10")
-    assert matches(Signature("crash", message="size 3 vs"), first)
+    assert matches(FailureSignature("crash", message="size 3 vs"), first)
     assert not matches(first, replace(first, at="z = g(x)"))
-    assert not matches(Signature("crash", message="stride N"), first)
+    assert not matches(FailureSignature("crash", message="stride N"), first)
     assert signature("CUDA error: an illegal memory access was encountered", name="AcceleratorError") == signature(
         "Triton Error [CUDA]: an illegal memory access was encountered", line="z = g(x)"
     )

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from magicc.errors import InputError
-from magicc.repro.case import Signature
+from magicc.repro.case import FailureSignature
 from magicc.repro.export import check_script_path
 from magicc.repro.read import read_case
 from magicc.repro.records import Failure
@@ -47,7 +47,7 @@ def test_an_export_replaces_only_an_earlier_one(case, tmp_path):
         repro(case, Extras(export=file), None)
     with pytest.raises(InputError, match="part of the case"):
         repro(case, Extras(shrink=tmp_path / "small", export=tmp_path / "small/model.py"), None)
-    file.write_text(script_of(case, Failure(1, Signature("crash"), "an error"), "cpu", {}))
+    file.write_text(script_of(case, Failure(1, FailureSignature("crash"), "an error"), "cpu", {}))
     check_script_path(file, case)
     file.write_text("# Fails.\n#\n# Needs only torch and what the model imports. Run it without arguments; it exits")
     check_script_path(file, case)
@@ -61,7 +61,7 @@ def test_an_export_is_python_whatever_the_text(case, tmp_path, text):
     Path(case.config.folder, "model.py").write_text(source, "utf-8", "surrogateescape")
     config = replace(case.config, env={text: text}, model_args={text: text}, compile={"options": {text: text}})
     case = replace(case, about=text, config=replace(config, guards="dropped"))
-    script = script_of(case, Failure(1, Signature("crash"), text), "cpu", {"gpu": text})
+    script = script_of(case, Failure(1, FailureSignature("crash"), text), "cpu", {"gpu": text})
     (tmp_path / "bug.py").write_text(script, "utf-8")
     compile((tmp_path / "bug.py").read_bytes(), "bug.py", "exec")
     defined = runpy.run_path(str(tmp_path / "bug.py"))

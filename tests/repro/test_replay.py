@@ -2,7 +2,7 @@ import pytest
 from kit import ROOT, magicc_json
 
 from magicc.errors import Exit
-from magicc.repro.case import Step
+from magicc.repro.case import CaseCall
 from magicc.repro.read import read_case
 from magicc.repro.suite import run_suite, suite_exit
 from magicc.repro.verdict import failing
@@ -113,14 +113,14 @@ def test_a_fault_of_the_warm_run_alone_becomes_a_restart(write, replay):
     folder = write(model(body + "; (cache / 'left').write_text(str(os.getpid()))"), CONFIG, ONE_CALL)
     report = replay(folder)
     assert [run.name for run in report.runs if run.failure] == ["warm"]
-    assert failing(read_case(folder), report).calls == (Step({"n": 700}), Step({"n": 700}, restart=True))
+    assert failing(read_case(folder), report).calls == (CaseCall({"n": 700}), CaseCall({"n": 700}, restart=True))
 
 
 def test_shrinking_does_not_drift_to_another_failure(write, replay, tmp_path):
     # The same exception from the same line, so only the message tells them apart.
     body = "raise ValueError(f'{n} is too long' if n > 5 else f'{n} is too short')"
     report = replay(write(model(body), CONFIG, ONE_CALL), shrink=tmp_path / "small")
-    assert (report.calls, report.failure.seen) == ((Step({"n": 6}),), "ValueError: 6 is too long")
+    assert (report.calls, report.failure.seen) == ((CaseCall({"n": 6}),), "ValueError: 6 is too long")
     assert report.shrunk.finished and report.shrunk.confirmed
 
 

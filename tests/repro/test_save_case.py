@@ -13,7 +13,7 @@ from magicc.errors import InputError
 from magicc.explain.guards.inspection import Inspection, Questions
 from magicc.prove.session import open_session
 from magicc.report.records import Finding, Report
-from magicc.repro.case import Step
+from magicc.repro.case import CaseCall
 from magicc.repro.read import read_case
 from magicc.repro.save_case import with_cases
 from magicc.trace.pins import Pins
@@ -99,7 +99,7 @@ def test_a_cache_miss_is_reproduced_over_what_was_warmed(project, replay, tmp_pa
     miss = recompile(0, 5, code="cache-miss", history=(), warmed=({"n": 700},))
     saved(config, tmp_path / "case", miss, pins=pins)
     case = read_case(tmp_path / "case")
-    assert (case.calls, case.pins) == ((Step({"n": 700}), Step({"n": 5}, restart=True)), pins)
+    assert (case.calls, case.pins) == ((CaseCall({"n": 700}), CaseCall({"n": 5}, restart=True)), pins)
     report = replay(tmp_path / "case")
     assert report.reproduced and [bool(run.failure) for run in report.runs] == [False, True, False]
 

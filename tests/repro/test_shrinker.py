@@ -4,7 +4,7 @@ import pytest
 
 from magicc.prove.session import searchable
 from magicc.repro.bisector import smallest_needed
-from magicc.repro.case import Step
+from magicc.repro.case import CaseCall
 from magicc.repro.shrinker import Shrinker
 
 
@@ -17,7 +17,7 @@ def shrink(project):
             assert all(call.sizes in search.range for calls in batch for call in calls)
             return [fails(calls) for calls in batch]
 
-        steps = tuple(call if isinstance(call, Step) else Step(call) for call in calls)
+        steps = tuple(call if isinstance(call, CaseCall) else CaseCall(call) for call in calls)
         assert fails(steps)
         shrinker = Shrinker(steps, search, fail, width)
         shrinker.shrink()
@@ -71,10 +71,10 @@ def test_other_sizes_make_up_for_a_where_condition(shrink):
 
 
 def test_a_restart_stays_only_if_it_is_needed(shrink):
-    calls = [{"n": 9}, Step({"n": 8}, restart=True), {"n": 7}, Step({"n": 6}, restart=True)]
+    calls = [{"n": 9}, CaseCall({"n": 8}, restart=True), {"n": 7}, CaseCall({"n": 6}, restart=True)]
     needed = shrink("sizes: {n: 1..9}", calls, lambda calls: any(call.restart for call in calls))
-    assert needed.calls == (Step({"n": 1}), Step({"n": 1}, restart=True))
-    assert shrink("sizes: {n: 1..9}", calls, lambda calls: len(calls) > 1).calls == (Step({"n": 1}),) * 2
+    assert needed.calls == (CaseCall({"n": 1}), CaseCall({"n": 1}, restart=True))
+    assert shrink("sizes: {n: 1..9}", calls, lambda calls: len(calls) > 1).calls == (CaseCall({"n": 1}),) * 2
 
 
 def test_ranks_go_before_sizes(shrink):

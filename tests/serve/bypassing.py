@@ -1,4 +1,4 @@
-"""A small compile stack with MagiCompiler's habits.
+"""A small compile backend that behaves like MagiCompiler.
 
 It traces once, keeps Dynamo's bytecode and runs that without the guards. Its cache has one slot for each region and
 rank, outside torch's cache, with an index of absolute paths.

@@ -9,7 +9,7 @@ from forking import forking
 from kit import CONFIGS, codes, reseal
 
 from magicc.bundle.manifest import read_manifest
-from magicc.bundle.torch_cache.backends import STACK, relocate, stack_root
+from magicc.bundle.torch_cache.backends import BACKEND_CACHE, backend_root, relocate
 from magicc.config.load import load_config
 from magicc.explain.guards.inspection import Questions, inspect_guards
 from magicc.prove.validate import Sampling, validate
@@ -64,7 +64,7 @@ def test_one_graph_that_does_not_cover_the_range_is_not_followed_by_more(config_
 
 
 def test_its_cache_is_in_the_bundle_and_serves_new_processes_from_another_folder(bundle, options):
-    assert f"cache/{STACK}/any/graphs/PerModality_rank_0/graph.py" in read_manifest(bundle).files
+    assert f"cache/{BACKEND_CACHE}/any/graphs/PerModality_rank_0/graph.py" in read_manifest(bundle).files
     report = validate(bundle, None, [], Sampling(2), forking(options))
     assert not report.findings
     assert {(check.status, check.compared) for check in report.checks} == {("hit", True)}
@@ -73,7 +73,7 @@ def test_its_cache_is_in_the_bundle_and_serves_new_processes_from_another_folder
 
 def test_a_wrong_stored_graph_is_seen_against_eager(bundle, options, tmp_path):
     copy = Path(shutil.copytree(bundle, tmp_path / "bundle"))
-    (graph,) = copy.glob(f"cache/{STACK}/**/graph.py")
+    (graph,) = copy.glob(f"cache/{BACKEND_CACHE}/**/graph.py")
     graph.write_text(graph.read_text().replace("return (cat,)", "return (cat + 1,)"))
     reseal(copy)
     report = validate(copy, None, ["sizes.audio=2..8", "first=null"], Sampling(2), forking(options))
@@ -82,24 +82,24 @@ def test_a_wrong_stored_graph_is_seen_against_eager(bundle, options, tmp_path):
 
 def test_a_new_file_in_its_cache_counts_as_a_compile(bundle, options, tmp_path):
     copy = Path(shutil.copytree(bundle, tmp_path / "bundle"))
-    shutil.rmtree(copy / "cache" / STACK)
+    shutil.rmtree(copy / "cache" / BACKEND_CACHE)
     reseal(copy)
     report = validate(copy, None, ["sizes.audio=2..8", "first=null"], Sampling(0), forking(options))
     assert "cache-miss" in codes(report)
 
 
 def test_paths_follow_the_cache_and_rank_0_serves_the_other_ranks(tmp_path):
-    slot = tmp_path / STACK / "any" / "graphs" / "block_rank_0"
+    slot = tmp_path / BACKEND_CACHE / "any" / "graphs" / "block_rank_0"
     slot.mkdir(parents=True)
-    (slot / "index.py").write_text(repr({0: f"/an old place/{STACK}/any/graphs/x"}))
+    (slot / "index.py").write_text(repr({0: f"/an old place/{BACKEND_CACHE}/any/graphs/x"}))
     relocate(tmp_path)
-    root = stack_root(tmp_path, world=4, rank=3)
+    root = backend_root(tmp_path, world=4, rank=3)
     assert (root / "graphs/block_rank_3/index.py").read_text() == repr({0: f"{root}/graphs/x"})
 
 
 def test_with_collectives_each_world_size_has_a_root_of_its_own(tmp_path):
-    (tmp_path / STACK / "cp2").mkdir(parents=True)
-    assert [stack_root(tmp_path, world, 1).name for world in (2, 4)] == ["cp2", "cp4"]
+    (tmp_path / BACKEND_CACHE / "cp2").mkdir(parents=True)
+    assert [backend_root(tmp_path, world, 1).name for world in (2, 4)] == ["cp2", "cp4"]
 
 
 def test_a_two_level_compile_is_warmed_and_never_called_proved(project, options, tmp_path):

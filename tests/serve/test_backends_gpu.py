@@ -1,4 +1,4 @@
-"""Other compile stacks, Triton kernels and real ranks on a GPU."""
+"""Other compile backends, Triton kernels and real ranks on a GPU."""
 
 import json
 import shutil

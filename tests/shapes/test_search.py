@@ -42,7 +42,7 @@ def test_each_split_gives_a_rank_the_tokens_it_owns(split):
     space = declared(*sizes, context_parallel=ContextParallel((1, 2, 3), ("v", "a", "t"), split))
     for point in space:
         tokens = owned_tokens(split, [point[name] for name in "vat"], point["cp"], point["rank"])
-        assert [space.shares(point)[name] for name in "vat"] == [tokens.count(kind) for kind in range(3)]
+        assert [space.local_sizes(point)[name] for name in "vat"] == [tokens.count(kind) for kind in range(3)]
 
 
 @pytest.mark.parametrize("seed", range(40))

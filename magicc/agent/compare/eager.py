@@ -11,15 +11,15 @@ from typing import Any
 import torch
 
 from magicc.agent.compare.changes import take_snapshot
-from magicc.agent.compare.judge import Reference, Verdict, compare
+from magicc.agent.compare.judge import PreciseRun, Verdict, compare
 from magicc.agent.compare.precision import HALF, SINGLE, Widening, Widths, random_rounding
-from magicc.agent.compare.restore import State, state_restored
+from magicc.agent.compare.restore import ModelState, state_restored
 from magicc.agent.compare.running import Result, run_once, settled_clock
 from magicc.agent.worker.inputs import Arguments
 from magicc.agent.worker.model import build_model, place_model
 from magicc.config.records import Config, Mode
 from magicc.dynamo.faults import read_fault
-from magicc.serve.backends import stack_bypassed
+from magicc.serve.backends import backend_bypassed
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Expected:
     result: Result
     make_arguments: Callable[[], Arguments]
     mode: Mode
-    start: State
+    start: ModelState
     lost: list[str]  # what the call wrote that could not be put back
     uncompared: str | None  # why its values say nothing
 
@@ -88,7 +88,7 @@ class Eager:
             place_model(self._twin, self._device)
         if self._twin is not self._model and isinstance(self._model, torch.nn.Module):
             self._twin.load_state_dict(self._model.state_dict())
-        with torch.compiler.set_stance("force_eager"), stack_bypassed():
+        with torch.compiler.set_stance("force_eager"), backend_bypassed():
             yield self._twin
 
 
@@ -100,17 +100,17 @@ class _Reruns:
         self._has_collectives = has_collectives
         self._samples: dict[int, Result | None] = {}
 
-    def reference(self) -> Reference:
+    def reference(self) -> PreciseRun:
         return self._reference
 
     @cached_property
-    def _reference(self) -> Reference:
+    def _reference(self) -> PreciseRun:
         if self._has_collectives:
-            return Reference(torch.float32, None, "would have to run on all ranks at once")
+            return PreciseRun(torch.float32, None, "would have to run on all ranks at once")
         half = self._widened(HALF)
         return half if half.is_half else self._widened(SINGLE)
 
-    def _widened(self, widths: Widths) -> Reference:
+    def _widened(self, widths: Widths) -> PreciseRun:
         widening = Widening(widths)
         result, failure = None, None
         try:
@@ -120,7 +120,7 @@ class _Reruns:
             fault = read_fault(error, compiled=False)
             failure = "does not fit in memory" if fault.is_lack_of_memory else f"cannot be run ({fault})"
         coarsest = max(widening.seen, key=lambda dtype: torch.finfo(dtype).eps, default=torch.float32)
-        return Reference(coarsest, result, failure)
+        return PreciseRun(coarsest, result, failure)
 
     def sample(self, index: int) -> Result | None:
         if index not in self._samples:

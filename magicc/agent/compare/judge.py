@@ -33,7 +33,7 @@ class Verdict:
 
 
 @dataclass(frozen=True)
-class Reference:
+class PreciseRun:
     """The same request in a higher precision."""
 
     narrow: torch.dtype  # the coarsest dtype in which the model computes
@@ -52,7 +52,7 @@ class Reference:
 class Arbiter(Protocol):
     """Runs the request again. Each run is made when it is first asked for."""
 
-    def reference(self) -> Reference: ...
+    def reference(self) -> PreciseRun: ...
 
     def sample(self, index: int) -> Result | None:
         """Eager's result with other rounding errors, if it can be had."""
@@ -212,7 +212,7 @@ def _beyond_rounding(pair: _Pair, eager: Result, arbiter: Arbiter) -> Fault | st
     if errors.is_rounding:
         return None
     advice = None if is_half else fault.enough_atol
-    return replace(fault, evidence=_spell(errors, reference), enough_atol=advice)
+    return replace(fault, evidence=_format(errors, reference), enough_atol=advice)
 
 
 def _negligible(pair: _Pair, eager: Result) -> float:
@@ -251,7 +251,7 @@ def _beyond_near_ties(pair: _Pair, arbiter: Arbiter) -> Fault | str | None:
     return fault
 
 
-def _spell(errors: Errors, reference: Reference) -> str:
+def _format(errors: Errors, reference: PreciseRun) -> str:
     worst = errors.worst
     return (
         f"it is {worst.error:.2g} from a {reference.name} run {worst.where}, "

@@ -31,7 +31,7 @@ _MACHINERY = (sys.stdlib_module_names | {"torch", "triton", "magicc"}) - {
 _ABSENT = object()
 
 
-class State:
+class ModelState:
     """All that can be reached from a module, a function, a bound method or any other callable, as it is now."""
 
     def __init__(self, model: Any) -> None:
@@ -118,9 +118,9 @@ class State:
 
 
 @contextmanager
-def state_restored(model: Any) -> Iterator[State]:
+def state_restored(model: Any) -> Iterator[ModelState]:
     """Eager and compiled runs must start from the same running statistics, caches and counters."""
-    state = State(model)
+    state = ModelState(model)
     try:
         with state.watching():
             yield state

@@ -102,7 +102,7 @@ def _parts(value: Any, consume: Consume | None) -> list[tuple[str, Any]]:
         value = items if len(items) <= _MAX_ITEMS else [*items[:-1], Opaque("the rest of a long iterator")]
     parts: list[tuple[str, Any]]
     if isinstance(value, Mapping):
-        parts = [(f"[{_spell_key(key, at)}]", item) for at, (key, item) in enumerate(value.items())]
+        parts = [(f"[{_format_key(key, at)}]", item) for at, (key, item) in enumerate(value.items())]
     elif isinstance(value, list | tuple | deque | array.array | MappingView):
         items = list(value)  # type: ignore[arg-type]
         if len(items) >= _LONG_LIST and all(type(item) is float for item in items):
@@ -117,7 +117,7 @@ def _parts(value: Any, consume: Consume | None) -> list[tuple[str, Any]]:
     return parts or [("", Label(f"an empty {kind}"))]
 
 
-def _spell_key(key: Any, at: int) -> str:
+def _format_key(key: Any, at: int) -> str:
     """An address would differ between two runs."""
     is_spelled = " at 0x" not in repr(key) and not isinstance(key, torch.Tensor)
     return repr(key) if is_spelled else f"key {at}"

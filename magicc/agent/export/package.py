@@ -79,19 +79,19 @@ def _export(job: Export, model: Any, arguments: Arguments, device: str, options:
     with attributes_read(layers) as attributes:
         conditions = build_package(call, flat, dynamic, job.oblivious, Path(job.file), options)
     names = [None] * len(weights) + list(tensors)
-    quantities, guards = _guards(conditions, names, carried)
+    guard_inputs, guards = _guards(conditions, names, carried)
     for path, leaf in leaves.items():
         if path not in tensors:
-            name = quantities.setdefault(f"{path}.value", f"q{len(quantities)}")
+            name = guard_inputs.setdefault(f"{path}.value", f"q{len(guard_inputs)}")
             guards.append(f"{name} >= 0" if path in carried else f"{name} == {leaf}")
     return Package(
         file=Path(job.file).name,
-        shares=job.shares,
+        local_sizes=job.local_sizes,
         oblivious=job.oblivious,
         args=args,
         kwargs=kwargs,
         output=outputs[-1],
-        quantities={name: argument for argument, name in quantities.items()},
+        guard_inputs={name: argument for argument, name in guard_inputs.items()},
         guards=tuple(dict.fromkeys(guards)),
         carried=tuple(f"{path}.value" for path in carried),
         weights={name: describe_weight(tensor) for name, tensor in weights.items()},
@@ -102,17 +102,17 @@ def _export(job: Export, model: Any, arguments: Arguments, device: str, options:
 
 def _guards(conditions: list[str], paths: list[str | None], carried: list[str]) -> tuple[dict[str, str], list[str]]:
     """The conditions over the request. Those on weights are checked when they are bound, and offsets mean nothing."""
-    quantities: dict[str, str] = {}
+    guard_inputs: dict[str, str] = {}
 
     def name(found: re.Match[str]) -> str:
         at, trait, dim = int(found[1]), found[2], int(found[3])
         if at == len(paths) and trait == "stride":
             return "0"
         argument = f"{carried[dim]}.value" if at == len(paths) else f"{paths[at]}.{trait}[{dim}]"
-        return quantities.setdefault(argument, f"q{len(quantities)}")
+        return guard_inputs.setdefault(argument, f"q{len(guard_inputs)}")
 
     def is_about_request(condition: str) -> bool:
         return any(int(at) >= len(paths) or paths[int(at)] for at, _, _ in _SOURCE.findall(condition))
 
     guards = [without_modules(_SOURCE.sub(name, each)) for each in conditions if is_about_request(each)]
-    return quantities, [guard for guard in guards if names_in(guard)]
+    return guard_inputs, [guard for guard in guards if names_in(guard)]

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from magicc.dynamo.patches import Patch
 
 if TYPE_CHECKING:
-    from magicc.agent.recorder.log import Entry, Log
+    from magicc.agent.recorder.log import Log, OpenCall
 
 
 class Recorder:
@@ -65,7 +65,7 @@ class Recorder:
             return self._log
 
     def _trace(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        entry: Entry | None = getattr(self._running, "entry", None)
+        entry: OpenCall | None = getattr(self._running, "entry", None)
         if entry and self._log:
             self._safely(self._log.compiling, entry)
         return original(*args, **kwargs)

@@ -19,7 +19,7 @@ from magicc.dynamo import places
 from magicc.dynamo.changed import changed_settings
 from magicc.dynamo.faults import read_fault
 from magicc.location import Location
-from magicc.record.records import Process, Region, State
+from magicc.record.records import Process, ProcessState, RecordedRegion
 from magicc.record.scrub import Scrubber
 from magicc.serve.environment import describe_environment
 from magicc.trace.outcome import Fault
@@ -59,14 +59,14 @@ def describe_process(cwd: str, values: bool, scrubber: Scrubber) -> Process:
     )
 
 
-def describe_region(region: Any, scrubber: Scrubber) -> Region:
+def describe_region(region: Any, scrubber: Scrubber) -> RecordedRegion:
     given = {name: value for name, value in region.options.items() if value is not None}
     options = {name: value for name, value in given.items() if _is_data(name, value, scrubber)}
     found = importable(region.target) if len(options) == len(given) else None
-    return Region(region.name, _scrubbed(region.location, scrubber), options, _parameters(region.target), found)
+    return RecordedRegion(region.name, _scrubbed(region.location, scrubber), options, _parameters(region.target), found)
 
 
-def describe_state(digests: dict[str, str], scrubber: Scrubber) -> State:
+def describe_state(digests: dict[str, str], scrubber: Scrubber) -> ProcessState:
     """`digests` keeps each file as it was when first seen, which is nearest to how it was imported."""
     for module in list(sys.modules.values()):
         file = inspect.getattr_static(module, "__file__", None)  # any ordinary look-up would run a lazy module
@@ -76,7 +76,7 @@ def describe_state(digests: dict[str, str], scrubber: Scrubber) -> State:
     changed = changed_settings()
     settings = {name: value for name, value in changed.items() if _is_data(name, value, scrubber)}
     sources = {str(Path(file).absolute()): sha256 for file, sha256 in sorted(digests.items())}
-    return State(torch.get_num_threads(), settings, tuple(sorted(changed.keys() - settings)), sources)
+    return ProcessState(torch.get_num_threads(), settings, tuple(sorted(changed.keys() - settings)), sources)
 
 
 def describe_fault(error: BaseException, scrubber: Scrubber) -> Fault:

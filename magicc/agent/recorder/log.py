@@ -28,15 +28,15 @@ from magicc.codec import encode
 from magicc.record.records import (
     LOGS,
     VALUES,
-    Compiling,
+    CompileBegan,
     Differentiable,
     Event,
     Failed,
     Form,
     Gap,
     Measured,
-    Region,
-    State,
+    ProcessState,
+    RecordedRegion,
 )
 from magicc.record.scrub import Scrubber
 
@@ -58,7 +58,7 @@ class _Known:
 
 
 @dataclass(slots=True)
-class Entry:
+class OpenCall:
     """A call that has begun."""
 
     number: int
@@ -79,13 +79,13 @@ class Log:
         self._lock = threading.RLock()
         self._numbers, self._form_ids, self._faults = itertools.count(1), itertools.count(1), itertools.count(1)
         self._forms: dict[Key, _Known] = {}
-        self._regions: dict[str, Region] = {}
+        self._regions: dict[str, RecordedRegion] = {}
         self._digests: dict[str, str] = {}
-        self._state: State | None = None
+        self._state: ProcessState | None = None
         self._gaps: set[str] = set()
         self._emit(describe_process(cwd, values, self._scrubber))
 
-    def begin(self, region: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Entry:
+    def begin(self, region: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> OpenCall:
         numbers: list[Any] = []
         tensors: dict[int, torch.Tensor] = {}
         positional = keys_of(args, numbers, tensors)
@@ -94,7 +94,7 @@ class Log:
         form = self._forms.get(key) or self._add_form(key, region, tensors.values())
         form.calls += 1
         number = next(self._numbers)
-        entry = Entry(number, form, f"{[number, form.id, *numbers]}\n")
+        entry = OpenCall(number, form, f"{[number, form.id, *numbers]}\n")
         if "n" in entry.line:  # inf or nan, which Python's JSON spells otherwise
             entry.line = _as_json([number, form.id, *numbers]) + "\n"
         if self._values:
@@ -108,20 +108,20 @@ class Log:
             self._emit(Measured(number, tuple(map(bounds_of, tensors.values()))))
         return entry
 
-    def compiling(self, entry: Entry) -> None:
+    def compiling(self, entry: OpenCall) -> None:
         if not entry.compiled:
             entry.compiled = True
             self._keep(entry)
-            self._emit(Compiling(entry.number))
+            self._emit(CompileBegan(entry.number))
 
-    def end(self, entry: Entry, output: Any) -> None:
+    def end(self, entry: OpenCall, output: Any) -> None:
         if not entry.form.has_returned:
             entry.form.has_returned = True
             if requires_grad(output):
                 self._emit(Differentiable(entry.form.id))
         self._close(entry)
 
-    def fail(self, entry: Entry, error: BaseException) -> None:
+    def fail(self, entry: OpenCall, error: BaseException) -> None:
         if isinstance(error, Exception) and next(self._faults) <= MAX_FAULTS:
             self._keep(entry)
             self._note_state()
@@ -136,7 +136,7 @@ class Log:
             self._gaps.add(reason)
             self._emit(Gap(self._scrubber.text(reason)))
 
-    def _close(self, entry: Entry) -> None:
+    def _close(self, entry: OpenCall) -> None:
         if entry.compiled:
             self._note_state()
         if entry.is_written:
@@ -165,7 +165,7 @@ class Log:
         except (TypeError, OSError, RuntimeError) as error:
             self.gap(f"the values of some calls were not saved: {error}")
 
-    def _keep(self, entry: Entry) -> None:
+    def _keep(self, entry: OpenCall) -> None:
         if not entry.is_written:
             entry.is_written = True
             self._write(entry.line)

@@ -46,7 +46,7 @@ def _time_outside(function: Callable[..., float], arguments: Arguments) -> float
 
 def _measure(trial: Trial) -> Overhead:
     torch.set_num_threads(1)
-    arguments = Inputs(trial.config, choose_device(trial.config)).make(trial.calls[0].shares, 0)
+    arguments = Inputs(trial.config, choose_device(trial.config)).make(trial.calls[0].local_sizes, 0)
     plain, recorded = (each(_region, backend="eager") for each in (inspect.unwrap(torch.compile), torch.compile))
     outside: dict[Callable[..., float], list[float]] = {plain: [], recorded: []}
     with torch.no_grad():

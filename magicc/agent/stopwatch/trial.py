@@ -21,7 +21,7 @@ from magicc.agent.stopwatch.starts import Function, Ready
 from magicc.agent.worker.faults import fault_of
 from magicc.agent.worker.inputs import Arguments, Inputs
 from magicc.agent.worker.model import build_model, choose_device
-from magicc.bench.records import SAVERS, Reading, Trial
+from magicc.bench.records import SAVERS, Measurement, Trial
 from magicc.codec import decode, encode
 from magicc.config.records import Config
 from magicc.dynamo.pins import lift_recompile_limit
@@ -53,16 +53,16 @@ class _Service:
             self.model.to(self.device)
         self.inputs = Inputs(config, self.device)
 
-    def rehearse(self) -> Reading:
+    def rehearse(self) -> Measurement:
         """Read every file that a timed process will, so that the first of them is at no disadvantage."""
         from magicc.serve.environment import describe_environment
 
         preload()
         _apply_settings(self.config, of_compiler=True)
         self._ready(self.trial.calls[0])
-        return Reading(environment=describe_environment(self.device), threads=torch.get_num_threads())
+        return Measurement(environment=describe_environment(self.device), threads=torch.get_num_threads())
 
-    def start(self) -> Reading:
+    def start(self) -> Measurement:
         contender, call = self.trial.contender, self.trial.calls[0]
         assert contender is not None
         ready, preloaded = self._ready(call), compiler_imports()
@@ -80,7 +80,7 @@ class _Service:
         libraries = _new_libraries(ready.artifact)
         unsaved = _save_mega_cache(ready.artifact) if contender == SAVERS["mega-cache"] else None
         verdict = self._judge(result, call)
-        return Reading(
+        return Measurement(
             seconds=seconds,
             graphs=graphs,
             hits=hits,
@@ -95,21 +95,21 @@ class _Service:
             dispatch_seconds=_dispatch_seconds(function, ready.arguments) if contender.is_native else None,
         )
 
-    def loop(self) -> Reading:
+    def loop(self) -> Measurement:
         _apply_settings(self.config, of_compiler=True)
         lift_recompile_limit(_NO_LIMIT)
         function = starts.cold(self._ready(self.trial.calls[0]))
         for call in self.trial.calls:
-            run_once(function, self.model, self.inputs.make(call.shares, call.seed), call.mode)
-        return Reading(graphs=cache_counters()[0])
+            run_once(function, self.model, self.inputs.make(call.local_sizes, call.seed), call.mode)
+        return Measurement(graphs=cache_counters()[0])
 
     def _ready(self, call: Call) -> Ready:
-        arguments = self.inputs.make(call.shares, call.seed)
+        arguments = self.inputs.make(call.local_sizes, call.seed)
         return Ready(self.model, arguments, self.config.compile, Path(self.trial.artifact or ""))
 
     def _judge(self, result: Result, call: Call) -> Verdict:
         eager = Eager(self.model, self.config, self.device)
-        expected = eager.run(lambda: self.inputs.make(call.shares, call.seed), call.mode, is_compared=False)
+        expected = eager.run(lambda: self.inputs.make(call.local_sizes, call.seed), call.mode, is_compared=False)
         return eager.judge(result, expected)
 
     def _steady_seconds(self, function: Function, call: Call) -> float:
@@ -117,7 +117,7 @@ class _Service:
         while len(seconds) < _STEADY_CALLS.start or (
             len(seconds) < _STEADY_CALLS.stop and sum(seconds) < _STEADY_SECONDS
         ):
-            arguments = self.inputs.make(call.shares, call.seed)
+            arguments = self.inputs.make(call.local_sizes, call.seed)
             with torch.set_grad_enabled(call.mode != "inference"):
                 started = settled_clock()
                 if call.mode == "train":
@@ -171,14 +171,14 @@ def _save_mega_cache(file: Path) -> str | None:
     return None
 
 
-def _read(trial: Trial) -> Reading:
+def _read(trial: Trial) -> Measurement:
     try:
-        reading: Reading = getattr(_Service(trial), trial.task)()
+        reading: Measurement = getattr(_Service(trial), trial.task)()
     except MagiccError as error:
         refusal = Refusal(error.exit_code, error.code, error.message, error.location, error.context, error.hint)
-        return Reading(failure=error.message, refusal=refusal)
+        return Measurement(failure=error.message, refusal=refusal)
     except Exception as error:
-        return Reading(failure=str(fault_of(error, compiled=True)))
+        return Measurement(failure=str(fault_of(error, compiled=True)))
     return reading
 
 

@@ -11,14 +11,14 @@ from typing import Any, NoReturn
 
 from magicc.codec import decode, encode
 from magicc.errors import MagiccError
-from magicc.procs.job import Job, Refusal, Reply, Request
+from magicc.procs.job import Job, JobMessage, Refusal, Reply
 
 
 def jobs_from(channel: socket.socket) -> Iterator[Job]:
-    return (decode(Request, json.loads(line)).job for line in channel.makefile("rb"))
+    return (decode(JobMessage, json.loads(line)).job for line in channel.makefile("rb"))
 
 
-def send(channel: socket.socket, message: Request | Reply) -> None:
+def send(channel: socket.socket, message: JobMessage | Reply) -> None:
     sys.stdout.flush()
     channel.sendall(json.dumps(encode(message)).encode() + b"\n")
 

@@ -1,4 +1,4 @@
-"""Name every part of a request's arguments, and measure the quantities that a guard could read."""
+"""Name every part of a request's arguments, and measure the guard inputs that a guard could read."""
 
 import dataclasses
 import enum
@@ -79,32 +79,32 @@ def form_of(value: Any) -> int:
 
 
 def measure(arguments: Arguments) -> dict[str, Any]:
-    """Every quantity, by the name that `Quantity.argument` uses."""
-    quantities: dict[str, Any] = {}
+    """Every guard input, by the name that `GuardInput.argument` uses."""
+    guard_inputs: dict[str, Any] = {}
     seen: dict[int, str] = {}
     for path, value in parts_of(arguments).items():
-        quantities[f"{path}.form"] = form_of(value)
+        guard_inputs[f"{path}.form"] = form_of(value)
         if isinstance(value, torch.Tensor):
             # Dynamo compiles one tensor passed twice differently from two tensors.
-            quantities[f"{path}.alias"] = zlib.crc32(seen.setdefault(id(value), path).encode())
+            guard_inputs[f"{path}.alias"] = zlib.crc32(seen.setdefault(id(value), path).encode())
         if is_integer(value):
-            quantities[f"{path}.value"] = value
+            guard_inputs[f"{path}.value"] = value
         elif isinstance(value, float | torch.SymFloat):
-            quantities[f"{path}.float"] = 1  # all that a graph needs of it, if it takes the value as an input
+            guard_inputs[f"{path}.float"] = 1  # all that a graph needs of it, if it takes the value as an input
         elif is_strided(value):
-            quantities |= {f"{path}.size[{dim}]": size for dim, size in enumerate(value.shape)}
-            quantities |= {f"{path}.stride[{dim}]": stride for dim, stride in enumerate(value.stride())}
-            quantities[f"{path}.offset"] = value.storage_offset()
+            guard_inputs |= {f"{path}.size[{dim}]": size for dim, size in enumerate(value.shape)}
+            guard_inputs |= {f"{path}.stride[{dim}]": stride for dim, stride in enumerate(value.stride())}
+            guard_inputs[f"{path}.offset"] = value.storage_offset()
         elif isinstance(value, list | tuple | Mapping):
-            quantities[f"{path}.length"] = len(value)
-    return quantities
+            guard_inputs[f"{path}.length"] = len(value)
+    return guard_inputs
 
 
-def sign(inputs: Inputs, shares: Mapping[str, int], symbolic: bool) -> Signed:
+def sign(inputs: Inputs, local_sizes: Mapping[str, int], symbolic: bool) -> Signed:
     if not symbolic:
-        return Signed(Piece("True", {key: str(value) for key, value in measure(inputs.make(shares, 0)).items()}))
+        return Signed(Piece("True", {key: str(value) for key, value in measure(inputs.make(local_sizes, 0)).items()}))
     try:
-        return Signed(run_symbolically(lambda sizes: measure(inputs.make(sizes, 0)), shares))
+        return Signed(run_symbolically(lambda sizes: measure(inputs.make(sizes, 0)), local_sizes))
     except Exception as error:
         cause = error.__context__ or error
         return Signed(None, f"{type(cause).__name__}: {str(cause).partition(chr(10))[0][:100]}")

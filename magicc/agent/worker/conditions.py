@@ -1,4 +1,4 @@
-"""Turn a compiled frame's guards into conditions over the quantities of the request."""
+"""Turn a compiled frame's guards into conditions over the guard inputs of the request."""
 
 import ast
 import dataclasses
@@ -25,7 +25,7 @@ from magicc.dynamo.origins import Origins
 from magicc.dynamo.symbols import symbolic_expression, without_modules
 from magicc.location import Location
 from magicc.shapes.expr.syntax import FUNCTIONS, ExpressionError, tree
-from magicc.trace.records import PRESENCE, Broadcast, Condition, Frame, Quantity, Trait
+from magicc.trace.records import PRESENCE, Broadcast, Condition, Frame, GuardInput, Trait
 
 Varies = Literal["branch", "size"]
 
@@ -42,7 +42,7 @@ class Request:
         self.arguments = arguments
         self.origins = origins
         self.parts = parts_of(arguments)
-        self.quantities = measure(arguments)
+        self.guard_inputs = measure(arguments)
 
 
 def read_frame(
@@ -73,7 +73,7 @@ def read_frame(
     return Frame(
         name=compiled.name.name,
         location=compiled.name.location,
-        quantities=dict(reader.quantities.values()),
+        guard_inputs=dict(reader.guard_inputs.values()),
         conditions=tuple(reader.conditions.values()),
         has_graph=compiled.has_graph,
         is_entry=reader.is_entry,
@@ -95,7 +95,7 @@ class _Reader:
         self.request = request
         self.ownership = Ownership(compiled.code, compiled.scope, request.arguments, request.parts, may_be_entry)
         self.is_entry = self.ownership.is_entry
-        self.quantities: dict[str, tuple[str, Quantity]] = {}  # by source
+        self.guard_inputs: dict[str, tuple[str, GuardInput]] = {}  # by source
         self.conditions: dict[str, Condition] = {}
         self.unread: list[str] = []
         self.first_use: dict[str, Location | None] = {}
@@ -105,31 +105,31 @@ class _Reader:
         if self.is_entry:
             parts: dict[str, Trait] = {"args.length": "length", "kwargs.form": "form"}
             for argument, trait in parts.items():
-                name, value = f"q{len(self.quantities)}", self.request.quantities[argument]
-                self.quantities[argument] = (name, Quantity(argument, trait, value, argument))
+                name, value = f"q{len(self.guard_inputs)}", self.request.guard_inputs[argument]
+                self.guard_inputs[argument] = (name, GuardInput(argument, trait, value, argument))
                 self.conditions[f"{name} == {value}"] = Condition(f"{name} == {value}", "static", "default")
 
     def read_source_guard(self, guard: SourceGuard) -> None:
         if guard.reading in (Reading.PROCESS, Reading.SHAPES):
             return
         places = [self.ownership.place(source) for source in (guard.source, *guard.others)]
-        is_ambient = all(place.owner is Owner.PROGRAM for place in places)
+        is_global_state = all(place.owner is Owner.PROGRAM for place in places)
         self.first_use[guard.source.name] = self.first_use.get(guard.source.name) or guard.location
         try:
             for place in places:
                 if place.decided_by:
                     self._read_form(place.decided_by, guard.location)
-            if guard.reading is None and not is_ambient:
+            if guard.reading is None and not is_global_state:
                 self.unread.append(f"{guard.kind} on {guard.source.name}")
-            elif is_ambient:
-                self._read_ambient(guard)
+            elif is_global_state:
+                self._read_global_state(guard)
             elif guard.others or places[0].owner is not Owner.FORM:
                 self._read_requests(guard, places[0])
         except Exception as error:
-            if not is_ambient:
+            if not is_global_state:
                 self.unread.append(f"{guard.kind} on {guard.source.name} ({type(error).__name__}: {error})")
 
-    def _read_ambient(self, guard: SourceGuard) -> None:
+    def _read_global_state(self, guard: SourceGuard) -> None:
         """No request holds it, but a call may change it, which shows as a difference between traces."""
         source, value = guard.source, guard.source.value
         if isinstance(value, torch.nn.Parameter) or source.is_torchs or self.ownership.place(source).decided_by:
@@ -194,7 +194,7 @@ class _Reader:
             return
         varies = "branch" if has_identity(value) or is_integer(value) else _variation(value)
         self._fix(f"form({source.name})", place, "form", "form", form_of(value), used, varies)
-        if (alias := self.request.quantities.get(f"{place.path}.alias")) is not None:
+        if (alias := self.request.guard_inputs.get(f"{place.path}.alias")) is not None:
             self._fix(f"alias({source.name})", place, "form", "alias", alias, used)
 
     def _read_length(self, source: Source, used: Location | None) -> None:
@@ -239,7 +239,7 @@ class _Reader:
             return  # torch 2.11 compares a float input with itself
         text = self.translate(guard.code)
         if text is None:
-            if not self._is_ambient(guard.code):
+            if not self._is_global_state(guard.code):
                 self.unread.append(guard.code)
             return
         uses = (place for source, place in self.first_use.items() if place and source in guard.code)
@@ -254,7 +254,7 @@ class _Reader:
             self.conditions[text] = Condition(text, "guard", "traced", location)
 
     def translate(self, code: str) -> str | None:
-        """Python over sources as an expression over quantities, or None if that cannot be done."""
+        """Python over sources as an expression over guard inputs, or None if that cannot be done."""
         try:
             text = ast.unparse(self._replace_sources(ast.parse(without_modules(code), mode="eval").body))
             tree(text)
@@ -262,7 +262,7 @@ class _Reader:
             return None
         return text
 
-    def _is_ambient(self, code: str) -> bool:
+    def _is_global_state(self, code: str) -> bool:
         """Whether a shape guard reads sources, and only the program's own."""
 
         def sources_in(node: ast.AST) -> list[Source | None]:
@@ -290,7 +290,7 @@ class _Reader:
                 if symbolic_expression(traced) is None:
                     self._fix(*name, self._origin(tensor, trait, dim) or guard.location)
                 else:
-                    self._quantity(*name)
+                    self._guard_input(*name)
 
     def _origin(self, tensor: torch.Tensor, trait: Trait, dim: int) -> Location | None:
         """The line of the `inputs` function to blame: it chose the strides, or set a mark that torch ignored."""
@@ -309,32 +309,32 @@ class _Reader:
         used: Location | None,
         varies: Varies | None = None,
     ) -> None:
-        """Record that the graph takes a quantity for a constant. `varies` counts if no signature measures it."""
-        text = f"{self._quantity(source, place, trait, part, value, varies)} == {value}"
+        """Record that the graph takes a guard input for a constant. `varies` counts if no signature measures it."""
+        text = f"{self._guard_input(source, place, trait, part, value, varies)} == {value}"
         if specialized := self.compiled.specialized_at(source):
             self.conditions[text] = Condition(text, "static", "traced", specialized)
         else:
             reason = "zero-one" if trait in ("size", "value") and value in (0, 1) else "default"
             self.conditions.setdefault(text, Condition(text, "static", reason, used))  # type: ignore[arg-type]
 
-    def _quantity(
+    def _guard_input(
         self, source: str, place: Place, trait: Trait, part: str, value: int, varies: Varies | None = None
     ) -> str:
-        if source not in self.quantities:
+        if source not in self.guard_inputs:
             argument = f"{place.path}.{part}"
-            is_measured = argument in self.request.quantities or part.endswith(PRESENCE)
-            ambient = place.owner is Owner.PROGRAM
-            quantity = Quantity(
+            is_measured = argument in self.request.guard_inputs or part.endswith(PRESENCE)
+            is_global_state = place.owner is Owner.PROGRAM
+            guard_input = GuardInput(
                 source,
                 trait,
                 value,
                 argument if is_measured else None,
-                ambient,
+                is_global_state,
                 self.compiled.symbol(source),
-                unmeasured=varies if self.is_entry and not (is_measured or ambient) else None,
+                unmeasured=varies if self.is_entry and not (is_measured or is_global_state) else None,
             )
-            self.quantities[source] = (f"q{len(self.quantities)}", quantity)
-        return self.quantities[source][0]
+            self.guard_inputs[source] = (f"q{len(self.guard_inputs)}", guard_input)
+        return self.guard_inputs[source][0]
 
     def _replace_sources(self, node: Any) -> Any:
         if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id in FUNCTIONS:
@@ -357,10 +357,10 @@ class _Reader:
             self._read_form(source, self.first_use.get(source.name))
             return ast.Constant(value)
         if source.step not in _PROPERTIES or source.base is None:
-            return ast.Name(self._quantity(source.name, self.ownership.place(source), "value", "value", value))
+            return ast.Name(self._guard_input(source.name, self.ownership.place(source), "value", "value", value))
         trait = _PROPERTIES[source.step]
         part = trait if source.step is Step.OFFSET else f"{trait}[{source.key}]"
-        return ast.Name(self._quantity(source.name, self.ownership.place(source.base), trait, part, value))
+        return ast.Name(self._guard_input(source.name, self.ownership.place(source.base), trait, part, value))
 
 
 def _is_numbers(value: Any) -> bool:

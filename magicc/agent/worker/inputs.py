@@ -48,14 +48,14 @@ class Inputs:
     def takes_first_call(self) -> bool:
         return self._function is not None and "first_call" in inspect.signature(self._function).parameters
 
-    def make(self, shares: Mapping[str, Any], seed: int) -> Arguments:
+    def make(self, local_sizes: Mapping[str, Any], seed: int) -> Arguments:
         """The same sizes and seed give equal arguments that share no memory."""
         torch.manual_seed(seed)
         random.seed(seed)
         if numpy := sys.modules.get("numpy"):
             numpy.random.seed(seed)
         declared = self._config.inputs
-        made = self._call(shares) if isinstance(declared, Reference) else self._declared(declared, shares)
+        made = self._call(local_sizes) if isinstance(declared, Reference) else self._declared(declared, local_sizes)
         given = [*self._first_call.args, *self._first_call.kwargs.values()] if self._first_call else []
         return replace(
             self._as_arguments(made), models=tuple(each for each in given if isinstance(each, torch.nn.Module))
@@ -71,58 +71,62 @@ class Inputs:
             return Arguments(tuple(made.args), dict(made.kwargs))
         raise self._error(f"{declared} returned {type(made).__name__}", "return a tuple or a dict of arguments")
 
-    def _call(self, shares: Mapping[str, Any]) -> Any:
+    def _call(self, local_sizes: Mapping[str, Any]) -> Any:
         assert self._function is not None
         named = inspect.signature(self._function).parameters
-        extras: dict[str, Any] = {"device": self._device, "cp": shares.get("cp", 1), "rank": shares.get("rank", 0)}
+        extras: dict[str, Any] = {
+            "device": self._device,
+            "cp": local_sizes.get("cp", 1),
+            "rank": local_sizes.get("rank", 0),
+        }
         if "ranks" in named and self._config.has_collectives:
             sizes = [size.name for size in self._config.sizes]
-            extras["ranks"] = [{name: each[name] for name in sizes} for each in self._on_each_rank(shares)]
+            extras["ranks"] = [{name: each[name] for name in sizes} for each in self._on_each_rank(local_sizes)]
         extras |= {"first_call": self._first_call} if self._first_call else {}
-        keywords = {size.name: shares[size.name] for size in self._config.sizes}
+        keywords = {size.name: local_sizes[size.name] for size in self._config.sizes}
         try:
             return self._function(**keywords, **{name: extras[name] for name in extras if name in named})
         except Exception as error:
             if is_out_of_memory(error):
                 raise
-            what = f"{self._config.inputs} failed at {_spell(shares)}"
+            what = f"{self._config.inputs} failed at {_format(local_sizes)}"
             raise user_code_error(self._config, "inputs", what, error) from None
 
-    def _declared(self, declared: Input, shares: Mapping[str, int]) -> Any:
+    def _declared(self, declared: Input, local_sizes: Mapping[str, int]) -> Any:
         match declared:
             case TensorInput():
-                return self._tensor(declared, shares)
+                return self._tensor(declared, local_sizes)
             case IntInput(expression):
-                return self._evaluate(expression, shares)
+                return self._evaluate(expression, local_sizes)
             case PerRankInput(expression):
-                return [self._evaluate(expression, each) for each in self._on_each_rank(shares)]
+                return [self._evaluate(expression, each) for each in self._on_each_rank(local_sizes)]
             case ConstantInput(value):
                 return value
             case ListInput(items):
-                return [self._declared(item, shares) for item in items]
+                return [self._declared(item, local_sizes) for item in items]
             case MappingInput(named):
-                return {name: self._declared(item, shares) for name, item in named.items()}
+                return {name: self._declared(item, local_sizes) for name, item in named.items()}
 
-    def _on_each_rank(self, shares: Mapping[str, Any]) -> list[dict[str, Any]]:
+    def _on_each_rank(self, local_sizes: Mapping[str, Any]) -> list[dict[str, Any]]:
         parallel = self._config.context_parallel
         assert parallel is not None
         return [
-            {**shares, "rank": rank} | {name: shares[on_rank(name, rank)] for name in parallel.over}
-            for rank in range(int(shares["cp"]))
+            {**local_sizes, "rank": rank} | {name: local_sizes[on_rank(name, rank)] for name in parallel.over}
+            for rank in range(int(local_sizes["cp"]))
         ]
 
-    def _tensor(self, declared: TensorInput, shares: Mapping[str, int]) -> torch.Tensor:
-        shape = [self._evaluate(size, shares) for size in declared.shape]
+    def _tensor(self, declared: TensorInput, local_sizes: Mapping[str, int]) -> torch.Tensor:
+        shape = [self._evaluate(size, local_sizes) for size in declared.shape]
         if min(shape, default=0) < 0:
-            raise self._error(f"the shape is {shape} at {_spell(shares)}", "exclude that point with `where`")
+            raise self._error(f"the shape is {shape} at {_format(local_sizes)}", "exclude that point with `where`")
         dtype = getattr(torch, declared.dtype)
         if declared.fill is not None:
-            fill = self._evaluate(declared.fill, shares) if isinstance(declared.fill, str) else declared.fill
+            fill = self._evaluate(declared.fill, local_sizes) if isinstance(declared.fill, str) else declared.fill
             values = torch.full(shape, fill, dtype=dtype, device=self._device)
         elif declared.values is None and (dtype.is_floating_point or dtype.is_complex):
             values = torch.randn(shape, device=self._device)
         else:
-            low, high = (self._evaluate(bound, shares) for bound in declared.values or ("0", "1"))
+            low, high = (self._evaluate(bound, local_sizes) for bound in declared.values or ("0", "1"))
             if dtype.is_floating_point:
                 values = low + (high - low) * torch.rand(shape, device=self._device)
             else:
@@ -134,16 +138,16 @@ class Inputs:
             mark_unbacked(tensor, dim)
         return tensor
 
-    def _evaluate(self, expression: str, shares: Mapping[str, int]) -> Any:
+    def _evaluate(self, expression: str, local_sizes: Mapping[str, int]) -> Any:
         try:
-            return evaluate(expression, shares)
+            return evaluate(expression, local_sizes)
         except ZeroDivisionError:
-            message = f"`{expression}` divides by zero at {_spell(shares)}"
+            message = f"`{expression}` divides by zero at {_format(local_sizes)}"
             raise self._error(message, "exclude that point with `where`") from None
 
     def _error(self, message: str, hint: str) -> InputError:
         return InputError("config", message, location=self._config.place("inputs"), hint=hint)
 
 
-def _spell(shares: Mapping[str, Any]) -> str:
-    return " ".join(f"{name}={value}" for name, value in shares.items())
+def _format(local_sizes: Mapping[str, Any]) -> str:
+    return " ".join(f"{name}={value}" for name, value in local_sizes.items())

@@ -17,10 +17,10 @@ from magicc.agent.export.package import export_package
 from magicc.agent.worker.arguments import sign
 from magicc.agent.worker.inputs import Arguments, Inputs
 from magicc.agent.worker.model import SourceWatch, build_model, choose_device, place_model, weight_bytes
-from magicc.agent.worker.ranks import seat_variables, take_seat
+from magicc.agent.worker.ranks import join_group, rank_variables
 from magicc.agent.worker.subject import Subject
 from magicc.agent.worker.weights import build_with_borrowed_weights, lend_weights, vary_weights
-from magicc.bundle.torch_cache.backends import ANY_WORLD, STACK, relocate
+from magicc.bundle.torch_cache.backends import ANY_WORLD, BACKEND_CACHE, relocate
 from magicc.config.records import Program
 from magicc.dynamo import builds, places
 from magicc.dynamo.keys import keep_variables_out
@@ -45,7 +45,7 @@ from magicc.procs.job import (
     Spent,
     VaryWeights,
 )
-from magicc.serve.backends import use_stack_root
+from magicc.serve.backends import use_backend_root
 from magicc.serve.environment import describe_environment, require_compiler
 from magicc.serve.fit import accept_any_model
 from magicc.serve.load import load
@@ -69,10 +69,10 @@ class Jobs:
             case Describe():
                 return Described(describe_environment(self._device))
             case Sign():
-                return sign(self._inputs, job.shares, job.symbolic)
+                return sign(self._inputs, job.local_sizes, job.symbolic)
             case Export():
                 place_model(self._model, self._device)
-                arguments = self._inputs.make(job.shares, 0)
+                arguments = self._inputs.make(job.local_sizes, 0)
                 return export_package(job, self._model, arguments, self._device, self._setup.config.compile or {})
             case Call() if self._subject.is_spent_for(job):
                 return Spent()
@@ -97,8 +97,8 @@ class Jobs:
         """All that must be in place before the user's code is imported."""
         config = setup.config
         self._setup = setup
-        if setup.seat:
-            os.environ.update(seat_variables(setup.seat, config))
+        if setup.placement:
+            os.environ.update(rank_variables(setup.placement, config))
         require_working_hooks(str(torch.__version__))
         self._device = choose_device(config)
         _limit_memory(self._device)
@@ -113,8 +113,8 @@ class Jobs:
                 load(setup.bundle)
         else:
             _configure(setup, self._device)
-        if setup.seat:
-            take_seat(setup.seat, config)
+        if setup.placement:
+            join_group(setup.placement, config)
         self._cache_folder = os.environ.get(_CACHE_VARIABLE)
         self._sources = SourceWatch(from_start=isinstance(config.model, Program))
 
@@ -151,7 +151,7 @@ def _configure(setup: Setup, device: str) -> None:
         use_cache_folder(Path(setup.cache), device)
         guard_entries(device, serving=False)
         if config.compile is None:
-            _place_stack(setup, Path(setup.cache))
+            _place_backend(setup, Path(setup.cache))
     if config.threads:
         torch.set_num_threads(config.threads)
     for name, value in config.settings.items():
@@ -171,15 +171,15 @@ def _configure(setup: Setup, device: str) -> None:
         apply_setting(VEC_ISA_OK, config.settings.get(VEC_ISA_OK, True))
 
 
-def _place_stack(setup: Setup, cache: Path) -> None:
-    """A stack has one slot for each region, so a process that should compile must not find another's graph in it."""
-    if setup.keeps_stack:
+def _place_backend(setup: Setup, cache: Path) -> None:
+    """A backend has one slot for each region, so a process that should compile must not find another's graph in it."""
+    if setup.keeps_backend:
         relocate(cache)
     else:
         cache.mkdir(parents=True, exist_ok=True)
         cache = Path(tempfile.mkdtemp(dir=cache))
-    root = cache / STACK / (f"cp{setup.seat.cp}" if setup.seat else ANY_WORLD)
-    use_stack_root(lambda: root)
+    root = cache / BACKEND_CACHE / (f"cp{setup.placement.cp}" if setup.placement else ANY_WORLD)
+    use_backend_root(lambda: root)
 
 
 def _limit_memory(device: str) -> None:

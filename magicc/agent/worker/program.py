@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 
 from magicc.agent.worker import takeover
-from magicc.agent.worker.ranks import seat_variables
+from magicc.agent.worker.ranks import rank_variables
 from magicc.codec import encode
 from magicc.config.records import Program
 from magicc.errors import InputError, did_you_mean
@@ -37,8 +37,8 @@ def start_program(setup: Setup) -> tuple[socket.socket, "subprocess.Popen[bytes]
         folder = Path(name)
         (folder / takeover.SETUP).write_text(json.dumps(encode(setup)))
         env = dict(os.environ)
-        if setup.seat:
-            env |= seat_variables(setup.seat, config) | {takeover.TORCHRUN_ID: takeover.OUR_RUN}
+        if setup.placement:
+            env |= rank_variables(setup.placement, config) | {takeover.TORCHRUN_ID: takeover.OUR_RUN}
         env = attaching(env, f"{takeover.__name__}:wait_for_region", f"{os.getpid()} {meeting.address} {folder}")
         try:
             with (folder / _OUTPUT).open("wb") as output:

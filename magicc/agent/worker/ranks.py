@@ -8,35 +8,35 @@ from pathlib import Path
 
 from magicc.bundle.environment import gpu_index
 from magicc.config.records import Config, Program
-from magicc.procs.job import Seat
+from magicc.procs.job import Placement
 
 _PULSE_SECONDS = 0.2
 
 
-def seat_variables(seat: Seat, config: Config) -> dict[str, str]:
+def rank_variables(placement: Placement, config: Config) -> dict[str, str]:
     """What torchrun would set. Each rank sees its GPU under the one index that the graphs are built for."""
     variables = {
-        "RANK": str(seat.rank),
-        "WORLD_SIZE": str(seat.cp),
+        "RANK": str(placement.rank),
+        "WORLD_SIZE": str(placement.cp),
         "LOCAL_RANK": str(gpu_index(config.device)),
-        "LOCAL_WORLD_SIZE": str(seat.cp),
+        "LOCAL_WORLD_SIZE": str(placement.cp),
         "MASTER_ADDR": os.environ.get("MASTER_ADDR", "127.0.0.1"),
         "MASTER_PORT": os.environ.get("MASTER_PORT", "29500"),
     }
-    return variables | ({} if seat.gpus is None else {"CUDA_VISIBLE_DEVICES": seat.gpus})
+    return variables | ({} if placement.gpus is None else {"CUDA_VISIBLE_DEVICES": placement.gpus})
 
 
-def take_seat(seat: Seat, config: Config) -> None:
+def join_group(placement: Placement, config: Config) -> None:
     import torch.distributed as dist
 
-    from magicc.dynamo.groups import reserve_seat
+    from magicc.dynamo.groups import reserve_rank
 
     def start_pulse() -> None:
-        if seat.rendezvous:
-            threading.Thread(target=_keep_pulse, args=(Path(seat.pulse),), daemon=True).start()
+        if placement.rendezvous:
+            threading.Thread(target=_keep_pulse, args=(Path(placement.pulse),), daemon=True).start()
 
     # The parent gives up first, and can then say which rank was late.
-    reserve_seat(seat, 2 * config.timeout + 3600, start_pulse)
+    reserve_rank(placement, 2 * config.timeout + 3600, start_pulse)
     # A program joins when it asks to: its data loaders and helper scripts import torch too, and are no ranks.
     if not isinstance(config.model, Program):
         dist.init_process_group()

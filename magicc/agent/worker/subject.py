@@ -21,7 +21,7 @@ from magicc.agent.worker.inputs import Arguments, Inputs
 from magicc.agent.worker.model import place_model
 from magicc.agent.worker.saved import load_arguments
 from magicc.bundle.native import read_index
-from magicc.bundle.torch_cache.backends import stack_files
+from magicc.bundle.torch_cache.backends import backend_files
 from magicc.dynamo.broadcasts import BroadcastWatch
 from magicc.dynamo.frames import CompiledFrame, watch_frames, watch_graph_runs
 from magicc.dynamo.meter import Launches, Meter
@@ -29,7 +29,7 @@ from magicc.dynamo.origins import Origins
 from magicc.dynamo.queries import entry_codes, has_bytecode_hooks, is_call_of
 from magicc.errors import InputError, MagiccError
 from magicc.procs.job import Call, Setup
-from magicc.serve.backends import stack_entry_codes
+from magicc.serve.backends import backend_entry_codes
 from magicc.serve.load import load
 from magicc.serve.native.model import NativeModel
 from magicc.trace.outcome import Counts, Outcome
@@ -42,7 +42,7 @@ class Subject:
     ) -> None:
         """`compiled` is what the user's program made of the model. It has also put the model where it wants it."""
         self._config = setup.config
-        self._has_fake_group = setup.seat is not None and setup.seat.rendezvous is None
+        self._has_fake_group = setup.placement is not None and setup.placement.rendezvous is None
         self._can_forget = compiled is not None or setup.config.compile is not None
         self._has_compiled = False
         self._eager = Eager(model, setup.config, device)
@@ -54,9 +54,11 @@ class Subject:
         self._meter = Meter()
         self._launches = Launches(self._meter.counts)
         self._built_in_eager: dict[str, Counts] = defaultdict(Counts)
-        self._entry_codes = entry_codes(model) | stack_entry_codes(model)
+        self._entry_codes = entry_codes(model) | backend_entry_codes(model)
         self._unguarded: set[str] = set()
-        self._cache = Path(os.environ.get("TORCHINDUCTOR_CACHE_DIR", "")) if setup.bundle or setup.keeps_stack else None
+        self._cache = (
+            Path(os.environ.get("TORCHINDUCTOR_CACHE_DIR", "")) if setup.bundle or setup.keeps_backend else None
+        )
         self._request: Request | None = None
         self._frames: list[Frame] = []
         self._ran: dict[str, None] = {}
@@ -88,7 +90,7 @@ class Subject:
             return failure
         outcome, got = self._run_compiled(call)
         if outcome.counts.traces or call.first:
-            self._history = (call.mode, call.shares) if call.first else None
+            self._history = (call.mode, call.local_sizes) if call.first else None
         if got is not None and expected is not None:
             try:
                 verdict = self._eager.judge(got, expected)
@@ -101,8 +103,8 @@ class Subject:
     def _replay_history(self, call: Call) -> Outcome | None:
         if call.history and self._history != (call.mode, *call.history):
             self._history = None
-            for at, shares in enumerate(call.history):
-                outcome, _ = self._run_compiled(Call(shares, call.mode, first=at == 0))
+            for at, local_sizes in enumerate(call.history):
+                outcome, _ = self._run_compiled(Call(local_sizes, call.mode, first=at == 0))
                 if outcome.fault:
                     return outcome
             self._history = (call.mode, *call.history)
@@ -111,7 +113,7 @@ class Subject:
     def _arguments(self, call: Call) -> Arguments:
         if call.saved is None:
             with self._origins if self._origins and call.read_frames else nullcontext():
-                return self._inputs.make(call.shares, call.seed)
+                return self._inputs.make(call.local_sizes, call.seed)
         torch.manual_seed(call.seed)
         return load_arguments(Path(call.saved), self._device)
 
@@ -150,7 +152,7 @@ class Subject:
         if call.first:
             torch.compiler.reset()
         self._has_compiled = True
-        stored = self._stack_files()
+        stored = self._backend_files()
         meter = self._meter
         before, ignored = meter.counts(), meter.ignored_backward_guards
         self._frames.clear()
@@ -175,7 +177,7 @@ class Subject:
         counts, kernels = meter.counts() - before, self._launches.take()
         # Eager ran first, so it built what these launches would have had to.
         counts = sum((self._built_in_eager.pop(name, Counts()) for name in kernels), counts)
-        if not counts.graph_compiles and self._stack_files() - stored:  # a backend that is not Inductor
+        if not counts.graph_compiles and self._backend_files() - stored:  # a backend that is not Inductor
             counts = replace(counts, graph_compiles=1)
         frames = [
             replace(frame, guarded=frame.guarded and frame.name not in self._unguarded, kernels=tuple(kernels))
@@ -195,8 +197,8 @@ class Subject:
         )
         return outcome, result
 
-    def _stack_files(self) -> set[str]:
-        return stack_files(self._cache) if self._cache else set()
+    def _backend_files(self) -> set[str]:
+        return backend_files(self._cache) if self._cache else set()
 
     def _on_frame(self, compiled: CompiledFrame) -> None:
         self._eager.needs_twin |= not self._can_forget and has_bytecode_hooks()

@@ -19,17 +19,17 @@ from typing import Any
 
 from magicc.agent.worker.answering import answer_each, exiting, jobs_from, send
 from magicc.agent.worker.program import end_program, start_program, status_of_program
-from magicc.bundle.torch_cache.backends import stack_files
+from magicc.bundle.torch_cache.backends import backend_files
 from magicc.codec import decode
 from magicc.config.records import Program
-from magicc.procs.job import Built, Call, Job, Reply, Request, Seat, Setup, Spent
+from magicc.procs.job import Built, Call, Job, JobMessage, Placement, Reply, Setup, Spent
 from magicc.trace.outcome import Outcome
 
 
 def needs_supervisor(setup: Setup) -> bool:
     config = setup.config
-    changes_seat = config.has_collectives and setup.seat is None
-    return not setup.inputs_only and (config.compile is None or changes_seat)
+    changes_rank = config.has_collectives and setup.placement is None
+    return not setup.inputs_only and (config.compile is None or changes_rank)
 
 
 def live(channel: socket.socket) -> None:
@@ -55,30 +55,30 @@ class Supervisor:
     def answer(self, job: Job) -> Any:
         if isinstance(job, Setup):
             parallel = job.config.context_parallel
-            seat = Seat(parallel.sizes[0], 0) if parallel and parallel.collectives else None
-            self._setup = replace(job, seat=job.seat or seat)
+            placement = Placement(parallel.sizes[0], 0) if parallel and parallel.collectives else None
+            self._setup = replace(job, placement=job.placement or placement)
             return self._renew()
         if not isinstance(job, Call):
             return self._ask(job)
-        seat = self._setup.seat
+        placement = self._setup.placement
         # A call of saved arguments names no rank, and stays where it is.
-        if seat and not seat.rendezvous and "cp" in job.shares:
-            self._setup = replace(self._setup, seat=Seat(job.shares["cp"], job.shares["rank"]))
-        before = self._stack_files()
-        outcome = self._ask(job) if self._setup.seat == seat else Spent()
+        if placement and not placement.rendezvous and "cp" in job.local_sizes:
+            self._setup = replace(self._setup, placement=Placement(job.local_sizes["cp"], job.local_sizes["rank"]))
+        before = self._backend_files()
+        outcome = self._ask(job) if self._setup.placement == placement else Spent()
         outcome = self._ask_anew(job) if isinstance(outcome, Spent) else outcome
-        if isinstance(outcome, Outcome) and job.read_frames and not outcome.fault and self._stack_files() != before:
+        if isinstance(outcome, Outcome) and job.read_frames and not outcome.fault and self._backend_files() != before:
             return self._after_second_start(job, outcome)
         return outcome
 
     def _after_second_start(self, call: Call, outcome: Outcome) -> Any:
-        """A stack builds some of its kernels only when it loads a graph that it has saved."""
+        """A backend builds some of its kernels only when it loads a graph that it has saved."""
         second = self._ask_anew(call)
         return outcome if isinstance(second, Outcome) and not second.fault else second
 
-    def _stack_files(self) -> set[str]:
+    def _backend_files(self) -> set[str]:
         setup = self._setup
-        return stack_files(Path(setup.cache)) if setup.keeps_stack and setup.cache else set()
+        return backend_files(Path(setup.cache)) if setup.keeps_backend and setup.cache else set()
 
     def _ask_anew(self, call: Call) -> Any:
         built = self._renew()
@@ -120,7 +120,7 @@ class Supervisor:
         assert self._child is not None
         line = b""
         with suppress(OSError):
-            send(self._child.channel, Request(job))
+            send(self._child.channel, JobMessage(job))
             line = self._lines.readline()
         if not line.endswith(b"\n"):
             _end_alike(self._child.cause_of_death())

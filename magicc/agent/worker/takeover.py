@@ -70,7 +70,7 @@ def wait_for_region(argument: str) -> None:
 
 
 def _require_one_rank(setup: Setup) -> None:
-    if setup.seat and setup.seat.rendezvous and os.environ.get(TORCHRUN_ID, OUR_RUN) != OUR_RUN:
+    if setup.placement and setup.placement.rendezvous and os.environ.get(TORCHRUN_ID, OUR_RUN) != OUR_RUN:
         raise InputError(
             "config",
             "`command` starts ranks of its own, and --real-ranks starts it once for each rank",

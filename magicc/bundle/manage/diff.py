@@ -11,7 +11,7 @@ from magicc.bundle.manifest import read_manifest
 from magicc.bundle.torch_cache.entries import key_lines, read_fields, read_tag
 from magicc.errors import InputError
 from magicc.explain.misses.key_fields import Keyed, first_difference, keyed
-from magicc.shapes.words import plural, spell_point
+from magicc.shapes.words import format_point, plural
 
 MAX_EXPLAINED = 8  # graphs of one side that are compared
 MAX_CANDIDATES = 200  # graphs of the other, among which the nearest is looked for
@@ -111,7 +111,7 @@ def _between_packages(a: ListReport, b: ListReport) -> list[Difference]:
 def _served(listing: ListReport) -> dict[str, str]:
     served = {}
     for package in listing.native:
-        name = f"native package at {spell_point(package.point)}"
+        name = f"native package at {format_point(package.point)}"
         served[f"guards of the {name}"] = " and ".join(sorted(package.guards)) or "none"
         served[f"interface of the {name}"] = package.interface[:16]
     return served

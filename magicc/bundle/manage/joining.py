@@ -6,7 +6,7 @@ from pathlib import Path, PurePosixPath
 from magicc.bundle.files import CACHE, SOURCES, TRACES, read_checked
 from magicc.bundle.records import Manifest
 from magicc.bundle.staging import SIGNATURE
-from magicc.bundle.torch_cache.backends import STACK, stack_files
+from magicc.bundle.torch_cache.backends import BACKEND_CACHE, backend_files
 from magicc.bundle.torch_cache.entries import EntryError, read_fields
 from magicc.errors import InputError
 
@@ -17,7 +17,7 @@ def join_files(parts: Sequence[tuple[Path, Manifest]], folder: Path) -> tuple[in
     written: dict[str, str] = {}
     duplicates, notes = 0, []
     for at, (bundle, manifest) in enumerate(parts):
-        of_stack = {Path(file).relative_to(bundle).as_posix() for file in stack_files(bundle / CACHE)}
+        of_backend = {Path(file).relative_to(bundle).as_posix() for file in backend_files(bundle / CACHE)}
         for name, artifact in manifest.files.items():
             content = read_checked(bundle, manifest, name)
             if artifact.kind == "key-tag" and written.get(name, artifact.sha256) != artifact.sha256:
@@ -26,10 +26,14 @@ def join_files(parts: Sequence[tuple[Path, Manifest]], folder: Path) -> tuple[in
                     f"{bundle} has a graph that an earlier bundle built with other custom ops, passes or dtypes",
                     hint="`magicc cache diff` shows which",
                 )
-            if name in of_stack and owners.setdefault(STACK, at) != at and written.get(name) != artifact.sha256:
+            if (
+                name in of_backend
+                and owners.setdefault(BACKEND_CACHE, at) != at
+                and written.get(name) != artifact.sha256
+            ):
                 raise InputError(
                     "other-fingerprint",
-                    f"{bundle} and an earlier bundle each have another compile stack's cache, which cannot be joined",
+                    f"{bundle} and an earlier bundle each have another compile backend's cache, which cannot be joined",
                     hint="warm this model without --shard",
                 )
             if name in (TRACES, SIGNATURE):

@@ -15,7 +15,7 @@ def shard_findings(parts: Sequence[tuple[Path, Manifest]], coverage: Coverage) -
     shards = [(bundle, manifest.shard) for bundle, manifest in parts if manifest.shard]
     built = [(shard.index, shard.count) for _, shard in shards if shard.built]
     findings = [
-        Finding("uncovered", f"shard {shard} did not build all of its share", fix=f"warm {bundle} again")
+        Finding("uncovered", f"shard {shard} did not build all of its part", fix=f"warm {bundle} again")
         for bundle, shard in shards
         if (shard.index, shard.count) not in built
     ]

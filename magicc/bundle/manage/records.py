@@ -151,6 +151,6 @@ class Offer:
 
 
 @dataclass(frozen=True)
-class Index:
+class RemoteIndex:
     offers: tuple[Offer, ...]
     format: int = 1

@@ -4,7 +4,7 @@ from rich import filesize
 from rich.console import Console
 
 from magicc.bundle.manage.records import CollectReport, KeyReport, ShipReport, VerifyReport
-from magicc.bundle.manage.terminal_listing import show_columns, spell_age, spell_environment
+from magicc.bundle.manage.terminal_listing import format_age, format_environment, show_columns
 from magicc.report.terminal.console import labelled, plain
 from magicc.report.terminal.diagnostics import short_path, show_closing, show_finding
 from magicc.shapes.words import plural
@@ -38,7 +38,7 @@ def show_collect(out: Console, report: CollectReport) -> None:
     verb = "would remove" if report.dry_run else "removed"
     for title, units in ((verb, report.removed), ("spared", report.spared)):
         rows = [
-            (short_path(unit.path), filesize.decimal(unit.bytes), spell_age(unit.last_used), unit.why)
+            (short_path(unit.path), filesize.decimal(unit.bytes), format_age(unit.last_used), unit.why)
             for unit in units[:MAX_SHOWN]
         ]
         show_columns(out, [title, "size", "used", "because"], rows)
@@ -57,7 +57,7 @@ def show_shipped(out: Console, report: ShipReport) -> None:
     dropped = "" if report.duplicates is None else f", {plural(report.duplicates, 'duplicate')} dropped"
     size = f"{plural(report.files, 'file')}, {filesize.decimal(report.bytes)}{dropped}"
     labelled(out, _DONE[report.command.split()[1]], f"{report.target} ({size})", indent=0)
-    labelled(out, "for", spell_environment(report.environment), indent=0)
+    labelled(out, "for", format_environment(report.environment), indent=0)
     labelled(out, "digest", report.digest, indent=0)
 
 

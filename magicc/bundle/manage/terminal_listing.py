@@ -12,13 +12,13 @@ from magicc.bundle.environment import Environment
 from magicc.bundle.manage.records import DiffReport, ListedBundle, ListedGraph, ListReport
 from magicc.report.terminal.console import clip, labelled, plain
 from magicc.report.terminal.diagnostics import short_path, show_closing, show_finding
-from magicc.shapes.words import plural, spell_point
+from magicc.shapes.words import format_point, plural
 
 MAX_DIFFERENCES = 12
 _GUARD_WIDTH = 60
 
 
-def spell_age(moment: float) -> str:
+def format_age(moment: float) -> str:
     seconds = time.time() - moment
     for length, unit in ((86400, "day"), (3600, "hour"), (60, "minute")):
         if seconds >= length:
@@ -26,7 +26,7 @@ def spell_age(moment: float) -> str:
     return "just now"
 
 
-def spell_environment(environment: Environment) -> str:
+def format_environment(environment: Environment) -> str:
     return f"{environment.gpu or environment.cpu}, torch {environment.torch}, Python {environment.python}"
 
 
@@ -117,17 +117,17 @@ def _show_packages(out: Console, report: ListReport, shortened: bool) -> None:
     for package in report.native:
         name, guards = Path(package.file).relative_to(Path(report.path).resolve()), " and ".join(package.guards)
         guards = clip(guards, _GUARD_WIDTH) if shortened else guards
-        rows.append((name, spell_point(package.point), filesize.decimal(package.bytes), guards or "none"))
+        rows.append((name, format_point(package.point), filesize.decimal(package.bytes), guards or "none"))
     show_columns(out, ["native package", "exported at", "size", "guards"], rows)
 
 
 def _bundle_row(bundle: ListedBundle, top: Path) -> tuple[object, ...]:
     name = str(Path(bundle.path).relative_to(top)) if Path(bundle.path) != top else top.name
-    tail = (filesize.decimal(bundle.bytes), spell_age(bundle.last_used))
+    tail = (filesize.decimal(bundle.bytes), format_age(bundle.last_used))
     if bundle.environment is None or bundle.coverage is None:
         return (name, "unreadable", "-", "-", "-", *tail)
     verdict = {True: bundle.coverage.evidence, False: "incomplete", None: "not proved"}[bundle.coverage.complete]
-    return (name, bundle.model, spell_environment(bundle.environment), bundle.coverage.graphs, verdict, *tail)
+    return (name, bundle.model, format_environment(bundle.environment), bundle.coverage.graphs, verdict, *tail)
 
 
 def _show_graph(out: Console, graph: ListedGraph) -> None:

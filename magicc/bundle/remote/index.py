@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from magicc.bundle.fit import needs_of
-from magicc.bundle.manage.records import Index, Offer
+from magicc.bundle.manage.records import Offer, RemoteIndex
 from magicc.bundle.manifest import bundle_digest
 from magicc.bundle.records import Manifest
 from magicc.bundle.remote.transport import Transport
@@ -37,8 +37,8 @@ def archive_name(bundle: str) -> str:
 
 def read_offers(remote: Transport, scratch: Path) -> list[Offer]:
     if remote.is_http:
-        index = _read(remote, _INDEX, Index, scratch) or Index(())
-        if index.format > Index.format:
+        index = _read(remote, _INDEX, RemoteIndex, scratch) or RemoteIndex(())
+        if index.format > RemoteIndex.format:
             raise CannotRunError("newer-format", f"{remote.shown} has format {index.format}", hint="upgrade magicc")
         offers = list(index.offers)
     else:
@@ -65,7 +65,7 @@ def publish(remote: Transport, manifest: Manifest, archive: Path, scratch: Path)
     for _ in range(_INDEX_ROUNDS):
         if (offers := read_offers(remote, scratch)) == written:
             break
-        _write(remote, _INDEX, Index(tuple(written := offers)), scratch)
+        _write(remote, _INDEX, RemoteIndex(tuple(written := offers)), scratch)
     return earlier
 
 

@@ -45,11 +45,11 @@ class Transport:
         try:
             self._files, root = fsspec.core.url_to_fs(place, skip_instance_cache=True, **self._options())
         except ImportError as error:
-            hint = f"pip install 'magicc-torch[{_EXTRAS[scheme]}]'" if scheme in _EXTRAS else self._spell(error)
+            hint = f"pip install 'magicc-torch[{_EXTRAS[scheme]}]'" if scheme in _EXTRAS else self._format(error)
             raise CannotRunError("no-driver", f"nothing is installed that reads {scheme} URLs", hint=hint) from None
         except ValueError as error:
             hint = "name a folder, or an s3, gs or https URL"
-            raise InputError("usage", f"{self.shown} is no remote: {self._spell(error)}", hint=hint) from None
+            raise InputError("usage", f"{self.shown} is no remote: {self._format(error)}", hint=hint) from None
         self._root = root.rstrip("/")
 
     def fetch(self, name: str, file: Path, limit: int) -> bool:
@@ -86,7 +86,7 @@ class Transport:
         try:
             self._retry((lambda: self._files.put_file(str(file), path)) if self._whole_objects else through_a_draft)
         except FileNotFoundError as error:
-            message = f"{self.shown} cannot be written: {self._spell(error)}"
+            message = f"{self.shown} cannot be written: {self._format(error)}"
             raise InputError("remote", message, hint="make the bucket first") from None
 
     def names(self, folder: str) -> list[str]:
@@ -123,12 +123,12 @@ class Transport:
                     tries = f" in {len(PAUSES) + 1} attempts" if transient else ""
                     raise CannotRunError(
                         "remote",
-                        f"{self.shown} could not be used{tries}: {self._spell(error)}",
+                        f"{self.shown} could not be used{tries}: {self._format(error)}",
                         hint="check the URL, the network and the credentials",
                     ) from None
             time.sleep(pauses.pop(0))
 
-    def _spell(self, error: Exception) -> str:
+    def _format(self, error: Exception) -> str:
         text = redact(f"{type(error).__name__}: {error}")
         for secret in self._secrets:
             text = text.replace(secret, "***")

@@ -13,7 +13,7 @@ from magicc.bundle.manage.records import Offer
 from magicc.bundle.remote.index import read_offers
 from magicc.bundle.remote.ship import pull, push, require_writable
 from magicc.bundle.remote.transport import Transport
-from magicc.cluster.records import Exchange, FleetReport, Order
+from magicc.cluster.records import Exchange, FleetReport, WarmOrder
 from magicc.config.records import Config
 from magicc.errors import DamageError
 from magicc.prove.session import Options, Session
@@ -33,7 +33,7 @@ class Remote:
 class Visit:
     """One bundle's pull and push."""
 
-    def __init__(self, remote: Remote, order: Order, scratch: Path) -> None:
+    def __init__(self, remote: Remote, order: WarmOrder, scratch: Path) -> None:
         self._remote, self._order, self._scratch = remote, order, scratch
         self._transport = Transport(remote.url)
         self._pulled: str | None = None
@@ -90,7 +90,7 @@ class Visit:
             return []
 
 
-def warm_remote(config: Config, order: Order, out: Path | None, remote: Remote, options: Options) -> FleetReport:
+def warm_remote(config: Config, order: WarmOrder, out: Path | None, remote: Remote, options: Options) -> FleetReport:
     with tempfile.TemporaryDirectory(prefix="magicc-") as scratch:
         visit = Visit(remote, order, Path(scratch))
 
@@ -103,7 +103,7 @@ def warm_remote(config: Config, order: Order, out: Path | None, remote: Remote, 
 
 
 def warm_and_validate(
-    config: Config, order: Order, out: Path | None, seeds: Callable[[Session], Sequence[Path]], options: Options
+    config: Config, order: WarmOrder, out: Path | None, seeds: Callable[[Session], Sequence[Path]], options: Options
 ) -> FleetReport:
     """A shard, or a bundle with a known fault, is not validated."""
     started, reuse = time.monotonic(), Reuse(seeds, across_edits=True)

@@ -1,7 +1,7 @@
-"""The cache of another compile stack, inside a cache of ours.
+"""The cache of another compile backend, inside a cache of ours.
 
-`magicc-stack/any/` is the stack's root folder. With collectives there is a root for each world size, `cp2/` and so
-on, since a stack names its folders by rank alone.
+`magicc-stack/any/` is the backend's root folder. With collectives there is a root for each world size, `cp2/` and so
+on, since a backend names its folders by rank alone.
 """
 
 import fcntl
@@ -11,24 +11,24 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-STACK = "magicc-stack"
+BACKEND_CACHE = "magicc-stack"
 ANY_WORLD = "any"
 DEBUG_DUMPS = "magi_depyf"
 
 _NOT_GRAPHS = {DEBUG_DUMPS, "inductor_cache", "triton", "tags", "ingredients", "locks", "__pycache__"}
 _NAMED_BY_CONTENT = re.compile(r"\w\w/c\w{51}\.|/(fxgraph|aotautograd)/")
-_EARLIER_PLACE = re.compile(rb"""(?<=['"])/[^'"\n]*/%s(?=/)""" % STACK.encode())
+_EARLIER_PLACE = re.compile(rb"""(?<=['"])/[^'"\n]*/%s(?=/)""" % BACKEND_CACHE.encode())
 _INDEX_SUFFIXES = (".py", ".json", ".txt", ".yaml")
 
 
-def stack_files(cache: Path) -> set[str]:
-    """The files in which the stack keeps its graphs, without those that it makes again on any start."""
-    return {str(file) for file in _files(cache / STACK)}
+def backend_files(cache: Path) -> set[str]:
+    """The files in which the backend keeps its graphs, without those that it makes again on any start."""
+    return {str(file) for file in _files(cache / BACKEND_CACHE)}
 
 
 def relocate(cache: Path) -> None:
-    """A stack's index names its graphs by absolute path. Make those paths lead here."""
-    folder = cache / STACK
+    """A backend's index names its graphs by absolute path. Make those paths lead here."""
+    folder = cache / BACKEND_CACHE
     folder.mkdir(parents=True, exist_ok=True)
     here = os.fsencode(folder.absolute())
     with (folder / ".lock").open("w") as lock:
@@ -41,9 +41,9 @@ def relocate(cache: Path) -> None:
                     file.write_bytes(moved)
 
 
-def stack_root(cache: Path, world: int, rank: int) -> Path:
+def backend_root(cache: Path, world: int, rank: int) -> Path:
     """The root for a process that is served from `cache`."""
-    root = cache / STACK / ANY_WORLD
+    root = cache / BACKEND_CACHE / ANY_WORLD
     if not root.is_dir():
         return root.with_name(f"cp{world}")
     # Without collectives, what was warmed as rank 0 serves every rank.

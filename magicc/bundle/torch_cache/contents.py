@@ -71,7 +71,7 @@ def listed_packages(bundle: Path, manifest: Manifest) -> list[ListedPackage]:
             raise DamageError("damaged", f"{bundle} is damaged: {name} is missing")
         interface = digest([each.args, each.kwargs, each.output, each.weights, each.layers, each.attributes])
         size = manifest.files[name].size
-        packages.append(ListedPackage(str(bundle / name), each.point or each.shares, each.guards, size, interface))
+        packages.append(ListedPackage(str(bundle / name), each.point or each.local_sizes, each.guards, size, interface))
     return packages
 
 
@@ -79,16 +79,16 @@ def listed_tuning(file: File) -> Tuning | None:
     if file.kind == "autotuning":
         fields = _json(Path(file.path))
         taken = fields.get("time_taken_ms")
-        return Tuning(file.path, _spell(fields), taken / 1e3 if isinstance(taken, int | float) else None)
+        return Tuning(file.path, _format(fields), taken / 1e3 if isinstance(taken, int | float) else None)
     if file.kind == "triton" and file.path.endswith(".autotune.json"):
         with suppress(KeyError, TypeError, ValueError, AttributeError, IndexError):
             best = dict(min(_json(Path(file.path))["configs_timings"], key=lambda pair: pair[1])[0])
-            return Tuning(file.path, _spell(best.pop("kwargs", {}) | best), None)
-        return Tuning(file.path, _spell({}), None)
+            return Tuning(file.path, _format(best.pop("kwargs", {}) | best), None)
+        return Tuning(file.path, _format({}), None)
     return None
 
 
-def _spell(choice: dict[str, Any]) -> str:
+def _format(choice: dict[str, Any]) -> str:
     shown = (f"{name}={value}" for name, value in choice.items() if name not in _BOOKKEEPING and value is not None)
     return " ".join(shown) or "unreadable"
 

@@ -25,10 +25,10 @@ def tagged_key(cache: Path, key: str, facts: dict[str, str]) -> tuple[str, list[
     if _file(cache, other).exists():
         return other, []
     _claim(cache, other, facts)
-    return other, [_spell(name, facts, owner) for name in sorted(facts | owner) if facts.get(name) != owner.get(name)]
+    return other, [_format(name, facts, owner) for name in sorted(facts | owner) if facts.get(name) != owner.get(name)]
 
 
-def _spell(name: str, here: dict[str, str], stored: dict[str, str]) -> str:
+def _format(name: str, here: dict[str, str], stored: dict[str, str]) -> str:
     if name in here and name in stored and name.startswith(("the code of", "the custom pass")):
         return f"{name} has changed"
     return f"{name} is {here.get(name, 'absent')} here and {stored.get(name, 'absent')} in the bundle"

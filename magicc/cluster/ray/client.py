@@ -24,7 +24,7 @@ _STAY_INSIDE = {
 
 
 @dataclass(frozen=True)
-class Node:
+class RayNode:
     id: str
     address: str
     cpus: int
@@ -36,7 +36,7 @@ class Task:
     """A job that any of `nodes` may run."""
 
     job: str
-    nodes: tuple[Node, ...]
+    nodes: tuple[RayNode, ...]
     cpus: int
     gpus: int
     seeds: tuple[bytes, ...] = ()
@@ -92,10 +92,10 @@ class Cluster:
         self._shipment = ray.put(shipment)
         self._function = ray.remote(ray_task.run_task)
 
-    def nodes(self) -> list[Node]:
+    def nodes(self) -> list[RayNode]:
         """Those that are up and offer CPUs."""
         found = [
-            Node(node["NodeID"], node["NodeManagerAddress"], int(offered.get("CPU", 0)), int(offered.get("GPU", 0)))
+            RayNode(node["NodeID"], node["NodeManagerAddress"], int(offered.get("CPU", 0)), int(offered.get("GPU", 0)))
             for node in self._ray.nodes()
             if node["Alive"] and (offered := node["Resources"]).get("CPU", 0) >= 1
         ]

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from magicc.bundle.fingerprint import portable, source_root
-from magicc.cluster.ray.client import Cluster, Lost, Node, Task
+from magicc.cluster.ray.client import Cluster, Lost, RayNode, Task
 from magicc.cluster.ray.shipment import MAX_FILE_BYTES, pack_shipment
 from magicc.cluster.ray.task import Result
-from magicc.cluster.records import NodeAnswer, NodeJob, Order
+from magicc.cluster.records import NodeAnswer, NodeJob, WarmOrder
 from magicc.codec import decode, encode
 from magicc.config.load import config_file_of
 from magicc.config.records import Config, Program, Reference
@@ -26,7 +26,7 @@ class Done:
     archive: bytes | None
 
 
-def ship(config: Config, order: Order) -> tuple[bytes, NodeJob, list[str]]:
+def ship(config: Config, order: WarmOrder) -> tuple[bytes, NodeJob, list[str]]:
     """The files that nodes need, the job that finds the config among them, and notes."""
     folder, cwd = Path(config.folder).resolve(), Path.cwd()
     paths = [Path(each).resolve() for each in os.environ.get("PYTHONPATH", "").split(os.pathsep) if each]
@@ -51,7 +51,7 @@ def ship(config: Config, order: Order) -> tuple[bytes, NodeJob, list[str]]:
     return shipment.content, NodeJob(order, cwd=str(cwd), import_folders=tuple(map(str, paths))), notes
 
 
-def task(job: NodeJob, nodes: Sequence[Node], cpus: int, gpus: int, seeds: Sequence[bytes] = ()) -> Task:
+def task(job: NodeJob, nodes: Sequence[RayNode], cpus: int, gpus: int, seeds: Sequence[bytes] = ()) -> Task:
     return Task(json.dumps(encode(job)), tuple(nodes), cpus, gpus, tuple(seeds))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from magicc.bundle.environment import Environment, gpu_index
-from magicc.cluster.ray.client import Node
+from magicc.cluster.ray.client import RayNode
 from magicc.codec import digest
 from magicc.config.records import Config
 from magicc.errors import CannotRunError
@@ -18,23 +18,23 @@ MAX_SHARDS = 32
 
 @dataclass(frozen=True)
 class Surveyed:
-    node: Node
+    node: RayNode
     environment: Environment
     cores: int
 
 
 @dataclass(frozen=True)
-class Kind:
+class NodeKind:
     name: str
     environment: Environment
-    nodes: tuple[Node, ...]
+    nodes: tuple[RayNode, ...]
     threads: int
     cpus: int  # of one task
     gpus: int
     shards: int
 
 
-def device_for(config: Config, nodes: Sequence[Node]) -> tuple[str, int]:
+def device_for(config: Config, nodes: Sequence[RayNode]) -> tuple[str, int]:
     """The device that the cover is found on, and how many GPUs a task must see for all its indices to exist."""
     if config.device == "cpu" or (
         config.device == "auto" and not config.gpu_indices and not any(n.gpus for n in nodes)
@@ -44,7 +44,7 @@ def device_for(config: Config, nodes: Sequence[Node]) -> tuple[str, int]:
     return f"cuda:{indices[0]}", indices[-1] + 1
 
 
-def able_nodes(config: Config, nodes: Sequence[Node], gpus: int) -> list[Node]:
+def able_nodes(config: Config, nodes: Sequence[RayNode], gpus: int) -> list[RayNode]:
     if able := [node for node in nodes if node.gpus >= gpus]:
         return able
     raise CannotRunError(
@@ -55,7 +55,7 @@ def able_nodes(config: Config, nodes: Sequence[Node], gpus: int) -> list[Node]:
     )
 
 
-def kinds_of(config: Config, surveyed: Sequence[Surveyed], gpus: int) -> tuple[list[Kind], list[str]]:
+def kinds_of(config: Config, surveyed: Sequence[Surveyed], gpus: int) -> tuple[list[NodeKind], list[str]]:
     """A kind for each model of GPU, or without GPUs for each instruction set. Also returns notes."""
     groups: dict[Environment, list[Surveyed]] = defaultdict(list)
     for each in surveyed:
@@ -69,7 +69,7 @@ def kinds_of(config: Config, surveyed: Sequence[Surveyed], gpus: int) -> tuple[l
         slots = sum(min(node.cpus // cpus, node.gpus // gpus if gpus else node.cpus) for node in nodes)
         threads = config.threads or min(each.cores for each in members)
         unique = name if names.count(name) == 1 else f"{name}-{digest(environment)[:6]}"
-        kinds.append(Kind(unique, members[0].environment, nodes, threads, cpus, gpus, min(slots, MAX_SHARDS)))
+        kinds.append(NodeKind(unique, members[0].environment, nodes, threads, cpus, gpus, min(slots, MAX_SHARDS)))
         if config.threads is None:
             notes.append(
                 f"{unique} is built for {plural(threads, 'thread')}, as on its smallest node; `threads` sets it"

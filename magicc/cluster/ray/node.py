@@ -20,7 +20,7 @@ from magicc.bundle.manifest import read_manifest, write_manifest
 from magicc.bundle.remote.ship import ThisMachine, pack, unpack
 from magicc.bundle.remote.warm import warm_and_validate
 from magicc.cluster.ray.task import ANSWER, BUNDLE, JOB, SEEDS, TREE
-from magicc.cluster.records import FleetReport, NodeAnswer, NodeJob, Order
+from magicc.cluster.records import FleetReport, NodeAnswer, NodeJob, WarmOrder
 from magicc.codec import decode, encode
 from magicc.config.load import load_config
 from magicc.errors import MagiccError
@@ -51,7 +51,7 @@ def answer(folder: Path) -> NodeAnswer:
     return NodeAnswer(report)
 
 
-def _warm(job: NodeJob, order: Order, folder: Path) -> FleetReport:
+def _warm(job: NodeJob, order: WarmOrder, folder: Path) -> FleetReport:
     config, out = load_config(Path(order.config_file), order.overrides), folder / "bundle"
     archives = sorted((folder / SEEDS).iterdir())
 

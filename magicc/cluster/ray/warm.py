@@ -20,8 +20,8 @@ from magicc.bundle.remote.warm import Remote, Visit
 from magicc.bundle.strangers import require_replaceable
 from magicc.cluster.ray.client import Cluster, Lost, Task, connect
 from magicc.cluster.ray.jobs import NODE_MODULE, Done, run_all, ship, task
-from magicc.cluster.ray.kinds import Kind, Surveyed, able_nodes, device_for, kinds_of
-from magicc.cluster.records import FleetReport, KindSummary, NodeJob, Order
+from magicc.cluster.ray.kinds import NodeKind, Surveyed, able_nodes, device_for, kinds_of
+from magicc.cluster.records import FleetReport, KindSummary, NodeJob, WarmOrder
 from magicc.config.records import Config
 from magicc.errors import CannotRunError
 from magicc.procs.launcher import new_log
@@ -34,8 +34,8 @@ from magicc.trace.outcome import Counts
 
 
 @dataclass(frozen=True)
-class _Build:
-    kind: Kind
+class _ClusterBuild:
+    kind: NodeKind
     out: Path
     job: NodeJob
     seeds: list[bytes]
@@ -44,7 +44,7 @@ class _Build:
 
 
 def warm_ray(
-    config: Config, order: Order, out: Path | None, address: str, remote: Remote | None, options: Options
+    config: Config, order: WarmOrder, out: Path | None, address: str, remote: Remote | None, options: Options
 ) -> FleetReport:
     started, log, progress, out = time.monotonic(), new_log(), options.progress, out or default_place(config)
     searchable(config)  # a mistake in the range needs no cluster to show
@@ -73,7 +73,7 @@ def warm_ray(
     return _together(reports, [*notes, *more_notes], log, time.monotonic() - started)
 
 
-def _survey(cluster: Cluster, config: Config, progress: Progress, log: Path) -> tuple[list[Kind], list[str]]:
+def _survey(cluster: Cluster, config: Config, progress: Progress, log: Path) -> tuple[list[NodeKind], list[str]]:
     device, gpus = device_for(config, cluster.nodes())
     nodes = able_nodes(config, cluster.nodes(), gpus)
     tasks = [(node.address, task(NodeJob(None, device), [node], 0, gpus)) for node in nodes]
@@ -93,7 +93,9 @@ def _survey(cluster: Cluster, config: Config, progress: Progress, log: Path) -> 
     return kinds, [*unusable, *notes]
 
 
-def _prepare(kind: Kind, out: Path, job: NodeJob, order: Order, remote: Remote | None, scratch: Path) -> _Build:
+def _prepare(
+    kind: NodeKind, out: Path, job: NodeJob, order: WarmOrder, remote: Remote | None, scratch: Path
+) -> _ClusterBuild:
     require_replaceable(out)
     visit = Visit(remote, order, scratch) if remote else None
     earlier = [out] if examine(out).sound and not order.fresh else []
@@ -103,17 +105,17 @@ def _prepare(kind: Kind, out: Path, job: NodeJob, order: Order, remote: Remote |
         seeds.append((scratch / "seed").read_bytes())
     assert job.order is not None
     pinned = replace(job.order, overrides=(*job.order.overrides, f"threads={kind.threads}"))
-    return _Build(kind, out, replace(job, order=pinned, for_remote=bool(remote)), seeds, visit, scratch)
+    return _ClusterBuild(kind, out, replace(job, order=pinned, for_remote=bool(remote)), seeds, visit, scratch)
 
 
-def _shard_task(build: _Build, index: int) -> tuple[str, Task]:
+def _shard_task(build: _ClusterBuild, index: int) -> tuple[str, Task]:
     kind, shard = build.kind, Shard(index, build.kind.shards)
     assert build.job.order is not None
     job = replace(build.job, order=replace(build.job.order, shard=shard, native=False))
     return f"{kind.name}, shard {shard}", task(job, kind.nodes, kind.cpus, kind.gpus, build.seeds)
 
 
-def _join_task(build: _Build, parts: Sequence[Done | Lost]) -> tuple[str, Task]:
+def _join_task(build: _ClusterBuild, parts: Sequence[Done | Lost]) -> tuple[str, Task]:
     kind, archives = build.kind, [part.archive for part in parts if isinstance(part, Done) and part.archive]
     return kind.name, task(build.job, kind.nodes, kind.cpus, kind.gpus, [*build.seeds, *archives])
 
@@ -122,7 +124,7 @@ def _report_in(result: Done | Lost) -> FleetReport | None:
     return None if isinstance(result, Lost) else result.answer.report
 
 
-def _receive(build: _Build, parts: Sequence[Done | Lost], whole: Done | Lost, log: Path) -> FleetReport:
+def _receive(build: _ClusterBuild, parts: Sequence[Done | Lost], whole: Done | Lost, log: Path) -> FleetReport:
     kind = build.kind
     if isinstance(whole, Lost):
         raise CannotRunError("worker-lost", f"the bundle for {kind.name} was lost: {whole.why}", hint=f"see {log}")
@@ -153,7 +155,7 @@ def _receive(build: _Build, parts: Sequence[Done | Lost], whole: Done | Lost, lo
     return replace(report, kinds=(summary,))
 
 
-def _put_in_place(build: _Build, archive: bytes, report: FleetReport) -> bool:
+def _put_in_place(build: _ClusterBuild, archive: bytes, report: FleetReport) -> bool:
     earlier = examine(build.out).sound
     if would_lose_cover(earlier, report.coverage):
         return False

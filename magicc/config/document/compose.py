@@ -15,7 +15,7 @@ import yaml
 
 from magicc.config.document.node import ListNode, MappingNode, Node, Scalar
 from magicc.config.document.problems import problem, quote
-from magicc.config.document.source import MAX_BYTES, Source, read_source
+from magicc.config.document.source import MAX_BYTES, Document, read_source
 from magicc.config.document.syntax import check_commas, explain
 from magicc.errors import InputError
 from magicc.location import Location
@@ -33,7 +33,7 @@ def read_file(path: Path) -> Node:
 
 def from_text(text: str, origin: str) -> Node:
     """YAML from a command line. `origin` is the flag as typed."""
-    return _compose(Source(text, origin, numbered=False))
+    return _compose(Document(text, origin, numbered=False))
 
 
 def from_data(data: Any, origin: str) -> Node:
@@ -60,7 +60,7 @@ def _from_data(data: Any, place: Location, depth: int) -> Node:
     raise problem(place, f"{quote(repr(data))} is not JSON data", "use text, numbers, lists and mappings")
 
 
-def _compose(source: Source) -> Node:
+def _compose(source: Document) -> Node:
     loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
     try:
         return _Composer(source, yaml.parse(source.as_yaml(), loader)).document()
@@ -82,7 +82,7 @@ class _Anchor:
 
 
 class _Composer:
-    def __init__(self, source: Source, events: Iterator[Any]) -> None:
+    def __init__(self, source: Document, events: Iterator[Any]) -> None:
         self._source = source
         self._events = events
         self._anchors: dict[str, _Anchor] = {}

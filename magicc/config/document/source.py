@@ -16,7 +16,7 @@ _FORBIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ud800-\ud
 _JSON_ESCAPE = re.compile(r"\\ud[89ab]..\\ud[c-f]..|\\.", re.IGNORECASE)
 
 
-class Source:
+class Document:
     """A document's text and where it came from. Errors give a line number only if it is `numbered`."""
 
     def __init__(self, text: str, origin: str, *, numbered: bool = True, encoding: str = "utf-8") -> None:
@@ -49,7 +49,7 @@ def find_document(folder: Path, stem: str) -> Path | None:
     return next(filter(os.path.isfile, (folder / (stem + suffix) for suffix in SUFFIXES)), None)
 
 
-def read_source(path: Path) -> Source:
+def read_source(path: Path) -> Document:
     place = Location(str(path))
     try:
         with path.open("rb") as file:
@@ -64,10 +64,10 @@ def read_source(path: Path) -> Source:
         raise problem(place, "the file is larger than the limit of 1 MiB", "check that it is the right file")
     encoding = json.detect_encoding(data)  # YAML has the same encodings and byte-order marks as JSON
     try:
-        return Source(data.decode(encoding).lstrip("\ufeff"), place.file, encoding=encoding)
+        return Document(data.decode(encoding).lstrip("\ufeff"), place.file, encoding=encoding)
     except UnicodeDecodeError as error:
         index = len(_LINE_BREAK.findall(error.object[: error.start].decode(error.encoding, "replace")))
-        line = Source(data.decode(encoding, "replace"), place.file).line(index)
+        line = Document(data.decode(encoding, "replace"), place.file).line(index)
         message = f"byte {error.object[error.start]:#04x} is not {error.encoding.upper()} text"
         raise problem(line, message, "save the file as UTF-8") from None
 

@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from magicc.config.document.problems import problem, quote
-from magicc.config.document.source import Source
+from magicc.config.document.source import Document
 from magicc.errors import InputError
 
 # What a faulty line holds, and what to do about it. The first match wins.
@@ -25,7 +25,7 @@ _SPECIAL_SPACE = re.compile("[\xa0\u200b\u202f\u3000]")
 _OTHERWISE = "check the indentation, brackets and quotes here and just above; quote a value that holds `: `"
 
 
-def explain(error: yaml.YAMLError, source: Source) -> InputError:
+def explain(error: yaml.YAMLError, source: Document) -> InputError:
     marks = [getattr(error, name, None) for name in ("problem_mark", "context_mark")]
     places = [source.line(mark.line) for mark in marks if mark] or [source.line(0)]
     context, reason = getattr(error, "context", None) or "", getattr(error, "problem", None) or error
@@ -42,7 +42,7 @@ def explain(error: yaml.YAMLError, source: Source) -> InputError:
     return problem(places[0], f"not valid YAML: {reason} {context}".strip(), hint)
 
 
-def check_commas(events: Sequence[Any], in_mapping: bool, source: Source) -> None:
+def check_commas(events: Sequence[Any], in_mapping: bool, source: Document) -> None:
     """Refuse `[1,024]` and the like, which YAML reads as two items where one number was probably meant."""
     neighbours = [pair for pair in pairwise(events) if all(_is_bare(event) for event in pair)]
     spaced = any(not _touch(left, right) for left, right in neighbours)

@@ -93,7 +93,12 @@ def _cause(code: str, bound: Bound, mode: str) -> tuple[object, ...]:
     origin = bound.origin
     if code == "zero-one" or (origin.reason == "default" and code == "constant"):
         # A rule of torch's, not any one line. Unrolling lists is another rule, which no setting lifts.
-        return mode, code, origin.kind == "assert", any(quantity.trait == "length" for quantity in bound.quantities)
+        return (
+            mode,
+            code,
+            origin.kind == "assert",
+            any(guard_input.trait == "length" for guard_input in bound.guard_inputs),
+        )
     # One operation, such as a chunk, often leaves several conditions.
     return mode, "line" if code in ("range", "divisibility") else code, origin.kind == "assert", origin.location
 
@@ -107,14 +112,14 @@ def _vagueness(bound: Bound) -> tuple[bool, bool, int]:
 
 
 def _classify(search: Search, bound: Bound, frame: BoundFrame) -> str:
-    origin, traits = bound.origin, {quantity.trait for quantity in bound.quantities}
+    origin, traits = bound.origin, {guard_input.trait for guard_input in bound.guard_inputs}
     if _fails_only_where_absent(search, bound, frame):
         return "structure"
     if traits & {"stride", "offset"}:
         return "stride"
-    if traits == {"form"} or any(quantity.source == "args.length" for quantity in bound.quantities):
+    if traits == {"form"} or any(guard_input.source == "args.length" for guard_input in bound.guard_inputs):
         return "structure"
-    own = [name for name in sorted(names_in(origin.text)) if not bound.frame.quantities[name].ambient]
+    own = [name for name in sorted(names_in(origin.text)) if not bound.frame.guard_inputs[name].is_global_state]
     text = tidy(origin.text)
     if "%" in text or ("//" in text and "==" in text and text.count(own[0] if own else "?") > 1):
         return "divisibility"

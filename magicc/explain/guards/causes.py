@@ -9,7 +9,7 @@ from magicc.explain.guards.phrasing import plain_source
 from magicc.prove.binding import Bound, over_sources
 from magicc.report.records import Finding
 from magicc.shapes.expr import tidy
-from magicc.shapes.words import spell_point
+from magicc.shapes.words import format_point
 
 _TRY_FIX = " (`magicc fix` tries and verifies it)"
 _OBLIVIOUS = "set backed_size_oblivious"
@@ -46,11 +46,13 @@ def float_account(bound: Bound) -> tuple[str, str] | None:
 
 def _account(assumption: Assumption) -> tuple[str, str]:
     lead, trace = assumption.lead, assumption.trace
-    request = f"the request that compiled it, {spell_point(trace.point)}"
+    request = f"the request that compiled it, {format_point(trace.point)}"
     sources = _sources(assumption.bounds)
     guards = " and ".join(map(_guard, assumption.bounds[:2]))
     small = {
-        name: value for name, value in trace.shares.items() if f"{name} == {value}" in assumption.text and value < 2
+        name: value
+        for name, value in trace.local_sizes.items()
+        if f"{name} == {value}" in assumption.text and value < 2
     }
     were_small = f"{_listed(list(small))} {'was' if len(small) == 1 else 'were'} {_listed([*map(str, small.values())])}"
     if assumption.is_assert:
@@ -80,7 +82,7 @@ def _account(assumption: Assumption) -> tuple[str, str]:
             )
         case "zero-one", _:
             return "torch takes a dynamic size to be 2 or more", _OBLIVIOUS + _TRY_FIX
-        case "constant", "default" if any(quantity.trait == "length" for quantity in lead.quantities):
+        case "constant", "default" if any(guard_input.trait == "length" for guard_input in lead.guard_inputs):
             return f"Dynamo unrolls lists, so {sources} is part of the graph", (
                 "stack the items into one tensor, or pad the list to a fixed length"
             )
@@ -112,7 +114,7 @@ def _account(assumption: Assumption) -> tuple[str, str]:
 
 
 def _sources(bounds: Sequence[Bound]) -> str:
-    return _listed([plain_source(quantity.source) for bound in bounds for quantity in bound.quantities])
+    return _listed([plain_source(guard_input.source) for bound in bounds for guard_input in bound.guard_inputs])
 
 
 def _guard(bound: Bound) -> str:

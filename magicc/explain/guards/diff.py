@@ -7,7 +7,7 @@ from magicc.explain.guards.phrasing import plain_source
 from magicc.explain.records import Diff, DiffRow
 from magicc.prove.binding import over_sources
 from magicc.shapes.expr import tidy
-from magicc.trace.records import Frame, Quantity, Trace
+from magicc.trace.records import Frame, GuardInput, Trace
 
 _SYMBOL = re.compile(r"\b[su]\d+\b")
 
@@ -32,23 +32,23 @@ def diff_traces(first: Trace, against: Trace) -> Diff:
     return Diff(first.point, against.point, tuple(rows), tuple(merged))
 
 
-def _sizes(frame: Frame) -> list[Quantity]:
+def _sizes(frame: Frame) -> list[GuardInput]:
     """The request's own sizes and ints, with the tensors first."""
-    own = [each for each in frame.quantities.values() if not each.ambient and each.source != "args.length"]
+    own = [each for each in frame.guard_inputs.values() if not each.is_global_state and each.source != "args.length"]
     return sorted((each for each in own if each.trait in ("size", "value", "length")), key=lambda each: each.trait)
 
 
 def _meanings(frame: Frame) -> dict[str, str]:
     """For each size: its own symbol's range, what it was replaced by, or its constant."""
     owners: dict[str, str] = {}
-    for quantity in _sizes(frame):
-        if quantity.symbol and _SYMBOL.fullmatch(quantity.symbol):
-            owners.setdefault(quantity.symbol, plain_source(quantity.source))
+    for guard_input in _sizes(frame):
+        if guard_input.symbol and _SYMBOL.fullmatch(guard_input.symbol):
+            owners.setdefault(guard_input.symbol, plain_source(guard_input.source))
     meanings = {}
-    for quantity in _sizes(frame):
-        name, symbol = plain_source(quantity.source), quantity.symbol
+    for guard_input in _sizes(frame):
+        name, symbol = plain_source(guard_input.source), guard_input.symbol
         if symbol is None:
-            meanings[name] = f"{quantity.value} (static)"
+            meanings[name] = f"{guard_input.value} (static)"
         elif owners.get(symbol) == name:
             kind = "unbacked" if symbol.startswith("u") else "symbol"
             meanings[name] = f"{kind} in {frame.ranges.get(symbol, 'any range')}"
@@ -75,7 +75,7 @@ def _merges(frame: Frame, other: Frame, flag: str) -> Iterator[str]:
 
 def _groups(frame: Frame) -> list[list[str]]:
     groups: dict[str, list[str]] = {}
-    for quantity in _sizes(frame):
-        if quantity.symbol:
-            groups.setdefault(quantity.symbol, []).append(plain_source(quantity.source))
+    for guard_input in _sizes(frame):
+        if guard_input.symbol:
+            groups.setdefault(guard_input.symbol, []).append(plain_source(guard_input.source))
     return list(groups.values())

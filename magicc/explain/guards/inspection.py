@@ -29,7 +29,7 @@ from magicc.report.records import Finding
 from magicc.repro.keep_cases import keep_cases
 from magicc.shapes.classes import zero_one_classes
 from magicc.shapes.expr import negate
-from magicc.shapes.words import plural, spell_point
+from magicc.shapes.words import format_point, plural
 from magicc.trace.outcome import Outcome
 from magicc.trace.records import Trace
 
@@ -66,7 +66,7 @@ class Inspection:
         session, config = self._session, self._config
         self._failures += filter(None, [mixed_modes_finding(config)])
         firsts = [config.first] if config.first is not None else self._classes()
-        firsts = [each for first in firsts for each in session.range.on_every_seat(first)]
+        firsts = [each for first in firsts for each in session.range.on_every_rank(first)]
         with session.pool(replace(session.setup(), diagnose=True)) as pool:
             self._compile(pool, list(itertools.product(config.modes, firsts)))
             if not self._traces and all(finding.code == "model-error" for finding in self._failures):
@@ -120,7 +120,7 @@ class Inspection:
         if requests:
             session.progress.stage(f"Compiling {plural(len(requests), 'first request')}")
         calls = [
-            Call(session.range.shares(point), mode, "both", first=True, read_frames=True, repeats=1)
+            Call(session.range.local_sizes(point), mode, "both", first=True, read_frames=True, repeats=1)
             for mode, point in requests
         ]
         for (mode, point), outcome in zip(requests, pool.outcomes(calls), strict=True):
@@ -189,7 +189,7 @@ class Inspection:
             if finding := with_effect(explained, outcome, _is_guarded(each)):
                 seen.append((each, finding))
             else:
-                self._doubts.append(f"{spell_point(witness)} reused the graph, though it seemed to assume {each.text}")
+                self._doubts.append(f"{format_point(witness)} reused the graph, though it seemed to assume {each.text}")
         ranked = sorted(seen, key=lambda pair: (-EFFECTS.index(pair[1].effect), _oddness(pair[0])))
         worst = {(each.cause, finding.code): (each, finding) for each, finding in ranked[::-1]}
         orders = [
@@ -216,14 +216,14 @@ class Inspection:
         ):
             self._outcomes.append(outcome)
             if outcome.fault and outcome.fault.kind != "model-error":
-                return replace(finding, seen=f"right this time, but at {spell_point(point)}: {outcome.fault}")
+                return replace(finding, seen=f"right this time, but at {format_point(point)}: {outcome.fault}")
         return finding
 
     def _diff(self, pool: Pool, against: Point | None) -> Diff | None:
         if against is None or not self._traces:
             return None
         first = self._traces[0]
-        outcome = pool.call(Call(self._session.range.shares(against), first.mode, first=True, read_frames=True))
+        outcome = pool.call(Call(self._session.range.local_sizes(against), first.mode, first=True, read_frames=True))
         if outcome.fault:
             self._failures.append(at(fault_finding(outcome.fault), self._session.range, against, first.mode))
             return None
@@ -275,6 +275,6 @@ def _is_guarded(assumption: Assumption) -> bool:
 
 def _oddness(assumption: Assumption) -> tuple[int, int]:
     """Of several first requests with one cause, prefer one whose sizes are not 1, and then the shortest telling."""
-    shares = assumption.trace.shares
-    ones = sum(value == 1 for name, value in shares.items() if name not in ("cp", "rank"))
+    local_sizes = assumption.trace.local_sizes
+    ones = sum(value == 1 for name, value in local_sizes.items() if name not in ("cp", "rank"))
     return ones, len(assumption.lead.origin.text) + 100 * (assumption.trace.point.get("cp", 1) > 1)

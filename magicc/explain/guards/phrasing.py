@@ -18,7 +18,7 @@ def phrase(search: Search, conditions: Sequence[str], example: Point) -> str:
         return whole
     names = [name for name in (*search.range.names, "cp", "rank") if name in names_in(whole)]
     box = [bound for name in names for bound in _bounds(search, name, whole)]
-    for extra in _extras(whole, names, search.range.shares(example)):
+    for extra in _extras(whole, names, search.range.local_sizes(example)):
         if search.equivalent(all_of([*box, *extra]), whole):
             return all_of(search.essential([*extra, *box]))
     return whole
@@ -40,7 +40,7 @@ def _bounds(search: Search, name: str, condition: str) -> list[str]:
 
 
 def _extent(search: Search, name: str, condition: str) -> tuple[int, int]:
-    low, high = (search.range.shares(point)[name] for point in search.extremes(name, condition))
+    low, high = (search.range.local_sizes(point)[name] for point in search.extremes(name, condition))
     return low, high
 
 

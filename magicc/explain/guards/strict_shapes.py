@@ -51,6 +51,6 @@ def _unexplained_ties(cover: Cover, bound: BoundFrame) -> Iterator[str]:
     for guard in (*bound.guards, *bound.asserts):
         if tied := re.fullmatch(r"(q\d+) == (q\d+)", guard.origin.text):
             one_stretches = bound.scope.condition(f"({tied[1]} == 1) != ({tied[2]} == 1)")
-            are_dimensions = all(quantity.trait == "size" for quantity in guard.quantities)
+            are_dimensions = all(guard_input.trait == "size" for guard_input in guard.guard_inputs)
             if are_dimensions and one_stretches and cover.search.any(one_stretches) is not None:
                 yield f"the graph ties {plain_source(guard.guard)}, and one of the two alone can be 1"

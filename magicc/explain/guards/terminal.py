@@ -8,7 +8,7 @@ from magicc.explain.records import Diff, InspectReport, Order, StoredGraph, Stri
 from magicc.report.terminal.console import labelled, plain
 from magicc.report.terminal.diagnostics import show_closing, show_finding
 from magicc.report.terminal.table import show_table
-from magicc.shapes.words import plural, spell_point
+from magicc.shapes.words import format_point, plural
 
 _MAX_ORDERS = 8
 
@@ -37,7 +37,7 @@ def show_inspection(out: Console, report: InspectReport) -> None:
 def _show_orders(out: Console, orders: Sequence[Order]) -> None:
     harmful = [order for order in orders if order.effect in ("crash", "wrong-result", "compile-error")]
     if harmful:
-        rows = [[spell_point(order.first), order.effect, ", ".join(order.assumes)] for order in harmful[:_MAX_ORDERS]]
+        rows = [[format_point(order.first), order.effect, ", ".join(order.assumes)] for order in harmful[:_MAX_ORDERS]]
         show_table(out, ["if this comes first", "a later one", "as the graph assumes"], rows)
     narrow = sum(bool(order.assumes) for order in orders)
     text = f"{narrow} of {len(orders)} classes of first request leave a graph that the range violates"
@@ -53,7 +53,7 @@ def _show_diff(out: Console, diff: Diff) -> None:
             if row.frame == frame:
                 style = "" if row.first == row.against else "yellow"
                 rows.append([row.subject, plain(row.first, style), plain(row.against, style)])
-        show_table(out, [frame, spell_point(diff.first), spell_point(diff.against)], rows)
+        show_table(out, [frame, format_point(diff.first), format_point(diff.against)], rows)
     for line in diff.merged:
         out.print(plain(line + "\n", "bold"))
 

@@ -15,7 +15,7 @@ _MODES = {"grad mode": "grad-mode", "autocast": "autocast"}
 
 def autograd_causes(lookup: Lookup, stored: Stored, recorded: dict[str, dict[str, str]]) -> Iterator[Cause]:
     """Compare with the nearest key whose fields were recorded while warming."""
-    live = keyed("", (), lookup.ingredients | lookup.autograd_tag)
+    live = keyed("", (), lookup.key_fields | lookup.autograd_tag)
     known = []
     for key, fields in recorded.items():
         if stored.files(key):
@@ -39,8 +39,8 @@ def autograd_causes(lookup: Lookup, stored: Stored, recorded: dict[str, dict[str
 
 def autocast_cause(lookup: Lookup, recorded: dict[str, dict[str, str]], stored_code: str, place: str) -> Cause | None:
     """Name autocast as the cause, if it differs. Inductor's key shows it only as casts in the graph."""
-    here, known = lookup.ingredients.get("autocast", "off"), sorted({each["autocast"] for each in recorded.values()})
-    if not lookup.ingredients:
+    here, known = lookup.key_fields.get("autocast", "off"), sorted({each["autocast"] for each in recorded.values()})
+    if not lookup.key_fields:
         return None
     if known:
         return None if here in known else Cause("autocast", contrast("autocast", here, known[0], place))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from magicc.bundle.files import CACHE
 from magicc.bundle.records import Manifest
-from magicc.bundle.torch_cache.key_fields import read_ingredients
+from magicc.bundle.torch_cache.key_fields import read_key_fields
 from magicc.explain.misses.autograd import autocast_cause, autograd_causes
 from magicc.explain.misses.key_fields import Keyed, keyed
 from magicc.explain.misses.nearest import RELATED, Nearest, find_nearest
@@ -30,7 +30,7 @@ class Explanation:
 
 
 @dataclass(frozen=True)
-class Source:
+class ExpectedCache:
     """The bundle or cache that should have had the graphs. With neither, it is the folder that torch looked in."""
 
     bundle: Path | None = None
@@ -49,15 +49,15 @@ def refusal_cause(refusal: Notice) -> Cause:
 
 
 class Explainer:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: ExpectedCache) -> None:
         self._source = source
         self._graphs = Graphs()
         self._recorded: dict[Path, dict[str, dict[str, str]]] = {}
         self._frames: dict[str, str] = {}  # of the keys that missed in this run
 
     def explain(self, lookup: Lookup, world_size: int | None) -> Explanation:
-        if lookup.stack_file:
-            return Explanation((Cause("stack-cache", f"the bundle lacks the stack's own {lookup.stack_file}"),))
+        if lookup.backend_file:
+            return Explanation((Cause("stack-cache", f"the bundle lacks the backend's own {lookup.backend_file}"),))
         if lookup.runs_inductor and lookup.key is None:
             cause = Cause("uncacheable", f"torch does not cache it: {lookup.bypass}")
             return Explanation((cause if lookup.bypass else Cause("caches-off", "torch did not look in its cache"),))
@@ -70,7 +70,7 @@ class Explainer:
             if damage := stored.damage(key):
                 return Explanation((Cause("damaged-entry", damage),), key)
         if stored.folder not in self._recorded:
-            self._recorded[stored.folder] = read_ingredients(stored.folder)
+            self._recorded[stored.folder] = read_key_fields(stored.folder)
         found = self._of_graph(lookup, stored, world_size) if lookup.key else self._of_autograd(lookup, stored)
         causes = list(found.causes)
         if edit := _edit(lookup, stored.manifest):
@@ -184,7 +184,7 @@ def _other_world(world_size: int, live: Keyed, manifest: Manifest) -> Cause | No
 def _unwarmed_mode(lookup: Lookup, manifest: Manifest | None) -> Iterator[Cause]:
     """Blame the grad mode, from the bundle's modes alone. This is for bundles that recorded no key fields."""
     modes = {cell.mode for cell in manifest.plan} if manifest else set()
-    if modes == {"inference"} and lookup.ingredients.get("grad mode") == "on":
+    if modes == {"inference"} and lookup.key_fields.get("grad mode") == "on":
         yield Cause("grad-mode", "grad mode is on here and off in the bundle")
-    if modes == {"train"} and lookup.ingredients.get("grad mode") == "off":
+    if modes == {"train"} and lookup.key_fields.get("grad mode") == "off":
         yield Cause("grad-mode", "grad mode is off here and on in the bundle")

@@ -20,8 +20,10 @@ def device_cause(live: Keyed, stored: Keyed, place: str) -> Cause | None:
     if here == there or not (here and there):
         return None
     same_kind = {name.partition(":")[0] for name in here} == {name.partition(":")[0] for name in there}
-    spelled = (", ".join(sorted(devices)) for devices in (here, there))
-    return Cause("gpu-index" if same_kind else "device", contrast("the device", next(spelled), next(spelled), place))
+    formatted = (", ".join(sorted(devices)) for devices in (here, there))
+    return Cause(
+        "gpu-index" if same_kind else "device", contrast("the device", next(formatted), next(formatted), place)
+    )
 
 
 def input_causes(live: Keyed, inputs: Sequence[Input], stored: Keyed, place: str) -> Iterator[Cause]:
@@ -40,12 +42,12 @@ def input_causes(live: Keyed, inputs: Sequence[Input], stored: Keyed, place: str
         symbols.bind(name, actual, theirs)
     for name, actual, _, theirs in pairs:
         if not symbols.fit(theirs.sizes, actual.sizes or ()):
-            yield Cause("size", contrast(f"{name}.shape", _spell(actual.sizes), symbols.spell(theirs.sizes), place))
+            yield Cause("size", contrast(f"{name}.shape", _format(actual.sizes), symbols.format(theirs.sizes), place))
     yield from (Cause("size", symbols.explain(guard, place)) for guard in stored.guards if symbols.breaks(guard))
     for name, actual, mine, theirs in pairs:
         if not symbols.fit(theirs.strides, actual.strides):
-            strides = symbols.spell(theirs.strides)
-            yield Cause("stride", contrast(f"{name}.stride()", _spell(actual.strides), strides, place))
+            strides = symbols.format(theirs.strides)
+            yield Cause("stride", contrast(f"{name}.stride()", _format(actual.strides), strides, place))
         for trait, reason in _TRAITS.items():
             if mine.traits.get(trait) != theirs.traits.get(trait):
                 yield Cause(
@@ -58,8 +60,8 @@ def input_causes(live: Keyed, inputs: Sequence[Input], stored: Keyed, place: str
                 if mine.sizes != theirs.sizes
                 else ("stride()", mine.strides, theirs.strides)
             )
-            traced = f"{name}.{kind} was traced as {_spell(here)}"
-            yield Cause("request-order", f"{traced}; the graph {place} would fit, but has {_spell(there)}")
+            traced = f"{name}.{kind} was traced as {_format(here)}"
+            yield Cause("request-order", f"{traced}; the graph {place} would fit, but has {_format(there)}")
 
 
 class _Symbols:
@@ -95,8 +97,8 @@ class _Symbols:
         )
         return f"{', '.join(values)}, and the nearest graph {place} needs {self._named(guard)}"
 
-    def spell(self, numbers: Sequence[str]) -> str:
-        return self._named(_spell(numbers))
+    def format(self, numbers: Sequence[str]) -> str:
+        return self._named(_format(numbers))
 
     def _named(self, text: str) -> str:
         return _SYMBOL.sub(lambda symbol: self._names.get(symbol[0]) or symbol[0], text)
@@ -108,5 +110,5 @@ class _Symbols:
         return None
 
 
-def _spell(numbers: Sequence[object] | None) -> str:
+def _format(numbers: Sequence[object] | None) -> str:
     return f"({', '.join('?' if number is None else str(number) for number in numbers or ())})"

@@ -71,7 +71,7 @@ REASONS = {
         "compare grad mode, argument names and torch._functorch.config with the config's",
         "compare grad mode and argument names; a training graph is saved only after a backward",
     ),
-    "stack-cache": Advice("keep the model and the stack's settings as they were when warming, or warm again"),
+    "stack-cache": Advice("keep the model and the backend's settings as they were when warming, or warm again"),
     "missing-kernel": Advice(
         "use the compiler (CXX) that warmed it, and let the config's requests reach this kernel",
         "copy the whole cache folder, and keep torch and the compiler at the same paths",

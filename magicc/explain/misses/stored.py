@@ -36,7 +36,7 @@ class Stored:
         return self._present(file for file in folder.glob("*") if not file.name.startswith("."))
 
     def graph_files(self) -> list[Path]:
-        # Another stack has a folder for each of its own keys, and a new key's is empty.
+        # Another backend has a folder for each of its own keys, and a new key's is empty.
         elsewhere = self.bundle.glob("**/fxgraph/*/*/[!.]*") if self.bundle else ()
         return self._present(graph_entries(self.folder)) or self._present(elsewhere)
 

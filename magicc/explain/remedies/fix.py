@@ -15,7 +15,7 @@ from magicc.explain.guards.causes import explain
 from magicc.explain.records import FixReport, Remedy
 from magicc.explain.remedies.candidates import Candidate, candidates
 from magicc.procs.job import Call
-from magicc.prove.binding import spell_graph_break
+from magicc.prove.binding import format_graph_break
 from magicc.prove.cover import Cover
 from magicc.prove.holes import mixed_modes_finding
 from magicc.prove.outcomes import at
@@ -26,7 +26,7 @@ from magicc.prove.session import Options, Session, open_session
 from magicc.prove.survey import choose_pins, equal_size_points, observe, opening, spread_points, with_every_argument
 from magicc.prove.witnesses import check_boundaries
 from magicc.report.records import Finding
-from magicc.shapes.words import plural, spell_point
+from magicc.shapes.words import format_point, plural
 from magicc.trace.pins import Pins
 from magicc.trace.records import Trace
 
@@ -194,7 +194,9 @@ class _Judge:
 
     def _timed_call(self) -> Call:
         session = self._session
-        return Call(session.range.shares(session.typical), session.config.modes[0], first=True, repeats=TIMED_CALLS)
+        return Call(
+            session.range.local_sizes(session.typical), session.config.modes[0], first=True, repeats=TIMED_CALLS
+        )
 
     def _assumed(self, config: Config, trial: _Trial) -> list[Finding]:
         """What the range violates: in the plan's graphs, and in those that a process without pins compiles first."""
@@ -250,7 +252,7 @@ def _new_graph_break(plan: Plan, before: _Trial) -> Finding | None:
     for trace in plan.traces if before.fault is None else ():
         for frame in trace.frames:
             if frame.graph_break and frame.graph_break not in known:
-                return Finding("data-dependent", spell_graph_break(frame), witness=trace.point)
+                return Finding("data-dependent", format_graph_break(frame), witness=trace.point)
     return None
 
 
@@ -281,7 +283,7 @@ def _verdict(result: _Result, before: _Result, config: Config) -> str:
 def _row(result: _Result, before: _Result, config: Config) -> Remedy:
     trial, fault, detail = result.trial, result.trial.fault, None
     if fault:
-        detail = f"at {spell_point(fault.witness or {})}: {fault.seen or fault.message}"
+        detail = f"at {format_point(fault.witness or {})}: {fault.seen or fault.message}"
     elif result.assumed:
         detail = f"assumes {result.assumed[0].assumes}"
         detail += f", and {plural(len(result.assumed) - 1, 'other thing')}" * (len(result.assumed) > 1)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from magicc.bundle.files import CACHE, has_native
 from magicc.bundle.records import Manifest
-from magicc.bundle.torch_cache.backends import STACK
+from magicc.bundle.torch_cache.backends import BACKEND_CACHE
 from magicc.explain.run.tally import Tally
 from magicc.report.records import Finding
 from magicc.shapes.words import plural
@@ -44,7 +44,7 @@ def gaps(tally: Tally, unreadable: int, running: Sequence[int], unwatched: Seque
 def notes(tally: Tally, manifest: Manifest | None) -> Iterator[str]:
     if uncached := sorted(tally.backends() & _WITHOUT_A_CACHE):
         yield f"the backend {uncached[0]} has no disk cache, so its graphs are traced and never counted as compiles"
-    if tally.counts.traces and not (_has_graphs(tally) or stack_roots(manifest)):
+    if tally.counts.traces and not (_has_graphs(tally) or backend_roots(manifest)):
         if tally.backends() - _WITHOUT_A_CACHE - {"inductor"}:
             yield "a custom backend was used, and only the work of Inductor and Triton is counted"
         elif not uncached:
@@ -55,16 +55,18 @@ def notes(tally: Tally, manifest: Manifest | None) -> Iterator[str]:
         yield "the bundle does not cover its range"
     if has_native(manifest):
         yield "the bundle's native packages were not used: only magicc.load(bundle, model) serves them"
-    if (manifest.config.get("guards") == "dropped" or stack_roots(manifest)) and not tally.checked_frames:
+    if (manifest.config.get("guards") == "dropped" or backend_roots(manifest)) and not tally.checked_frames:
         yield "the bundle's guards are dropped, but no request could be checked against what its graphs assume"
     withheld = [name for name in manifest.serving.withheld if name.startswith("env.") and name[4:] not in os.environ]
     if withheld:
         yield f"left out of the bundle as secret, and not set here: {', '.join(withheld)}"
 
 
-def stack_roots(manifest: Manifest | None) -> tuple[str, ...]:
-    """The folders that a bundle has for another compile stack."""
-    names = [name.split("/") for name in manifest.files if name.startswith(f"{CACHE}/{STACK}/")] if manifest else []
+def backend_roots(manifest: Manifest | None) -> tuple[str, ...]:
+    """The folders that a bundle has for another compile backend."""
+    names = (
+        [name.split("/") for name in manifest.files if name.startswith(f"{CACHE}/{BACKEND_CACHE}/")] if manifest else []
+    )
     return tuple(sorted({parts[2] for parts in names if parts[3:]}))
 
 
@@ -75,6 +77,6 @@ def _has_graphs(tally: Tally) -> bool:
 def _is_bundle_unused(tally: Tally) -> bool:
     """Whether the bundle was served, has graphs that magicc can watch, and none was asked for."""
     manifest = tally.source.manifest
-    if manifest is None or stack_roots(manifest) or tally.has_refusal or _has_graphs(tally):
+    if manifest is None or backend_roots(manifest) or tally.has_refusal or _has_graphs(tally):
         return False
     return any(name.startswith((f"{CACHE}/fxgraph/", f"{CACHE}/aotautograd/")) for name in manifest.files)

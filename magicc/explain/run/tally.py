@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
-from magicc.explain.misses.causes import Explainer, Source, refusal_cause
+from magicc.explain.misses.causes import ExpectedCache, Explainer, refusal_cause
 from magicc.explain.misses.reasons import advice_for
 from magicc.explain.run.misses import misses_in
 from magicc.explain.run.records import Miss, RegionSeen
 from magicc.location import Location
 from magicc.report.records import Finding
-from magicc.shapes.words import plural, spell_ranks
+from magicc.shapes.words import format_ranks, plural
 from magicc.trace.events import Event, Finished, FirstCall, Lookup, Notice, Violation, Work
 from magicc.trace.outcome import Counts
 from magicc.trace.sources import is_torchs_frame
@@ -28,7 +28,7 @@ class _Process:
 
 
 class Tally:
-    def __init__(self, source: Source, announce: Announce) -> None:
+    def __init__(self, source: ExpectedCache, announce: Announce) -> None:
         self.counts = Counts()
         self.hits = 0
         self.misses: list[Miss] = []
@@ -150,12 +150,12 @@ class Tally:
                 seconds = max(sum(miss.seconds or 0 for miss in misses if miss.rank == rank) for rank in compiled)
                 yield Finding(
                     "uneven-compile",
-                    f"in call {call} of {region}, {spell_ranks(sorted(compiled))} compiled "
-                    f"while {spell_ranks(sorted(spared))} did not",
+                    f"in call {call} of {region}, {format_ranks(sorted(compiled))} compiled "
+                    f"while {format_ranks(sorted(spared))} did not",
                     "warning",
                     because=misses[0].because,
                     seen=f"the others wait in their next collective{f' for {seconds:.1f} s' if seconds else ''}",
-                    fix="cover every rank's share, or a long compile can pass the collective's timeout",
+                    fix="cover every rank's local sizes, or a long compile can pass the collective's timeout",
                 )
 
 

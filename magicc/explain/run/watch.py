@@ -18,8 +18,8 @@ from magicc.bundle.manifest import is_bundle, read_manifest
 from magicc.bundle.records import Manifest
 from magicc.codec import encode
 from magicc.errors import DamageError, InputError, MagiccError
-from magicc.explain.misses.causes import Source
-from magicc.explain.run.gaps import gaps, notes, stack_roots
+from magicc.explain.misses.causes import ExpectedCache
+from magicc.explain.run.gaps import backend_roots, gaps, notes
 from magicc.explain.run.records import RunReport
 from magicc.explain.run.tally import Announce, Tally, fault_finding, refusal_finding
 from magicc.procs.attaching import attaching
@@ -34,7 +34,7 @@ _GRACE_SECONDS = 2
 
 
 @dataclass(frozen=True)
-class Request:
+class RunRequest:
     argv: tuple[str, ...]
     bundle: Path | None = None
     cache: Path | None = None
@@ -43,7 +43,7 @@ class Request:
     strict: bool = False
 
 
-def run(request: Request, announce: Announce) -> RunReport:
+def run(request: RunRequest, announce: Announce) -> RunReport:
     """Run the command. `announce` gets each step, miss and finding at once, since a service may never end."""
     bundle, cache = (path.resolve() if path else None for path in (request.bundle, request.cache))
     with Lease(bundle) if bundle else nullcontext():
@@ -51,7 +51,7 @@ def run(request: Request, announce: Announce) -> RunReport:
         env = _environment(manifest, cache)
         if request.record:
             begin_recording(request.record, request.argv, Path.cwd())
-        tally = Tally(Source(bundle, manifest, cache), announce)
+        tally = Tally(ExpectedCache(bundle, manifest, cache), announce)
         if refusal:
             tally.add(refusal_finding(refusal))
         status = _watch(request.argv, env, tally, partial(_instructions, request, bundle, manifest))
@@ -141,14 +141,14 @@ def _use_cache(cache: Path) -> dict[str, str]:
     return {"TORCHINDUCTOR_CACHE_DIR": str(cache)}
 
 
-def _instructions(request: Request, bundle: Path | None, manifest: Manifest | None, folder: Path) -> Instructions:
+def _instructions(request: RunRequest, bundle: Path | None, manifest: Manifest | None, folder: Path) -> Instructions:
     serving = manifest.serving if manifest else None
     return Instructions(
         folder=str(folder),
         bundle=str(bundle) if bundle else None,
         threads=serving.threads if serving else None,
         settings=serving.settings | (serving.pins.settings if serving.pins else {}) if serving else {},
-        stack_roots=stack_roots(manifest),
+        backend_roots=backend_roots(manifest),
         record=str(request.record.resolve()) if request.record else None,
         record_values=request.record_values,
     )

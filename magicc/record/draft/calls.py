@@ -7,22 +7,22 @@ from dataclasses import dataclass, replace
 from magicc.config.records import Mode
 from magicc.errors import InputError, did_you_mean
 from magicc.record.draft.variants import Measurement, Sent
-from magicc.record.read import Log, Recording
-from magicc.record.records import Context, Form, Region, Request
+from magicc.record.read import RecordedProcess, Recording
+from magicc.record.records import Context, Form, RecordedRegion, RecordedRequest
 
 
 @dataclass(frozen=True)
 class Calls:
     recording: Recording
-    logs: Sequence[Log]  # the first is the one whose settings are drafted
-    region: Region
+    logs: Sequence[RecordedProcess]  # the first is the one whose settings are drafted
+    region: RecordedRegion
     context: Context  # of the first call, where a worker stops the program
     first: Sent
     counts: Counter[Sent]
     elsewhere: int  # calls in another context, which are left out
     failed: int  # likewise, unless it is for their case
     measured: Sequence[Measurement]
-    orders: Sequence[Sequence[Request]] | None  # each rank's calls, if all are known
+    orders: Sequence[Sequence[RecordedRequest]] | None  # each rank's calls, if all are known
 
     @property
     def forms(self) -> Sequence[Form]:
@@ -36,11 +36,11 @@ class Calls:
     def has_ranks(self) -> bool:
         return self.world_size > 1 or self.logs[0].process.has_group
 
-    def mode(self, request: Request) -> Mode:
+    def mode(self, request: RecordedRequest) -> Mode:
         return mode_of(self.recording, request)
 
 
-def mode_of(recording: Recording, request: Request) -> Mode:
+def mode_of(recording: Recording, request: RecordedRequest) -> Mode:
     if not recording.forms[request.form].context.grad:
         return "inference"
     return "train" if request.form in recording.differentiable else "grad-enabled"
@@ -62,7 +62,7 @@ def choose_region(recording: Recording, name: str | None) -> str:
     return name
 
 
-def gather(recording: Recording, region: str, failing: Log | None = None) -> Calls:
+def gather(recording: Recording, region: str, failing: RecordedProcess | None = None) -> Calls:
     """For a case, `failing` is the process that it is about."""
     callers = [log for log in recording.logs if log.calls[region]]
     leader = failing or callers[0]
@@ -102,5 +102,5 @@ def gather(recording: Recording, region: str, failing: Log | None = None) -> Cal
     )
 
 
-def _is_peer(log: Log, leader: Log) -> bool:
+def _is_peer(log: RecordedProcess, leader: RecordedProcess) -> bool:
     return log.process.world_size == leader.process.world_size

@@ -6,14 +6,14 @@ from contextlib import suppress
 from typing import Any
 
 from magicc.config.records import ConstantInput, Input, IntInput, ListInput, MappingInput, Point, TensorInput
-from magicc.record.arguments import Argument, of_kind, spell
+from magicc.record.arguments import Argument, format_argument, of_kind
 from magicc.record.records import Part
 from magicc.shapes.expr import evaluate, names_in
 
 _SEQUENCES, _MAPPINGS = ("list", "tuple", "namedtuple"), ("dict", "mapping")
 
 
-def quantities_of(roots: Sequence[Argument], numbers: Sequence[Any]) -> dict[str, int]:
+def guard_inputs_of(roots: Sequence[Argument], numbers: Sequence[Any]) -> dict[str, int]:
     """Named and valued as a worker measures them, with sizes and ints first."""
     first: dict[str, int] = {}
     rest: dict[str, int] = {}
@@ -33,29 +33,29 @@ def quantities_of(roots: Sequence[Argument], numbers: Sequence[Any]) -> dict[str
     return first | rest
 
 
-def deduce(expressions: Mapping[str, str], quantities: Mapping[str, int], given: Point) -> Point:
-    """Every size that follows from one quantity at a time."""
-    shares = dict(given)
-    pending = [(expressions[name], value) for name, value in quantities.items() if name in expressions]
+def deduce(expressions: Mapping[str, str], guard_inputs: Mapping[str, int], given: Point) -> Point:
+    """Every size that follows from one guard input at a time."""
+    local_sizes = dict(given)
+    pending = [(expressions[name], value) for name, value in guard_inputs.items() if name in expressions]
     # A size's own dimension says more than a sum that has it.
     pending.sort(key=lambda pair: not pair[0].isidentifier())
     while True:
-        known = len(shares)
+        known = len(local_sizes)
         for expression, value in pending:
-            if len(unknown := names_in(expression) - shares.keys()) == 1:
-                shares |= _solved(expression, value, min(unknown), shares)
-        if len(shares) == known:
-            return shares
+            if len(unknown := names_in(expression) - local_sizes.keys()) == 1:
+                local_sizes |= _solved(expression, value, min(unknown), local_sizes)
+        if len(local_sizes) == known:
+            return local_sizes
 
 
-def first_conflict(expressions: Mapping[str, str], quantities: Mapping[str, int], shares: Point) -> str | None:
-    """Of the quantities that `shares` decide."""
-    for name, value in sorted(quantities.items(), key=lambda pair: not pair[0].endswith((".length", ".form"))):
+def first_conflict(expressions: Mapping[str, str], guard_inputs: Mapping[str, int], local_sizes: Point) -> str | None:
+    """Of the guard inputs that `local_sizes` decide."""
+    for name, value in sorted(guard_inputs.items(), key=lambda pair: not pair[0].endswith((".length", ".form"))):
         path, _, trait = name.rpartition(".")
         if (expression := expressions.get(name)) is None:
             if trait.startswith(("size", "value")):
                 return f"the config's inputs have no {name.removesuffix('.value')}"
-        elif names_in(expression) <= shares.keys() and (declared := _value(expression, shares)) != value:
+        elif names_in(expression) <= local_sizes.keys() and (declared := _value(expression, local_sizes)) != value:
             if trait in ("form", "alias"):
                 return f"{path} is not of the type, dtype or value that the inputs function gives"
             spelt = f"{expression} = {declared}" if names_in(expression) else declared
@@ -63,11 +63,11 @@ def first_conflict(expressions: Mapping[str, str], quantities: Mapping[str, int]
     return None
 
 
-def first_unrecorded(expressions: Mapping[str, str], quantities: Mapping[str, int], shares: Point) -> str | None:
+def first_unrecorded(expressions: Mapping[str, str], guard_inputs: Mapping[str, int], local_sizes: Point) -> str | None:
     """A size that only shows inside an object, of which a recording has just the class."""
-    recorded = {name for key in expressions.keys() & quantities.keys() for name in names_in(expressions[key])}
+    recorded = {name for key in expressions.keys() & guard_inputs.keys() for name in names_in(expressions[key])}
     for name, expression in expressions.items():
-        if name not in quantities and (unknown := names_in(expression) - shares.keys() - recorded):
+        if name not in guard_inputs and (unknown := names_in(expression) - local_sizes.keys() - recorded):
             return f"{min(unknown)} is not known, since the recording has no {name.removesuffix('.value')}"
     return None
 
@@ -83,7 +83,7 @@ def declared_differences(declared: Input, argument: Argument, numbers: Sequence[
         case IntInput():
             wanted = None if part.kind == "int" else "an int"
         case ConstantInput(value):
-            wanted = None if spell(argument, numbers) == repr(value) else repr(value)
+            wanted = None if format_argument(argument, numbers) == repr(value) else repr(value)
         case ListInput(items) if part.kind in _SEQUENCES and len(items) == len(argument.members):
             for item, member in zip(items, argument.members, strict=True):
                 yield from declared_differences(item, member, numbers, device)
@@ -95,7 +95,7 @@ def declared_differences(declared: Input, argument: Argument, numbers: Sequence[
         case MappingInput(named):
             wanted = ", ".join(named) or "none"
     if wanted:
-        yield f"{argument.path} is {spell(argument, numbers)[:60]}, where the config has {wanted}"
+        yield f"{argument.path} is {format_argument(argument, numbers)[:60]}, where the config has {wanted}"
 
 
 def _tensor_difference(declared: TensorInput, part: Part, device: str) -> str | None:
@@ -119,21 +119,21 @@ def _form(argument: Argument, numbers: Sequence[Any]) -> str | None:
     if part.kind in _MAPPINGS:
         return repr(((part.value or "dict").rpartition(".")[2], list(part.keys)))
     if part.kind in ("constant", "float"):
-        return spell(argument, numbers)
+        return format_argument(argument, numbers)
     if part.kind == "dtype":
         return f"torch.{part.value}"
     return None if part.kind in ("object", "device") else repr(part.value or part.kind)
 
 
-def _solved(expression: str, value: int, name: str, shares: Point) -> Point:
+def _solved(expression: str, value: int, name: str, local_sizes: Point) -> Point:
     """Only where the expression is a line in that size, so that no other value would do as well."""
-    low, near, far = (_value(expression, shares | {name: trial}) for trial in (0, 1, 1000))
+    low, near, far = (_value(expression, local_sizes | {name: trial}) for trial in (0, 1, 1000))
     if low is None or near is None or low == near or far != low + 1000 * (near - low):
         return {}
     return {name: (value - low) // (near - low)}
 
 
-def _value(expression: str, shares: Point) -> int | None:
+def _value(expression: str, local_sizes: Point) -> int | None:
     with suppress(ArithmeticError, ValueError):
-        return int(evaluate(expression, shares))
+        return int(evaluate(expression, local_sizes))
     return None

@@ -10,22 +10,22 @@ from magicc.config.compiling import KEYWORDS
 from magicc.config.records import Config, ListInput, Program, Reference
 from magicc.record.arguments import OF_THE_PROGRAM, arguments_of, of_kind
 from magicc.record.draft.calls import Calls
-from magicc.record.records import WITHHELD, Importable, State
+from magicc.record.records import WITHHELD, Importable, ProcessState
 from magicc.shapes.words import plural
 
 MODEL_FILE = "magicc_model.py"
 
 
 @dataclass(frozen=True)
-class Subject:
+class DraftedModel:
     config: Config  # with no inputs yet
     files: dict[str, str]
     notes: tuple[str, ...]
 
 
-def draft_model(calls: Calls, folder: Path, *, portable: bool = False) -> Subject:
+def draft_model(calls: Calls, folder: Path, *, portable: bool = False) -> DraftedModel:
     """A `portable` one is for a case, which has its own copy of the user's files."""
-    process, state = calls.logs[0].process, calls.logs[0].state or State(1)
+    process, state = calls.logs[0].process, calls.logs[0].state or ProcessState(1)
     roots = [root for form in {request.form for request, _ in calls.counts} for root in arguments_of(calls.forms[form])]
     devices = {tensor.part.device for tensor in of_kind(roots, "tensor")}
     on_gpu = "cuda" in devices or (not devices and process.environment.device != "cpu")
@@ -45,15 +45,15 @@ def draft_model(calls: Calls, folder: Path, *, portable: bool = False) -> Subjec
     if found and is_plain and not of_kind(roots, *OF_THE_PROGRAM) and _can_name(found, calls):
         options = None if found.compiled else calls.region.options
         config = replace(config, model=Reference(MODEL_FILE, "build"), compile=options, settings=state.settings)
-        return Subject(config, {MODEL_FILE: _model_source(found, None if portable else folder)}, ())
+        return DraftedModel(config, {MODEL_FILE: _model_source(found, None if portable else folder)}, ())
     # The program applies its own settings, but it must find its own modules.
     needed = [entry for entry in process.python_path if _is_needed(Path(entry), state)]
     if needed and not portable:
         config = replace(config, env=config.env | {"PYTHONPATH": os.pathsep.join(dict.fromkeys(needed))})
-    return Subject(config, {}, tuple(_notes(config, calls)))
+    return DraftedModel(config, {}, tuple(_notes(config, calls)))
 
 
-def _is_needed(entry: Path, state: State) -> bool:
+def _is_needed(entry: Path, state: ProcessState) -> bool:
     """Whether a folder of PYTHONPATH has the user's files, or installed libraries."""
     return any(Path(file).is_relative_to(entry) for file in state.sources) or any(entry.glob("*.dist-info"))
 

@@ -49,7 +49,7 @@ def lowered(size: Size) -> Size:
     return replace(size, low=min(size.low, size.low % size.step or size.step))
 
 
-def spell_values(size: Size) -> str:
+def format_values(size: Size) -> str:
     if size.listed:
         return ", ".join(map(str, size.listed))
     return f"{size.low}..{size.high}" + (f" in steps of {size.step}" if size.step > 1 else "")

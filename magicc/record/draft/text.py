@@ -8,7 +8,7 @@ from magicc.config.records import Config, Program
 from magicc.config.writing import section
 from magicc.record.draft.calls import Calls
 from magicc.record.draft.names import PROCESSES, VARIANT
-from magicc.record.draft.ranges import spell_values
+from magicc.record.draft.ranges import format_values
 from magicc.record.draft.requests import Draft
 from magicc.shapes.words import plural
 from magicc.starter.records import Drafted
@@ -40,7 +40,7 @@ def summary_of(draft: Draft, calls: Calls) -> Drafted:
         subject=f"`{config.model}`" if isinstance(config.model, Program) or not found else found.module,
         calls=draft.calls,
         recorded=calls.recording.calls[calls.region.name],
-        sizes={size.name: spell_values(size) for size in config.sizes if size.name != PROCESSES},
+        sizes={size.name: format_values(size) for size in config.sizes if size.name != PROCESSES},
         relations=draft.relations,
         ranks=ranks,
     )

@@ -9,10 +9,10 @@ from magicc.config.records import Point
 from magicc.record.arguments import Argument, arguments_of, dense_strides, is_dense, of_kind
 from magicc.record.draft.elements import Elements, choose_elements
 from magicc.record.draft.names import Names
-from magicc.record.records import Bounds, Form, Request
+from magicc.record.records import Bounds, Form, RecordedRequest
 from magicc.shapes.relations import Table, infer_relations
 
-Sent = tuple[Request, int]  # with its rank
+Sent = tuple[RecordedRequest, int]  # with its rank
 Measurement = tuple[Sent, Sequence[Bounds | None]]
 
 _MAX_FLOATS = 4  # a float with no more values than this gets a variant for each

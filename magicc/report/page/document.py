@@ -13,7 +13,7 @@ from magicc.report.page.picture import Card, Picture
 from magicc.report.page.slices import EXCLUDED, HOLE
 from magicc.report.repository import Repository
 from magicc.report.wording import finding_details, visible
-from magicc.shapes.words import spell_point
+from magicc.shapes.words import format_point
 
 _MAX_LISTED = 12
 _TEMPLATES = jinja2.Environment(
@@ -27,7 +27,7 @@ _TEMPLATES = jinja2.Environment(
     keep_trailing_newline=True,
 )
 _TEMPLATES.globals.update(HOLE=HOLE, EXCLUDED=EXCLUDED, RADIUS=RADIUS, version=magicc.__version__)
-_TEMPLATES.globals.update({each.__name__: each for each in (colour, finding_details, graph_label, spell_point)})
+_TEMPLATES.globals.update({each.__name__: each for each in (colour, finding_details, graph_label, format_point)})
 
 
 def html_page(conclusion: Conclusion) -> str:

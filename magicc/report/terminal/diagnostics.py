@@ -10,7 +10,7 @@ from magicc.location import Location
 from magicc.prove.records import Coverage
 from magicc.report.records import Finding, NativeSummary, Report
 from magicc.report.terminal.console import labelled, plain
-from magicc.report.wording import finding_details, one_line, spell_coverage
+from magicc.report.wording import finding_details, format_coverage, one_line
 
 _LOGGED = ("cache-miss", "eager-fallback", "uncacheable")  # torch's warnings often say why
 _COLOURS = {True: "green", False: "red", None: "yellow"}
@@ -46,14 +46,14 @@ def show_accepted(out: Console, report: Report) -> None:
 
 
 def show_coverage(out: Console, coverage: Coverage, label: str = "coverage", noun: str = "graph") -> None:
-    labelled(out, label, spell_coverage(coverage, noun), _COLOURS[coverage.complete], indent=0)
+    labelled(out, label, format_coverage(coverage, noun), _COLOURS[coverage.complete], indent=0)
 
 
 def show_native(out: Console, native: NativeSummary) -> None:
     if native.coverage:
         show_coverage(out, native.coverage, "native", "package")
     for part in native.left:
-        labelled(out, "not native", f"the ordinary cache serves {part}", "yellow", indent=0)
+        labelled(out, "not native", f"the cached tier serves {part}", "yellow", indent=0)
 
 
 def show_closing(out: Console, report: Report) -> None:

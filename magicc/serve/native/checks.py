@@ -20,7 +20,7 @@ _CONTAINERS = {"list": "list", "tuple": "tuple", "dict": "dict"}
 
 def make_selector(package: Package, device: torch.device) -> Selector:
     lines: list[str] = []
-    known: dict[str, str] = {}  # the code for each quantity
+    known: dict[str, str] = {}  # the code for each guard input
     tensors: list[str] = []
 
     def require(test: str, reason: str) -> None:
@@ -59,11 +59,11 @@ def make_selector(package: Package, device: torch.device) -> Selector:
 
     visit(package.args, "args", "args")
     visit(package.kwargs, "kwargs", "kwargs")
-    names = {name: argument for name, argument in package.quantities.items() if argument in known}
+    names = {name: argument for name, argument in package.guard_inputs.items() if argument in known}
     lines += [f"q{int(name[1:])} = {known[argument]}" for name, argument in names.items()]
     for guard in package.guards:
         tree(guard)
-        require(guard, f"it needs {_spelled(guard, names)}")
+        require(guard, f"it needs {_formatted(guard, names)}")
     if package.carried:
         sizes = ", ".join(known[argument] for argument in package.carried)
         tensors.append(
@@ -104,7 +104,7 @@ def class_named(name: str, model: Any) -> Any:
     return None
 
 
-def _spelled(guard: str, names: dict[str, str]) -> str:
+def _formatted(guard: str, names: dict[str, str]) -> str:
     for name in sorted(names, key=len, reverse=True):
         guard = guard.replace(name, names[name].removesuffix(".value"))
     return guard

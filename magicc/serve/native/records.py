@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from magicc.codec import STORED_AS
 from magicc.shapes.point import Point
 
 
@@ -30,12 +31,13 @@ class Package:
     """Its inputs are the weights, then the tensors of the arguments, then one tensor whose shape is `carried`."""
 
     file: str
-    shares: Point  # the request that it was exported at
+    local_sizes: Point = field(metadata={STORED_AS: "shares"})  # the request that it was exported at
     oblivious: bool  # exported under backed_size_oblivious
     args: Part
     kwargs: Part
     output: Part
-    quantities: dict[str, str]  # each name in `guards`, with the part of the arguments that it stands for
+    # each name in `guards`, with the part of the arguments that it stands for
+    guard_inputs: dict[str, str] = field(metadata={STORED_AS: "quantities"})
     guards: tuple[str, ...]
     carried: tuple[str, ...]  # the ints that vary
     weights: dict[str, Weight]

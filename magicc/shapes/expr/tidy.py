@@ -36,7 +36,7 @@ def tidy(text: str) -> str:
             condition, yes, no = map(_tidy, (test, body, other))
             chosen = {"True": yes, "False": no}.get(condition, yes if yes == no else None)
             return chosen or ast.unparse(ast.IfExp(tree(condition), tree(yes), tree(no)))
-    return _spell(_polynomial(node)) if is_integral(node) else _tidy_inside(node)
+    return _format(_polynomial(node)) if is_integral(node) else _tidy_inside(node)
 
 
 def conjuncts(condition: str) -> Iterator[str]:
@@ -117,7 +117,7 @@ def _comparison(left: ast.expr, operator: ast.cmpop, right: ast.expr) -> str:
     there = {product: -weight // divisor for product, weight in terms.items() if weight < 0}
     if there and (sign, bound) in (("<=", -1), (">=", 1)):
         sign, bound = sign[0], 0
-    return ast.unparse(ast.parse(f"({_spell(here)}) {sign} ({_spell(there | {(): bound})})"))
+    return ast.unparse(ast.parse(f"({_format(here)}) {sign} ({_format(there | {(): bound})})"))
 
 
 def _polynomial(node: ast.expr) -> Polynomial:
@@ -145,7 +145,7 @@ def _polynomial(node: ast.expr) -> Polynomial:
     return {product: weight for product, weight in total.items() if weight}
 
 
-def _spell(polynomial: Polynomial) -> str:
+def _format(polynomial: Polynomial) -> str:
     text = ""
     # Positive terms first, and the constant last.
     for product, weight in sorted(polynomial.items(), key=lambda term: (term[1] < 0, not term[0])):

@@ -9,8 +9,8 @@ from kit import ROOT
 
 from magicc.bundle.manifest import read_manifest
 from magicc.bundle.torch_cache.entries import graph_entries, key_lines, read_fields, read_tag
-from magicc.bundle.torch_cache.key_fields import read_ingredients
-from magicc.explain.misses.causes import Explainer, Source, refusal_cause
+from magicc.bundle.torch_cache.key_fields import read_key_fields
+from magicc.explain.misses.causes import ExpectedCache, Explainer, refusal_cause
 from magicc.explain.misses.reasons import REASONS
 from magicc.explain.run.gaps import notes
 from magicc.explain.run.tally import Tally
@@ -24,7 +24,7 @@ NEW_KEY = "f" + "a" * 51
 
 
 def lookup_of(bundle, old="", new="", **fields):
-    """The lookup of the bundle's own graph, with `old` replaced in its ingredients."""
+    """The lookup of the bundle's own graph, with `old` replaced in its fields."""
     (entry,) = graph_entries(bundle / "cache")
     lines = [
         f"[changed] {line.partition('] ')[2].replace(old, new)}" if old and old in line else line
@@ -36,11 +36,13 @@ def lookup_of(bundle, old="", new="", **fields):
 
 
 def explained(lookup, source=None):
-    return [(cause.reason, cause.because) for cause in Explainer(source or Source()).explain(lookup, None).causes]
+    return [
+        (cause.reason, cause.because) for cause in Explainer(source or ExpectedCache()).explain(lookup, None).causes
+    ]
 
 
 def from_bundle(bundle, manifest=None):
-    return Source(bundle, manifest or read_manifest(bundle))
+    return ExpectedCache(bundle, manifest or read_manifest(bundle))
 
 
 def test_another_device(bundle):
@@ -71,17 +73,17 @@ def test_a_changed_custom_op_and_a_setting_are_both_named(bundle):
 
 def test_autocast_is_named_instead_of_the_casts_that_it_adds(bundle):
     lookup = lookup_of(bundle, "aten.mm.default(", "aten.mm.default(cast, ", copy=str(bundle))
-    lookup = replace(lookup, ingredients={"autocast": "torch.bfloat16 on cpu"})
+    lookup = replace(lookup, key_fields={"autocast": "torch.bfloat16 on cpu"})
     because = "autocast is torch.bfloat16 on cpu here and off in the bundle"
     assert explained(lookup, from_bundle(bundle)) == [("autocast", because)]
 
 
-def test_a_bundle_without_recorded_ingredients_still_names_grad_mode(copy):
+def test_a_bundle_without_recorded_key_fields_still_names_grad_mode(copy):
     for file in copy.glob("cache/ingredients/*"):
         file.unlink()
     lookup = lookup_of(copy, key=None, runs_inductor=False, autograd_key="anew", copy=str(copy))
     assert explained(lookup, from_bundle(copy))[0][0] == "autograd-key"
-    assert explained(replace(lookup, ingredients={"grad mode": "on"}), from_bundle(copy))[0][0] == "grad-mode"
+    assert explained(replace(lookup, key_fields={"grad mode": "on"}), from_bundle(copy))[0][0] == "grad-mode"
 
 
 def test_a_damaged_entry_a_pruned_one_and_an_empty_cache(copy):
@@ -95,7 +97,7 @@ def test_a_damaged_entry_a_pruned_one_and_an_empty_cache(copy):
 
 
 def test_what_a_cold_run_compiled_for_other_code_is_not_the_nearest(bundle):
-    (entry,), explainer = graph_entries(bundle / "cache"), Explainer(Source())
+    (entry,), explainer = graph_entries(bundle / "cache"), Explainer(ExpectedCache())
     explainer.explain(replace(lookup_of(bundle, key=entry.parent.name, frame="encode"), started=0), None)
     changed = lookup_of(bundle, "aten.mm.default(", "aten.mm.default(cast, ")
     reasons = [explainer.explain(replace(changed, frame=name), None).causes[0].reason for name in ("decode", "encode")]
@@ -125,7 +127,7 @@ def test_autotuning_and_host_setup_after_a_hit_are_misses_of_their_own():
     trace, end = Work(Counts(traces=1)), Finished("f", None, 10.0, 2.0, hits=1)
     tuning = [Work(Counts(autotunes=count), "triton_poi_0", seconds=0.25) for count in (1, 0)]
     happenings = [trace, end, *tuning, trace, Work(Counts(kernel_builds=1), "header.h", is_host_setup=True), end]
-    tally = Tally(Source(), lambda _: None)
+    tally = Tally(ExpectedCache(), lambda _: None)
     tally.take(Event(what, 7, (1,)) for what in happenings)
     tally.close()
     assert [(miss.reason, miss.seconds) for miss in tally.misses] == [("autotune", 0.5), ("host-setup", 2.0)]
@@ -133,7 +135,7 @@ def test_autotuning_and_host_setup_after_a_hit_are_misses_of_their_own():
 
 
 def test_a_process_killed_in_a_compile_and_in_a_write_keeps_its_miss(bundle, tmp_path):
-    reader, tally = EventReader(tmp_path), Tally(Source(), lambda _: None)
+    reader, tally = EventReader(tmp_path), Tally(ExpectedCache(), lambda _: None)
     append_event(tmp_path, Event(lookup_of(bundle, "type='cpu'", "type='cuda', index=0"), 7, (1,)))
     with next(tmp_path.iterdir()).open("a") as events:
         events.write('{"what": {"ki')
@@ -148,7 +150,7 @@ def test_a_process_killed_in_a_compile_and_in_a_write_keeps_its_miss(bundle, tmp
 def test_how_much_is_shown(flag, misses, steps, capfd):
     announce = Announcer(console(stderr=True), **({flag: True} if flag else {}))
     call = [Work(Counts(traces=1)), Work(Counts(kernel_builds=1), "k.cpp"), Finished("step", None, 1.0, 1.0, hits=1)]
-    tally = Tally(Source(), announce)
+    tally = Tally(ExpectedCache(), announce)
     tally.take(Event(what, 7, (1,)) for what in call * 2)
     tally.close()
     shown = capfd.readouterr().err
@@ -156,14 +158,14 @@ def test_how_much_is_shown(flag, misses, steps, capfd):
 
 
 def test_traces_that_reach_no_cache_are_said():
-    tally = Tally(Source(), lambda _: None)
+    tally = Tally(ExpectedCache(), lambda _: None)
     tally.take(Event(what, 7, (1,)) for what in (FirstCall(None, "inductor"), Work(Counts(traces=1))))
     assert list(notes(tally, None)) == ["no cache was asked: its frames were traced, but no graph reached Inductor"]
 
 
-def test_format_1_ingredients_open():
-    (ingredients,) = read_ingredients(ROOT / "tests/samples/explaining_1").values()
-    assert (ingredients["grad mode"], ingredients["autocast"]) == ("off", "off")
+def test_format_1_key_fields_open():
+    (key_fields,) = read_key_fields(ROOT / "tests/samples/explaining_1").values()
+    assert (key_fields["grad mode"], key_fields["autocast"]) == ("off", "off")
 
 
 def test_the_docs_and_the_code_use_exactly_the_tables_reasons():

@@ -1,4 +1,4 @@
-"""A stack that goes around Dynamo's guards and keeps a cache of its own."""
+"""A backend that goes around Dynamo's guards and keeps a cache of its own."""
 
 import shutil
 from pathlib import Path

@@ -42,7 +42,7 @@ _config.use_duck_shape = True
 torch.set_num_threads(2)
 
 import magicc.dynamo.observer
-magicc.dynamo.observer.spell_failure = None
+magicc.dynamo.observer.format_failure = None
 
 block = torch.compile(Block(), backend="eager")
 for rows in (70, 5, 80):
