@@ -17,15 +17,23 @@ from typing import Any, Literal, NoReturn, TypeVar, Union
 
 T = TypeVar("T")
 STORED_AS = "stored_as"
+_IS_ADDED = "is_added"
 
 
 class DecodeError(ValueError):
     """A JSON value does not have the shape of its record."""
 
 
+def added(default: T) -> T:
+    """A field that is newer than its format. It is left out while unset, so that older records keep their digests."""
+    return dataclasses.field(default=default, metadata={_IS_ADDED: True})
+
+
 def encode(value: Any) -> Any:
     if dataclasses.is_dataclass(value):
-        return {_stored_name(field): encode(getattr(value, field.name)) for field in dataclasses.fields(value)}
+        items = ((field, getattr(value, field.name)) for field in dataclasses.fields(value))
+        kept = ((field, item) for field, item in items if _IS_ADDED not in field.metadata or item != field.default)
+        return {_stored_name(field): encode(item) for field, item in kept}
     if isinstance(value, dict):
         return {key: encode(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

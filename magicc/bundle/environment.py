@@ -2,6 +2,10 @@
 
 from dataclasses import dataclass, field
 
+from magicc.codec import added
+
+STRUCTURE = "the model's structure"  # its name among `Code.data`
+
 
 @dataclass(frozen=True)
 class Environment:
@@ -15,6 +19,7 @@ class Environment:
     cuda: str | None = None
     triton: str | None = None
     torch_path: str = ""
+    symbol_versions: tuple[str, ...] = added(())  # the newest that its glibc and libstdc++ provide, such as GLIBC_2.35
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,7 @@ class Needs:
     environment: Environment
     same_cpu: bool  # it has code that was built for that CPU
     same_path: bool  # its kernels' names depend on where torch is installed
+    symbol_versions: tuple[str, ...] = added(())
 
 
 @dataclass(frozen=True)
@@ -33,6 +39,8 @@ class Code:
     sources: dict[str, str] = field(default_factory=dict)  # path to SHA-256
     libraries: dict[str, str] = field(default_factory=dict)  # import name to version
     model: dict[str, str] = field(default_factory=dict)  # "Class in file.py" to the SHA-256 of that file
+    # A digest of each data file that was read while the model was built, and of its structure. None: not recorded.
+    data: dict[str, str] | None = added(None)
 
 
 def gpu_index(device: str) -> int:

@@ -4,14 +4,15 @@ import hashlib
 import json
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO
 
 from magicc.bundle.manifest import MANIFEST
 from magicc.bundle.records import Artifact, Manifest
+from magicc.bundle.symbol_versions import newest, versions_in
 from magicc.bundle.torch_cache.tags import TAGS
 from magicc.errors import CannotRunError, DamageError
 
@@ -46,9 +47,19 @@ def has_native(manifest: Manifest) -> bool:
     return f"{NATIVE}/{INDEX}" in manifest.files
 
 
-def list_artifacts(folder: Path) -> dict[str, Artifact]:
+def listing(manifest: Manifest, folder: Path, added: Iterable[str] | None = None) -> Manifest:
+    """The manifest with the files in `folder`, or with its own and the `added` ones."""
+    new = list_artifacts(folder, added)
+    libraries = [name for name in new if name.endswith((".so", ".pt2"))]  # a package stores its library uncompressed
+    versions = [each for name in libraries for each in versions_in((folder / name).read_bytes())]
+    if added is not None:
+        new, versions = manifest.files | new, [*manifest.symbol_versions, *versions]
+    return replace(manifest, files=dict(sorted(new.items())), symbol_versions=newest(versions))
+
+
+def list_artifacts(folder: Path, names: Iterable[str] | None = None) -> dict[str, Artifact]:
     artifacts = {}
-    for name in sorted(file_names(folder)):
+    for name in sorted(file_names(folder) if names is None else names):
         with (folder / name).open("rb") as file:
             sha256 = hashlib.file_digest(file, "sha256").hexdigest()
             artifacts[name] = Artifact(kind_of(name), file.tell(), sha256)

@@ -1,23 +1,27 @@
-"""What a bundle was built from, and whether that has changed."""
+"""A bundle's fingerprint is all that it was built from. `warm`, `validate`, `merge` and `cache key` compare it here."""
 
-import hashlib
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from magicc.bundle.records import Recipe
+from magicc.bundle.environment import STRUCTURE, Needs
+from magicc.bundle.fit import expected_needs, relevant
+from magicc.bundle.records import Fingerprint
 from magicc.bundle.secrets import is_secret_argument, is_secret_variable
-from magicc.codec import digest
+from magicc.bundle.symbol_versions import too_old
+from magicc.codec import content_digest, digest, file_digest
 from magicc.config.dump import to_document
 from magicc.config.records import Config, Program, Reference
 from magicc.errors import InputError
 from magicc.prove.session import Session
 from magicc.trace.pins import Pins
 
+ENVIRONMENT = "the environment"
+
 # These say which graphs are needed or how they are checked, not what is in them.
-_NOT_IN_RECIPE = (
+_NOT_IN_FINGERPRINT = (
     "where",
     "first",
     "modes",
@@ -62,15 +66,15 @@ def without_secrets(config: Config) -> tuple[Config, tuple[str, ...]]:
 
 def relative_sources(config: Config, sources: Mapping[str, str]) -> dict[str, str]:
     root = source_root(config)
-    paths = {Path(file).resolve(): sha256 for file, sha256 in sources.items()}
+    paths = {Path(file) if file == STRUCTURE else Path(file).resolve(): sha256 for file, sha256 in sources.items()}
     return {str(path.relative_to(root) if path.is_relative_to(root) else path): sha for path, sha in paths.items()}
 
 
 def config_digest(config: Config) -> str:
     # Withheld values do not count, so that a new token builds nothing and no digest can confirm a guess.
     config = without_secrets(config)[0]
-    document = {key: value for key, value in to_document(config).items() if key not in _NOT_IN_RECIPE}
-    # Files count by their content, which the recipe has apart. A range counts only by its names.
+    document = {key: value for key, value in to_document(config).items() if key not in _NOT_IN_FINGERPRINT}
+    # Files count by their content, which the fingerprint has apart. A range counts only by its names.
     document |= {key: reference.name for key, reference in _file_references(config).items()}
     document["sizes"] = [size.name for size in config.sizes]
     document["context_parallel"] = "collectives" if config.has_collectives else config.context_parallel is not None
@@ -78,33 +82,63 @@ def config_digest(config: Config) -> str:
     return digest(document)
 
 
-def recipe_of(session: Session, pins: Pins) -> Recipe:
+def fingerprint_of(session: Session, pins: Pins) -> Fingerprint:
     built, config = session.built, session.config
-    code = replace(built.code, sources=relative_sources(config, built.code.sources))
-    return Recipe(config_digest(config), built.threads, session.environment, code, pins)
+    sources, data = (relative_sources(config, files or {}) for files in (built.code.sources, built.code.data))
+    code = replace(built.code, sources=sources, data=data)
+    return Fingerprint(config_digest(config), built.threads, session.environment, code, pins)
 
 
-def changes(session: Session, old: Recipe, pins: Pins) -> list[str]:
-    """Why graphs built to the `old` recipe cannot be reused now."""
-    new, root = recipe_of(session, pins), source_root(session.config)
+def fingerprint_digest(fingerprint: Fingerprint) -> str:
+    """Equal for fingerprints that have no `differences`, wherever their files are."""
+    environment, code = fingerprint.environment, fingerprint.code
+    needs = expected_needs(environment, fingerprint.pins.portable_kernels)
+    files = [sorted(each.values()) for each in (code.sources, code.data or {})]
+    threads = None if environment.gpu else fingerprint.threads
+    return digest([fingerprint.config, threads, relevant(environment, needs), files, code.libraries, fingerprint.pins])
+
+
+def differences(old: Fingerprint, new: Fingerprint, needs: Needs, edited: Sequence[str] = ()) -> list[str]:
+    """Why graphs of one fingerprint cannot stand for those of the other. `edited` are files known to differ."""
+    needs = replace(needs, same_cpu=needs.same_cpu or old.environment.gpu is None)
+    hosts = [replace(relevant(each.environment, needs), symbol_versions=()) for each in (old, new)]
+    # A file that only some calls import may be in just one of them.
+    files = [name for name, sha256 in new.code.sources.items() if old.code.sources.get(name, sha256) != sha256]
+    files = list(dict.fromkeys([*edited, *files]))
+    is_explained = bool(files) or old.config != new.config
+    if old.code.data is not None and new.code.data is not None and not is_explained:
+        files = _other_data(old.code.data, new.code.data)
+    checks = {
+        "the config": old.config != new.config,
+        "the thread count": needs.same_cpu and old.threads != new.threads,
+        ENVIRONMENT: hosts[0] != hosts[1] or too_old(new.environment.symbol_versions, needs.symbol_versions),
+        "an installed library": old.code.libraries != new.code.libraries
+        or (not is_explained and set(old.code.model.values()) != set(new.code.model.values())),
+        "the pins": old.pins != new.pins and not (is_explained or files),
+    }
+    return [*files, *(name for name, differs in checks.items() if differs)]
+
+
+def changes(session: Session, old: Fingerprint, pins: Pins, needs: Needs | None = None) -> list[str]:
+    """Why graphs of the `old` fingerprint cannot be reused now. Without `needs`, they may need all of their host."""
+    new, root = fingerprint_of(session, pins), source_root(session.config)
     current = set(new.code.sources.values())
     edited = [name for name, sha256 in new.code.sources.items() if sha256 not in old.code.sources.values()]
-    # The old recipe also has the files that only a call imports.
     edited += [
         name
         for name, sha256 in old.code.sources.items()
         if sha256 not in current and file_digest(root / name) != sha256
     ]
-    path = old.environment.torch_path if pins.portable_kernels else new.environment.torch_path
-    differences = {
-        "the config": old.config != new.config,
-        "the thread count": old.threads != new.threads,
-        "the environment": old.environment != replace(new.environment, torch_path=path),
-        "an installed library": old.code.libraries != new.code.libraries
-        or (not edited and old.config == new.config and set(old.code.model.values()) != set(new.code.model.values())),
-        "the pins": old.pins != pins and old.config == new.config and not edited,
-    }
-    return [*dict.fromkeys(edited), *(name for name, differs in differences.items() if differs)]
+    needs = needs or replace(expected_needs(old.environment, pins.portable_kernels), same_cpu=True)
+    return differences(old, new, needs, edited)
+
+
+def _other_data(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
+    """Files count by their content, since a hub's cache has another path on each machine."""
+    names = [name for name, sha256 in new.items() if sha256 not in old.values()]
+    names += [name for name, sha256 in old.items() if sha256 not in new.values()]
+    files = [name for name in dict.fromkeys(names) if name != STRUCTURE]
+    return files or names[:1]
 
 
 def read_sources(config: Config, sources: Mapping[str, str]) -> dict[str, bytes]:
@@ -113,16 +147,9 @@ def read_sources(config: Config, sources: Mapping[str, str]) -> dict[str, bytes]
     for name, sha256 in sources.items():
         if not Path(name).is_absolute():
             contents[name] = (source_root(config) / name).read_bytes()
-            if hashlib.sha256(contents[name]).hexdigest() != sha256:
+            if content_digest(contents[name]) != sha256:
                 raise InputError("source-changed", f"{name} changed while it was being compiled", hint="run it again")
     return contents
-
-
-def file_digest(file: Path) -> str | None:
-    try:
-        return hashlib.sha256(file.read_bytes()).hexdigest()
-    except OSError:
-        return None
 
 
 def _file_references(config: Config) -> dict[str, Reference]:

@@ -1,9 +1,10 @@
 """A bundle's manifest. docs/formats.md describes each field."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from magicc.bundle.environment import Code, Environment
+from magicc.codec import STORED_AS, added
 from magicc.prove.records import Cell, Coverage, Region
 from magicc.trace.pins import Pins
 
@@ -25,12 +26,12 @@ class ServingConfig:
     env: dict[str, str]
     pins: Pins | None
     withheld: tuple[str, ...] = ()  # config keys that look like secrets, and are stored nowhere: `env.HF_TOKEN`
-    gpu_indices: tuple[int, ...] = ()  # the GPUs that were warmed; none: only that of `recipe.environment.device`
+    gpu_indices: tuple[int, ...] = ()  # the GPUs that were warmed; none: only that of `fingerprint.environment.device`
 
 
 @dataclass(frozen=True)
-class Recipe:
-    """All that decides a graph's content. Graphs of equal recipes can be reused, whatever the range."""
+class Fingerprint:
+    """All that decides a graph's content. Graphs of equal fingerprints can be reused, whatever the range."""
 
     config: str  # a digest of the keys that matter
     threads: int
@@ -58,17 +59,18 @@ class Manifest:
     config: dict[str, Any]
     config_folder: str  # within `sources/`
     origin: str  # the folder that `sources/` mirrors; only a hint, for models that read files beside them
-    recipe: Recipe
+    fingerprint: Fingerprint = field(metadata={STORED_AS: "recipe"})
     serving: ServingConfig
     coverage: Coverage
     plan: tuple[Cell, ...]
     regions: tuple[Region, ...]
     files: dict[str, Artifact]
     shard: Shard | None = None
+    symbol_versions: tuple[str, ...] = added(())  # the newest that its libraries ask of glibc and libstdc++
     # Of the file that this was read from. It is no field, so that `replace` drops it.
     checksum: ClassVar[str | None] = None
 
     @property
     def devices(self) -> tuple[str, ...]:
         """Those that it serves: `cpu`, or each `cuda:N`."""
-        return tuple(f"cuda:{index}" for index in self.serving.gpu_indices) or (self.recipe.environment.device,)
+        return tuple(f"cuda:{index}" for index in self.serving.gpu_indices) or (self.fingerprint.environment.device,)

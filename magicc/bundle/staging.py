@@ -1,6 +1,6 @@
 """Build a bundle beside its place, and publish it by rename.
 
-The staging folder outlives a failed run. Its journal has the recipe on the first line and a trace on each
+The staging folder outlives a failed run. Its journal has the fingerprint on the first line and a trace on each
 further one, so a rerun knows which points its cache already holds.
 """
 
@@ -10,7 +10,6 @@ import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -22,12 +21,12 @@ from magicc.bundle.files import (
     TRACES,
     file_names,
     is_triton_group,
-    list_artifacts,
+    listing,
     read_checked,
     relocated,
 )
 from magicc.bundle.manifest import write_manifest
-from magicc.bundle.records import Manifest, Recipe
+from magicc.bundle.records import Fingerprint, Manifest
 from magicc.bundle.strangers import require_bundle_or_nothing, require_replaceable
 from magicc.bundle.torch_cache.backends import DEBUG_DUMPS
 from magicc.codec import DecodeError, decode, encode
@@ -71,27 +70,27 @@ class Staging:
         self.cache = self._folder / CACHE
         self.native = self._folder / NATIVE
         self._journal = self._folder / "journal.jsonl"
-        self._opening: Callable[[], tuple[Recipe | Trace, ...]] | None = None
+        self._opening: Callable[[], tuple[Fingerprint | Trace, ...]] | None = None
 
-    def unfinished(self) -> tuple[Recipe, list[Trace]] | None:
+    def unfinished(self) -> tuple[Fingerprint, list[Trace]] | None:
         """What an earlier run left."""
-        recipe, traces = None, []
+        fingerprint, traces = None, []
         # A run that was killed may have cut its last line.
         with suppress(OSError, ValueError, DecodeError), self._journal.open() as lines:
-            recipe = decode(Recipe, json.loads(next(lines, "")))
+            fingerprint = decode(Fingerprint, json.loads(next(lines, "")))
             for line in lines:
                 traces.append(decode(Trace, json.loads(line)))
-        return (recipe, traces) if recipe else None
+        return (fingerprint, traces) if fingerprint else None
 
     def clear(self) -> None:
         # The journal goes first: it must never vouch for a cache that is half deleted.
         self._journal.unlink(missing_ok=True)
         shutil.rmtree(self._folder, ignore_errors=True)
 
-    def begin(self, traces: list[Trace], recipe: Callable[[], Recipe]) -> None:
-        """`cache` must hold the graphs of `traces`. The recipe is asked for late, as it waits for the GPU."""
+    def begin(self, traces: list[Trace], fingerprint: Callable[[], Fingerprint]) -> None:
+        """`cache` must hold the graphs of `traces`. The fingerprint is asked for late, as it waits for the GPU."""
         self.cache.mkdir(parents=True, exist_ok=True)
-        self._opening = lambda: (recipe(), *traces)
+        self._opening = lambda: (fingerprint(), *traces)
 
     def record(self, trace: Trace) -> None:
         if self._opening:
@@ -147,7 +146,7 @@ class Staging:
         (bundle / TRACES).write_text(json.dumps(encode(Traces(tuple(traces)))))
         if signature:
             (bundle / SIGNATURE).write_bytes(signature)
-        manifest = replace(manifest, files=list_artifacts(bundle))
+        manifest = listing(manifest, bundle)
         write_manifest(bundle, manifest)
         return manifest
 

@@ -21,6 +21,7 @@ from magicc.dynamo.guard_kinds import Source, SourceGuard, source_guards
 from magicc.dynamo.naming import name_frame
 from magicc.dynamo.patches import Around, Patch, Safely, directly
 from magicc.dynamo.symbols import as_first_seen, print_symbolic, symbolic_expression
+from magicc.dynamo.writes import keep_side_effects, written_state
 from magicc.location import Location
 
 _BOTH_BOUNDS = re.compile(r"(?P<lower>-?\d+ <= (.+)) and (?P<upper>\2 <= -?\d+)")
@@ -111,6 +112,9 @@ class CompiledFrame:
             return self.name.outside_wrappers(places.in_stack(stack))
 
         return source_guards(self._output, self._builder.get, locate)
+
+    def written_state(self) -> Iterator[tuple[Source, str | None]]:
+        return written_state(self._output, self._builder.get)
 
     def shape_guards(self) -> Iterator[ShapeGuard]:
         for code, remark in self._described:
@@ -232,6 +236,7 @@ def watch_frames(
         if hasattr(manager.output_graph, "installed_globals"):
             on_frame(CompiledFrame(codes[-1], manager.output_graph, builder, kept, list(described), list(referred)))
 
+    Patch.CLEAR_EFFECTS.listen(keep_side_effects, safely)
     if drop_guards:
         Patch.BUILD_GUARDS.listen(_build_no_guards, safely)
     Patch.BUILD_GUARDS.listen(build, safely)

@@ -17,11 +17,11 @@ from typing import Any
 
 import torch
 
+from magicc.codec import file_digest
 from magicc.dynamo import places
 from magicc.dynamo.key_fields import describe_key_fields, input_names
 from magicc.dynamo.naming import FrameName, name_frame
 from magicc.dynamo.patches import Around, Patch
-from magicc.dynamo.sources import file_digest
 from magicc.location import Location
 from magicc.trace.events import Finished, Happening, Input, Lookup, Notice, Work
 from magicc.trace.outcome import Counts

@@ -210,6 +210,7 @@ class Patch(Patchable, enum.Enum):
         "torch.fx.experimental.symbolic_shapes:ShapeEnv._get_stack_summary",
         "to find the user's line behind a guard",
     )
+    CLEAR_EFFECTS = "torch._dynamo.side_effects:SideEffects.clear", "to see the state that a frame writes"
     MARK_DYNAMIC = "torch._dynamo:mark_dynamic", "to name the line that marked an input"
     FAKE_DISPATCH = (
         "torch._subclasses.fake_tensor:FakeTensorMode.dispatch",
@@ -245,6 +246,14 @@ class Patch(Patchable, enum.Enum):
     )
     TRITON_RUN = "triton.runtime.autotuner:Autotuner.run", "to cache the autotuning of a kernel defined before `load`"
     TRITON_CACHE = "triton.runtime.cache:get_cache_manager", "to serve the bundle before Triton opens its cache"
+
+    # Serving one bundle on unlike hosts: hosts.py
+    KEY_FIELDS = "torch._inductor.codecache:FxGraphHashDetails.__init__", "to key a graph by the devices that it uses"
+    OPTIMIZATION_FLAGS = "torch._inductor.cpp_builder:_get_optimization_cflags", "to build a GPU package for any CPU"
+    HAS_AMX = "torch.cpu:_is_amx_tile_supported", "to use the kernels of a CPU without AMX"
+    HAS_BF16 = "torch.cpu:_is_avx512_bf16_supported", "to use the kernels of a CPU without BF16"
+    HAS_VNNI = "torch.cpu:_is_vnni_supported", "to use the kernels of a CPU without VNNI"
+    VECTOR_SETS = "torch._inductor.cpu_vec_isa:valid_vec_isa_list", "to make Inductor look at the CPU again"
 
     # Keeping a model in the process group that magicc gave it: groups.py
     INIT_GROUP = "torch.distributed:init_process_group", "to choose the rank and the backend"

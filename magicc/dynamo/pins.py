@@ -1,14 +1,16 @@
 """The pins that no torch setting can express."""
 
 import dataclasses
+import sys
 import sysconfig
+import traceback
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from types import CodeType
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 import torch
 
@@ -16,17 +18,30 @@ from magicc.codec import digest
 from magicc.dynamo.naming import FrameName, name_frame
 from magicc.dynamo.patches import Around, Patch
 from magicc.dynamo.settings import apply_setting, read_setting
+from magicc.dynamo.sources import loaded_digest
 
 EVERY_FRAME = "*"
 
-_pinned: list[Mapping[str, Sequence[str]]] = []  # each bundle's dynamic sources, by frame
-_room: list[int] = []
+
+@dataclasses.dataclass
+class _Pinned:
+    """One bundle's dynamic sources by frame, with what tells its frames from another bundle's of the same name."""
+
+    dynamic: Mapping[str, Sequence[str]]
+    files: Collection[str]  # digests
+    models: WeakSet[Any] = dataclasses.field(default_factory=WeakSet)
 
 
-def lift_recompile_limit(graphs: int) -> None:
+_pinned: list[_Pinned] = []
+_room: list[tuple[int, Collection[str]]] = []
+
+
+def lift_recompile_limit(graphs: int, frames: Collection[str] = ()) -> None:
     """Give every frame room for so many graphs, even where the frames of several models share their code."""
-    _room.append(graphs)
-    for name, least in (("recompile_limit", graphs), ("accumulated_recompile_limit", sum(_room))):
+    shared = sum(room for room, others in _room if not set(frames).isdisjoint(others))
+    _room.append((graphs, frames))
+    total = sum(room for room, _ in _room)
+    for name, least in (("recompile_limit", graphs + shared), ("accumulated_recompile_limit", total)):
         setting = f"torch._dynamo.config.{name}"
         apply_setting(setting, max(least, read_setting(setting)))
     _count_graphs_by_name()
@@ -51,22 +66,44 @@ def _count_graphs_by_name() -> None:
     Patch.CACHE_SIZE.listen(count)
 
 
-def pin_dynamic_sources(sources: Mapping[str, Sequence[str]]) -> None:
+def pin_dynamic_sources(sources: Mapping[str, Sequence[str]], files: Collection[str] = ()) -> None:
     """In these frames, make exactly these sources dynamic, whatever calls came before.
 
     `torch.compiler.config.dynamic_sources` cannot do this: it names no frame, 2.11 takes only whole tensors, and
     earlier calls still make other sizes and strides dynamic.
     """
-    _pinned.append(sources)
+    _pinned.append(_Pinned(sources, files))
     _forget_history()
+
+
+def pin_to_model(sources: Mapping[str, Sequence[str]], model: Any) -> None:
+    """Calls of this module take these pins, even if another bundle has some for its class."""
+    if isinstance(model, torch.nn.Module):
+        for each in _pinned:
+            if each.dynamic == sources:
+                each.models.add(model)
+            else:
+                each.models.discard(model)
 
 
 def _dynamic_sources(frame: FrameName) -> set[str] | None:
     """A bundle that knows the frame by its own name comes before an old one that pinned a shared wrapper."""
     for name in (frame.name, frame.code_name, EVERY_FRAME):
-        if bundles := [each for each in _pinned if name in each]:
-            return {source for each in bundles for source in each[frame.key_in(each) or EVERY_FRAME]}
+        if bundles := [each for each in _pinned if name in each.dynamic]:
+            owners = [each.dynamic for each in (_owners(bundles, frame) if len(bundles) > 1 else bundles)]
+            return {source for each in owners for source in each[frame.key_in(each) or EVERY_FRAME]}
     return None
+
+
+def _owners(bundles: list[_Pinned], frame: FrameName) -> list[_Pinned]:
+    """Of the bundles that know a frame's name: that of the model being called, or else those that have its file."""
+    for caller, _ in traceback.walk_stack(sys._getframe()):
+        if caller.f_code.co_name == "_call_impl":
+            module = caller.f_locals.get("self")
+            called = vars(module).get("_modules", {}).get("_orig_mod", module)
+            if owners := [each for each in bundles if any(called is model for model in each.models)]:
+                return owners
+    return [each for each in bundles if loaded_digest(frame.file) in each.files] or bundles
 
 
 @cache

@@ -2,27 +2,18 @@
 
 import dis
 import functools
-import hashlib
 import inspect
 from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import torch
 
-from magicc.codec import digest
+from magicc.codec import digest, file_digest
 from magicc.dynamo.places import is_model_code
 
 _CONSTANTS = (bool, int, float, torch.dtype)
 _MAX_OBJECTS = 5000
-
-
-def file_digest(file: str) -> str | None:
-    try:
-        return hashlib.sha256(Path(file).read_bytes()).hexdigest()
-    except OSError:
-        return None
 
 
 def defining_files(model: Any) -> dict[str, str]:
@@ -61,13 +52,13 @@ def reach_digest(roots: Iterable[Any], expand: Callable[[Any, set[str]], Iterabl
             else:
                 pending.append(value)
         pending += expand(item, names)
-    contents = sorted(_loaded_digest(file) or "no source" for file in files)
+    contents = sorted(loaded_digest(file) or "no source" for file in files)
     return digest([contents, sorted(each for each in numbers if each[0] not in assigned)])[:16]
 
 
 _STORES = ("STORE_GLOBAL", "STORE_ATTR", "STORE_DEREF")
 # A file is imported once, so a later edit does not change what runs.
-_loaded_digest = functools.cache(file_digest)
+loaded_digest = functools.cache(file_digest)
 
 
 def _references(item: Any, names: set[str]) -> Iterator[tuple[str, Any]]:

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from magicc.bundle.files import SOURCES
-from magicc.bundle.fingerprint import file_digest
 from magicc.bundle.manifest import MANIFEST
 from magicc.bundle.records import Manifest
+from magicc.codec import file_digest
 from magicc.config.load import from_document
 from magicc.config.records import Config
 
@@ -17,7 +17,9 @@ def stored_config(bundle: Path, manifest: Manifest, overrides: Sequence[str], sh
     The original folder is used while it is unchanged, because the model may read other files that are there.
     """
     origin = Path(manifest.origin)
-    copied = {name: sha256 for name, sha256 in manifest.recipe.code.sources.items() if not Path(name).is_absolute()}
+    copied = {
+        name: sha256 for name, sha256 in manifest.fingerprint.code.sources.items() if not Path(name).is_absolute()
+    }
     intact = (origin / manifest.config_folder).is_dir() and all(
         file_digest(origin / name) == sha256 for name, sha256 in copied.items()
     )

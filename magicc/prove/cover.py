@@ -82,7 +82,7 @@ class Cover:
 
     def doubts(self) -> list[str]:
         """Every reason why "no uncovered point" would not be a proof."""
-        doubts = [self.signature.doubt]
+        doubts = [self.signature.doubt, *_changing_state([served.trace for served in self.served])]
         doubts += [doubt for served in self.served for frame in served.frames for doubt in frame.doubts]
         if any(served.trace.ignored_backward_guards for served in self.served):
             doubts.append("a backward graph was compiled late, and torch did not keep its guards")
@@ -159,3 +159,15 @@ class Cover:
         return declared.satisfies(trace.point, theirs) and self.search.within(rank_condition).equivalent(
             theirs, all_of(conditions)
         )
+
+
+def _changing_state(traces: Sequence[Trace]) -> list[str]:
+    """Each request is traced in one state of the model, so the cover says nothing of the others."""
+    frames = [frame for trace in traces for frame in trace.frames if frame.is_entry]
+    read = {name for frame in frames for name in frame.reads}
+    return [
+        f"{frame.name} changes `{name}`, which a guard reads, so a request's graph depends on earlier requests"
+        for frame in frames
+        for name in frame.writes
+        if name in read
+    ]

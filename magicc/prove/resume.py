@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from magicc.bundle.environment import STRUCTURE
 from magicc.bundle.files import SOURCES, copy_cache, find_damage, read_checked
 from magicc.bundle.fingerprint import changes, read_sources, relative_sources
 from magicc.bundle.fit import needs_of
@@ -60,11 +61,20 @@ def examine(bundle: Path) -> Found:
 
 
 def bundle_changes(session: Session, manifest: Manifest, pins: Pins) -> list[str]:
-    """Why its graphs cannot be reused now. The host's CPU does not count for a GPU bundle that has no CPU code."""
-    recipe, here = manifest.recipe, session.environment
-    if here.gpu and not needs_of(manifest).same_cpu:
-        recipe = replace(recipe, environment=replace(recipe.environment, cpu=here.cpu, cpu_features=here.cpu_features))
-    return changes(session, recipe, pins)
+    """Why its graphs cannot be reused now."""
+    old = manifest.fingerprint
+    if old.code.data is None:  # the first release did not record data files, so any of them may have changed
+        structure = {name: sha256 for name, sha256 in (session.built.code.data or {}).items() if name == STRUCTURE}
+        old = replace(old, code=replace(old.code, data=structure))
+    return changes(session, old, pins, needs_of(manifest))
+
+
+def keeping_keys(session: Session, found: Found, pins: Pins) -> Pins:
+    """A bundle from before `portable_hosts` goes on without that pin, for as long as nothing else changes."""
+    earlier = replace(pins, portable_hosts=False)
+    if found.manifest and found.manifest.fingerprint.pins == earlier:
+        return pins if bundle_changes(session, found.manifest, earlier) else earlier
+    return pins
 
 
 def adopt(session: Session, staging: Staging, found: Found, seeds: Sequence[Part], pins: Pins) -> Found:
@@ -122,7 +132,7 @@ def _joined(session: Session, staging: Staging, parts: Sequence[Part]) -> Start:
             continue
         start.traces.extend(new)
         start.warm_on.extend([manifest.devices] * len(new))
-        start.sources.update(manifest.recipe.code.sources)
+        start.sources.update(manifest.fingerprint.code.sources)
         start = replace(start, is_published=bundle == staging.out)
     return start
 
@@ -142,7 +152,7 @@ def _wanted(session: Session, traces: Sequence[Trace]) -> list[Trace]:
 def _only_the_model_changed(session: Session, part: Part, reasons: Sequence[str]) -> bool:
     """Whether torch's keys can be trusted to tell the graphs that changed from those that did not."""
     config, (bundle, manifest) = session.config, part
-    old, new = manifest.recipe.code.sources, relative_sources(config, session.built.code.sources)
+    old, new = manifest.fingerprint.code.sources, relative_sources(config, session.built.code.sources)
     if config.compile is None or config.compile.get("backend", "inductor") != "inductor":
         return False
     # A file outside the config's tree is not in the bundle, so what it was cannot be read.

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from magicc.bundle.files import NATIVE, find_damage, has_native
-from magicc.bundle.fingerprint import changes
-from magicc.bundle.fit import misfits
+from magicc.bundle.fingerprint import ENVIRONMENT, changes
+from magicc.bundle.fit import misfits, needs_of
 from magicc.bundle.leases import Lease
 from magicc.bundle.manifest import read_manifest
 from magicc.bundle.native import read_index
@@ -94,7 +94,7 @@ def _as_served(config: Config, manifest: Manifest) -> Config:
             location=config.place("sizes"),
             hint="a config to judge it by must declare the same sizes, with any ranges",
         )
-    device = manifest.recipe.environment.device if config.device == "auto" or config.gpu_indices else config.device
+    device = manifest.fingerprint.environment.device if config.device == "auto" or config.gpu_indices else config.device
     return replace(config, device=device, threads=config.threads or manifest.serving.threads)
 
 
@@ -121,8 +121,8 @@ def _validate(
         )
     stale = [
         Finding("stale", f"{change} is not what the bundle was warmed with", fix="warm the bundle again")
-        for change in changes(session, manifest.recipe, manifest.recipe.pins)
-        if change != "the environment"
+        for change in changes(session, manifest.fingerprint, manifest.fingerprint.pins, needs_of(manifest))
+        if change != ENVIRONMENT
     ]
     real = RealRanks(session, bundle, cover, sampling.real_ranks) if sampling.real_ranks else None
     indices, unchecked = checkable_gpus(session, manifest)

@@ -24,7 +24,7 @@ from magicc.prove.native import NativeBuild, not_native_finding, summarize
 from magicc.prove.plan import plan_fields
 from magicc.prove.planner import Plan
 from magicc.prove.records import Coverage
-from magicc.prove.resume import Found, Start, adopt, bundle_changes, examine, resume
+from magicc.prove.resume import Found, Start, adopt, bundle_changes, examine, keeping_keys, resume
 from magicc.prove.session import Options, Session, open_session
 from magicc.prove.stored_signature import dump_signature
 from magicc.prove.survey import choose_pins, opening
@@ -72,6 +72,7 @@ def warm(
         require_gpus(session)
         first_wave = opening(session)
         pins = choose_pins(session)
+        pins = keeping_keys(session, found, pins) if reuse and not shard else pins
         found, start = _begin(session, staging, found, pins, reuse, adopts=not shard)
         notes, earlier = list(start.notes), found.sound
         keeps_native = reuse is not None and _has_good_native(session, found, pins)
@@ -160,4 +161,4 @@ def _publish(
     session.progress.stage("Sealing the bundle")
     config = session.config
     signature = dump_signature(session.signature) if isinstance(config.inputs, Reference) else None
-    return staging.publish(manifest, plan.traces, read_sources(config, manifest.recipe.code.sources), signature)
+    return staging.publish(manifest, plan.traces, read_sources(config, manifest.fingerprint.code.sources), signature)

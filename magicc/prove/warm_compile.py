@@ -16,7 +16,7 @@ from magicc.prove.planner import Plan, Planner
 from magicc.prove.resume import Start
 from magicc.prove.session import Session
 from magicc.prove.survey import Request
-from magicc.prove.warm_manifest import full_recipe, manifest_of
+from magicc.prove.warm_manifest import full_fingerprint, manifest_of
 from magicc.prove.warm_restart import restart_until_warm
 from magicc.report.records import Finding
 from magicc.shapes.point import Point
@@ -28,7 +28,7 @@ def compile_missing(
 ) -> tuple[Plan, Manifest, list[str]]:
     """The plan, the manifest that the bundle would have, and notes."""
     config = session.config
-    staging.begin(start.traces, lambda: full_recipe(session, pins, start.sources))
+    staging.begin(start.traces, lambda: full_fingerprint(session, pins, start.sources))
     setup = replace(session.setup(), cache=str(staging.cache), pins=pins, keeps_backend=True)
     part = part_of(session, shard, pins, start.traces) if shard else None
     planner = Planner(
@@ -45,16 +45,18 @@ def compile_missing(
     plan = _with_findings(plan, [*(part.findings if part else []), *repeated.findings])
     if config.pins == "off" and not plan.findings and plan.counts.traces:
         _add_first_call(session, staging)
-    recipe = full_recipe(session, pins, start.sources | relative_sources(config, plan.sources))
+    fingerprint = full_fingerprint(session, pins, start.sources | relative_sources(config, plan.sources))
     drop_unused(staging.cache)
-    plan = _restarted(session, staging, plan, manifest_of(session, plan, recipe, repeated.indices), start)
-    manifest = manifest_of(session, plan, recipe, repeated.indices)
+    plan = _restarted(session, staging, plan, manifest_of(session, plan, fingerprint, repeated.indices), start)
+    manifest = manifest_of(session, plan, fingerprint, repeated.indices)
     if part is None:
         return plan, manifest, []
     built = not any(finding.severity == "error" for finding in plan.findings)
     notes = list(part.notes)
-    if config.threads is None:
-        notes.append(f"built for this machine's {recipe.threads} threads; set `threads` if other shards' may differ")
+    if config.threads is None and session.built.device == "cpu":
+        notes.append(
+            f"built for this machine's {fingerprint.threads} threads; set `threads` if other shards' may differ"
+        )
     return plan, replace(manifest, shard=replace(part.shard, built=built)), notes
 
 

@@ -1,10 +1,10 @@
 """Turn the failures of a recording into cases for `magicc repro`."""
 
-import hashlib
 import signal
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from magicc.codec import has_digest
 from magicc.config.records import Config, Program
 from magicc.record.arguments import arguments_of, format_call
 from magicc.record.draft.calls import Calls, gather
@@ -108,7 +108,7 @@ def _with_sources(config: Config, calls: Calls) -> tuple[Config, dict[str, bytes
             sources[Path(name).resolve()] = content = Path(name).read_bytes()
         except OSError:
             content = b""
-        if hashlib.sha256(content).hexdigest() != sha256:
+        if not has_digest(content, sha256):
             changed.append(f"{Path(name).name} as it was during the run; it has changed since")
     if isinstance(config.model, Program):
         entries = [Path(entry).resolve() for entry in log.process.python_path]

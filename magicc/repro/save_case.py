@@ -1,6 +1,5 @@
 """`--save-case`: write each finding as a case that needs nothing from the user's project."""
 
-import hashlib
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -9,6 +8,7 @@ from typing import TypeVar
 
 from magicc.bundle.environment import Environment
 from magicc.bundle.fingerprint import source_root
+from magicc.codec import has_digest
 from magicc.config.records import Config, Point, Program, Reference
 from magicc.errors import InputError
 from magicc.report.records import Finding, Report
@@ -122,6 +122,6 @@ def _self_contained(config: Config, sources: Mapping[str, str]) -> tuple[Config,
 
 def _unchanged(name: str, sha256: str) -> bytes:
     content = Path(name).read_bytes()
-    if hashlib.sha256(content).hexdigest() != sha256:
+    if not has_digest(content, sha256):
         raise InputError("source-changed", f"{name} changed while it was being run", hint="run it again")
     return content

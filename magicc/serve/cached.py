@@ -1,26 +1,24 @@
 """Point torch.compile at a copy of a bundle's cache, in the state that it was warmed in."""
 
-import os
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
-
-import torch
 
 from magicc.bundle.copier import copy_aside
 from magicc.bundle.files import CACHE
+from magicc.bundle.fit import needs_of
 from magicc.bundle.manifest import read_manifest
 from magicc.bundle.records import Manifest
 from magicc.dynamo.builds import skip_precompiled_header
+from magicc.dynamo.hosts import hide_cpu_features
 from magicc.dynamo.pins import lift_recompile_limit
 from magicc.dynamo.preload import importing_compiler, spare_first_trace
 from magicc.dynamo.settings import apply_setting, has_setting
 from magicc.dynamo.shortcuts import take_shortcuts
 from magicc.errors import MagiccError
-from magicc.serve.environment import require_compiler
-from magicc.serve.fit import require_environment
+from magicc.serve.environment import cpu_features, require_compiler
+from magicc.serve.global_state import in_force, settings_of
 from magicc.serve.pins import apply_pins, guard_entries, use_cache_folder
 from magicc.serve.private import copying, private_folder
 
@@ -31,34 +29,33 @@ def serve_cache(bundle: Path, manifest: Manifest, sets_threads: bool, applies_se
     """`run` applies the settings itself as the program starts, so that the program's later changes stand."""
     if manifest in _serving:
         return
-    device = manifest.recipe.environment.device
-    # Inductor reads some of these when it is imported, and checking the environment may import it.
-    os.environ.update(manifest.serving.env)
-    require_environment(bundle, manifest, _conflicts(manifest))
-    # Inductor's pool of compile processes would only compete with a start that compiles nothing.
-    os.environ.setdefault("TORCH_WARM_POOL", "0")
-    take_shortcuts()
+    device = manifest.fingerprint.environment.device
     cache = private_folder() / CACHE
-    with ThreadPoolExecutor(1) as thread, copying(bundle):
-        copied = thread.submit(copy_aside, bundle, manifest, cache)
-        with importing_compiler(with_triton=device != "cpu"):
-            copied.result()
+    # Inductor's pool of compile processes would only compete with a start that compiles nothing.
+    with in_force(bundle, manifest, sets_threads, defaults={"TORCH_WARM_POOL": "0"}):
+        take_shortcuts()
+        with ThreadPoolExecutor(1) as thread, copying(bundle):
+            copied = thread.submit(copy_aside, bundle, manifest, cache)
+            with importing_compiler(with_triton=device != "cpu"):
+                copied.result()
+        if manifest.serving.compile is not None:
+            require_compiler(manifest.serving.compile, device)
     use_cache_folder(cache, device)
     guard_entries(device, serving=True)
-    if manifest.serving.compile is not None:
-        require_compiler(manifest.serving.compile, device)
     for name, value in manifest.serving.settings.items() if applies_settings else ():
         apply_setting(name, value)
-    if sets_threads:
-        torch.set_num_threads(manifest.serving.threads)
+    if needs_of(manifest).same_cpu:
+        hide_cpu_features(set(cpu_features()) - set(manifest.fingerprint.environment.cpu_features))
     skip_precompiled_header()
     spare_first_trace()
     if pins := manifest.serving.pins:
-        apply_pins(pins if applies_settings else replace(pins, settings={}))
+        code = manifest.fingerprint.code
+        sources = {*code.sources.values(), *code.model.values()}
+        apply_pins(pins if applies_settings else replace(pins, settings={}), sources)
     if manifest.serving.compile is None:
         from magicc.serve.backends import serve_backend
 
-        serve_backend(cache, _global_state(manifest))
+        serve_backend(cache, settings_of(manifest))
     if manifest.coverage.complete is False:
         warnings.warn(f"{bundle} does not cover its range: some requests will compile", RuntimeWarning, 6)
     _serving.append(manifest)
@@ -76,23 +73,3 @@ def apply_what_fits(bundle: Path) -> Manifest | None:
     if manifest.serving.pins:
         lift_recompile_limit(manifest.serving.pins.recompile_limit)
     return manifest
-
-
-def _conflicts(manifest: Manifest) -> list[str]:
-    """Settings are global, so two bundles in one process must agree on them."""
-    mine = _global_state(manifest)
-    return [
-        f"{name} is {mine.get(name, 'unset')} in it and {theirs.get(name, 'unset')} in a bundle already loaded"
-        for theirs in map(_global_state, _serving)
-        for name in sorted(mine.keys() | theirs.keys())
-        if mine.get(name) != theirs.get(name)
-    ]
-
-
-def _global_state(manifest: Manifest) -> dict[str, Any]:
-    pins = manifest.serving.pins
-    return {
-        "threads": manifest.serving.threads,
-        **manifest.serving.settings,
-        **(pins.settings if pins else {}),
-    }

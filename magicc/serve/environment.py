@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from magicc.bundle.environment import Environment, gpu_index
+from magicc.bundle.symbol_versions import newest, versions_in
 from magicc.dynamo.queries import has_cpp_compiler
 from magicc.errors import CannotRunError
 
@@ -29,11 +30,12 @@ def describe_environment(device: str) -> Environment:
         platform=f"{sys.platform}-{platform.machine()}",
         device=device,
         cpu=torch.backends.cpu.get_cpu_capability(),
-        cpu_features=_cpu_features(),
+        cpu_features=cpu_features(),
         gpu=torch.cuda.get_device_name(device) if on_gpu else None,
         cuda=torch.version.cuda if on_gpu else None,
         triton=_triton_version() if on_gpu else None,
         torch_path=str(Path(torch.__file__).parent),
+        symbol_versions=_symbol_versions(),
     )
 
 
@@ -52,7 +54,18 @@ def require_compiler(options: Mapping[str, Any], device: str) -> None:
         )
 
 
-def _cpu_features() -> tuple[str, ...]:
+def _symbol_versions() -> tuple[str, ...]:
+    """Those of the libraries that this process has loaded, which a kernel would be linked against."""
+    try:
+        loaded = re.findall(
+            r"/.*/lib(?:stdc\+\+\.so[.\d]*|c\.so\.6|c-[.\d]+so)$", Path("/proc/self/maps").read_text(), re.M
+        )
+        return newest(version for file in set(loaded) for version in versions_in(Path(file).read_bytes()))
+    except OSError:
+        return ()
+
+
+def cpu_features() -> tuple[str, ...]:
     try:
         with Path("/proc/cpuinfo").open() as lines:
             flags = next((line for line in lines if line.startswith(("flags", "Features"))), "")

@@ -5,7 +5,8 @@ from typing import Any
 
 from magicc.bundle.fit import misfits
 from magicc.bundle.records import Manifest
-from magicc.dynamo.sources import defining_files, file_digest
+from magicc.codec import file_digest, has_digest
+from magicc.dynamo.sources import defining_files
 from magicc.errors import CannotRunError
 from magicc.serve.environment import describe_environment
 
@@ -28,10 +29,10 @@ def require_environment(bundle: Path, manifest: Manifest, conflicts: list[str]) 
 
 def require_model(bundle: Path, manifest: Manifest, model: Any) -> None:
     """Weights, module names and paths may differ. The content of the files that define the model may not."""
-    warmed = manifest.recipe.code.model
+    warmed = manifest.fingerprint.code.model
     if model is None or not warmed or not _checks_models:
         return
-    known = {*warmed.values(), *manifest.recipe.code.sources.values()}
+    known = {*warmed.values(), *manifest.fingerprint.code.sources.values()}
     if edited := [f"{name} in {file}" for file, name in defining_files(model).items() if _is_other(file, known)]:
         raise CannotRunError(
             "stale-bundle",
@@ -54,4 +55,7 @@ def model_digests(model: Any) -> dict[str, str]:
 
 def _is_other(file: str, known: set[str]) -> bool:
     # Code without a file cannot be compared. Dynamo traces it, so torch's own key still tells.
-    return (sha256 := file_digest(file)) is not None and sha256 not in known
+    if (sha256 := file_digest(file)) is None or sha256 in known:
+        return False
+    content = Path(file).read_bytes()
+    return not any(has_digest(content, each) for each in known)

@@ -64,21 +64,18 @@ def _has_native_for(manifest: Manifest, model: Any) -> bool:
 
 
 def _serve(bundle: Path, manifest: Manifest, model: Any, native: bool, strict: bool) -> Any:
-    sets_threads = not _leases  # once, at the start: a later change by the program stands
     if native:
         from magicc.serve.native.serve import serve_native
 
         place = bundle.resolve()  # the working folder may change before the fallback is needed
-        return serve_native(
-            bundle, manifest, model, sets_threads, None if strict else lambda: _fallback(place, manifest, model)
-        )
+        return serve_native(bundle, manifest, model, None if strict else lambda: _fallback(place, manifest, model))
     if strict:
         raise InputError(
             "usage", "strict=True needs a model and a bundle with native graphs", hint="warm the bundle with --native"
         )
     from magicc.serve.cached import serve_cache
 
-    serve_cache(bundle, manifest, sets_threads)
+    serve_cache(bundle, manifest, sets_threads=True)
     return _compiled(model, manifest)
 
 
@@ -95,4 +92,8 @@ def _fallback(bundle: Path, manifest: Manifest, model: Any) -> tuple[Callable[..
 
 def _compiled(model: Any, manifest: Manifest | None) -> Any:
     options = manifest.serving.compile if manifest else {}
+    if model is not None and manifest and manifest.serving.pins:
+        from magicc.dynamo.pins import pin_to_model
+
+        pin_to_model(manifest.serving.pins.dynamic, model)
     return model if model is None or options is None else torch.compile(model, **options)

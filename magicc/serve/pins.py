@@ -2,11 +2,13 @@
 
 import os
 import warnings
+from collections.abc import Collection
 from pathlib import Path
 
 from magicc.bundle.torch_cache.key_fields import write_key_fields
 from magicc.bundle.torch_cache.tags import tagged_key
 from magicc.dynamo.autotuning import find_results_in_this_cache
+from magicc.dynamo.hosts import key_graphs_by_their_devices
 from magicc.dynamo.key_fields import record_key_fields
 from magicc.dynamo.keys import keep_variables_out, tag_keys
 from magicc.dynamo.pins import (
@@ -55,11 +57,14 @@ def _keep_key_fields(key: str, key_fields: dict[str, str]) -> None:
     write_key_fields(Path(os.environ["TORCHINDUCTOR_CACHE_DIR"]), key, key_fields)
 
 
-def apply_pins(pins: Pins) -> None:
+def apply_pins(pins: Pins, sources: Collection[str] = ()) -> None:
+    """`sources` are the digests of the files that the pins are for."""
     for name, value in pins.settings.items():
         apply_setting(name, value)
-    pin_dynamic_sources(pins.dynamic)
-    lift_recompile_limit(pins.recompile_limit)
+    pin_dynamic_sources(pins.dynamic, sources)
+    lift_recompile_limit(pins.recompile_limit, pins.dynamic)
+    if pins.portable_hosts:
+        key_graphs_by_their_devices()
     if pins.portable_kernels:
         name_kernels_portably()
         key_triton_kernels_by_content()

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from magicc.codec import added
+
 
 @dataclass(frozen=True)
 class Pins:
@@ -11,3 +13,5 @@ class Pins:
     dynamic: dict[str, tuple[str, ...]] = field(default_factory=dict)
     portable_kernels: bool = True  # kernel names leave out where torch and Python are installed
     recompile_limit: int = 8
+    # A CPU graph's key leaves out the host's GPU, a GPU graph's its thread count, and a GPU package runs on any CPU.
+    portable_hosts: bool = added(False)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from magicc.codec import STORED_AS
+from magicc.codec import STORED_AS, added
 from magicc.config.records import Mode, Point
 from magicc.location import Location
 
@@ -69,6 +69,10 @@ class Frame:
     broadcasts: tuple[Broadcast, ...] | None = None  # None: not looked for
     kernels: tuple[str, ...] = ()  # Triton kernels that the call launched itself, not through Inductor's code
     code: str | None = None  # what Dynamo converted, such as a decorator's wrapper. None: `name` is that.
+    # The model's own state that its guards read, and that it changes. Each goes by its last name, such as `scale`,
+    # since one object may be reached in several ways.
+    reads: tuple[str, ...] = added(())
+    writes: tuple[str, ...] = added(())
 
     @property
     def identity(self) -> tuple[str, int | None, str | None]:

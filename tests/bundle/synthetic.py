@@ -11,7 +11,7 @@ from pathlib import Path
 from magicc.bundle.environment import Code, Environment
 from magicc.bundle.files import find_damage
 from magicc.bundle.manifest import bundle_digest, read_manifest
-from magicc.bundle.records import Manifest, Recipe, ServingConfig
+from magicc.bundle.records import Fingerprint, Manifest, ServingConfig
 from magicc.bundle.staging import staging_for
 from magicc.bundle.torch_cache.entries import content_name
 from magicc.location import Location
@@ -72,19 +72,19 @@ def trace(name, at, condition):
 
 def warm(out, graphs=("first", "second"), environment=HERE, salt="", config=CONFIG, traces=None):
     """Does with the store what `magicc warm` does, resuming included."""
-    recipe = Recipe(salt if traces is None else "", 1, environment, Code(), Pins())
+    fingerprint = Fingerprint(salt if traces is None else "", 1, environment, Code(), Pins())
     with staging_for(out, lambda: None) as staging:
         earlier = staging.unfinished()
-        done = earlier[1] if earlier and earlier[0] == recipe else []
+        done = earlier[1] if earlier and earlier[0] == fingerprint else []
         if not done:
             staging.clear()
-        staging.begin(list(done), lambda: recipe)
+        staging.begin(list(done), lambda: fingerprint)
         for at, name in list(enumerate(graphs))[len(done) :]:
             add_graph(staging.cache, name, salt=salt)
             done.append(traces[at] if traces else trace(name, at + 2, "q0 >= 2"))
             staging.record(done[-1])
         serving, coverage = ServingConfig({}, 1, {}, {}, Pins()), Coverage("proved", True, len(graphs))
-        staging.publish(Manifest("0", config, ".", "/gone", recipe, serving, coverage, (), (), {}), done, SOURCES)
+        staging.publish(Manifest("0", config, ".", "/gone", fingerprint, serving, coverage, (), (), {}), done, SOURCES)
     return out
 
 

@@ -99,8 +99,10 @@ def refusals(real, tmp_path_factory):
             assert verify(copy, False).damaged == (str(copy / name),)
             expected[copy.name] = name
     for field, (value, _) in FOREIGN.items():
-        recipe = replace(manifest.recipe, environment=replace(manifest.recipe.environment, **{field: value}))
-        write_manifest(shutil.copytree(real, folder / f"foreign-{field}"), replace(manifest, recipe=recipe))
+        fingerprint = replace(
+            manifest.fingerprint, environment=replace(manifest.fingerprint.environment, **{field: value})
+        )
+        write_manifest(shutil.copytree(real, folder / f"foreign-{field}"), replace(manifest, fingerprint=fingerprint))
     sound = shutil.copytree(real, folder / "sound")
     return output_of(sys.executable, PROJECT / "refusals.py", sound, PROJECT / "model.py", folder), expected, sound
 

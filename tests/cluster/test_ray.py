@@ -155,7 +155,10 @@ def test_each_kind_gets_a_bundle_and_the_worst_speaks_for_all(cheap, folder, tmp
     monkeypatch.setattr(warm, "connect", lambda *_: nullcontext(MadeUpCluster(tmp_path)))
     order = WarmOrder(str(folder / "magicc.yaml"))
     report = warm.warm_ray(cheap("device=auto"), order, tmp_path / "out", "made-up", None, Options())
-    assert [read_manifest(tmp_path / f"out-{name}").recipe.environment.gpu for name in ("h100", "t4")] == ["H100", "T4"]
+    assert [read_manifest(tmp_path / f"out-{name}").fingerprint.environment.gpu for name in ("h100", "t4")] == [
+        "H100",
+        "T4",
+    ]
     assert [(kind.name, kind.tasks) for kind in report.kinds] == [("h100", 3), ("t4", 1)]
     assert (report.coverage.complete, report.counts.graph_compiles) == (False, 3)
     assert "10.0.0.3 was left out: No module named 'z3'" in report.notes[0] and "its node died" in report.notes[1]

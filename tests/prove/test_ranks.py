@@ -72,7 +72,7 @@ def test_real_ranks_on_which_nothing_fits_are_not_clean(ulysses, options, monkey
 
 
 def test_nccl_without_gpus_is_not_reported_as_clean(ulysses, options):
-    assert read_manifest(Path(ulysses.bundle)).recipe.environment.device == "cpu"
+    assert read_manifest(Path(ulysses.bundle)).fingerprint.environment.device == "cpu"
     with pytest.raises(CannotRunError, match="NCCL needs a GPU for each of 2 ranks"):
         validate(Path(ulysses.bundle), None, [], Sampling(0, real_ranks="nccl"), options)
 

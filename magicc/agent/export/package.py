@@ -12,6 +12,7 @@ from magicc.agent.export.structure import Leaves, as_tensor, put_together, take_
 from magicc.agent.worker.faults import fault_of, is_raised_by_magicc
 from magicc.agent.worker.inputs import Arguments
 from magicc.dynamo.export import ExportError, build_package
+from magicc.dynamo.hosts import build_for_any_cpu
 from magicc.dynamo.modules import forward_hook_tables
 from magicc.dynamo.names import VEC_ISA_OK
 from magicc.dynamo.settings import apply_setting
@@ -27,6 +28,8 @@ _SOURCE = re.compile(r"L\['t(\d+)'\]\.(size|stride)\(\)\[(\d+)\]")
 def export_package(job: Export, model: Any, arguments: Arguments, device: str, options: dict[str, Any]) -> Exported:
     # Its probe of the CPU takes seconds; a package is checked by running it anyway.
     apply_setting(VEC_ISA_OK, True)
+    if device != "cpu":
+        build_for_any_cpu()
     try:
         return Exported(_export(job, model, arguments, device, options))
     except (ExportError, ExpressionError) as error:

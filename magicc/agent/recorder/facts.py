@@ -1,6 +1,5 @@
 """Describe the recorded process and its regions, without its secrets."""
 
-import hashlib
 import inspect
 import math
 import os
@@ -15,6 +14,7 @@ import torch
 
 from magicc.agent.recorder.imports import importable
 from magicc.bundle.secrets import is_secret_argument, is_secret_variable
+from magicc.codec import content_digest
 from magicc.dynamo import places
 from magicc.dynamo.changed import changed_settings
 from magicc.dynamo.faults import read_fault
@@ -72,7 +72,7 @@ def describe_state(digests: dict[str, str], scrubber: Scrubber) -> ProcessState:
         file = inspect.getattr_static(module, "__file__", None)  # any ordinary look-up would run a lazy module
         if isinstance(file, str) and file not in digests and _is_the_users(file):
             with suppress(OSError):
-                digests[file] = hashlib.sha256(Path(file).read_bytes()).hexdigest()
+                digests[file] = content_digest(Path(file).read_bytes())
     changed = changed_settings()
     settings = {name: value for name, value in changed.items() if _is_data(name, value, scrubber)}
     sources = {str(Path(file).absolute()): sha256 for file, sha256 in sorted(digests.items())}

@@ -57,6 +57,8 @@ def read_frame(
         reader.read_call_form()
         for source_guard in compiled.source_guards():
             reader.read_source_guard(source_guard)
+        for owner, name in compiled.written_state():
+            reader.read_write(owner, name)
         for shape_guard in compiled.shape_guards():
             reader.read_shape_guard(shape_guard)
         outputs = [text for code in compiled.returned_sizes() if (text := reader.translate(code))]
@@ -86,6 +88,8 @@ def read_frame(
         ranges=compiled.ranges(),
         broadcasts=None if broadcasts is None else tuple(broadcasts),
         code=compiled.name.code_name,
+        reads=tuple(sorted(reader.reads)),
+        writes=tuple(sorted(reader.writes)),
     )
 
 
@@ -99,6 +103,8 @@ class _Reader:
         self.conditions: dict[str, Condition] = {}
         self.unread: list[str] = []
         self.first_use: dict[str, Location | None] = {}
+        self.reads: set[str] = set()
+        self.writes: set[str] = set()
 
     def read_call_form(self) -> None:
         """A parameter left at its default has no argument to bind to, so tie the graph to which ones were given."""
@@ -122,12 +128,28 @@ class _Reader:
             if guard.reading is None and not is_global_state:
                 self.unread.append(f"{guard.kind} on {guard.source.name}")
             elif is_global_state:
+                self._note_read(guard)
                 self._read_global_state(guard)
             elif guard.others or places[0].owner is not Owner.FORM:
                 self._read_requests(guard, places[0])
         except Exception as error:
             if not is_global_state:
                 self.unread.append(f"{guard.kind} on {guard.source.name} ({type(error).__name__}: {error})")
+
+    def read_write(self, owner: Source, name: str | None) -> None:
+        if self.ownership.place(owner).owner is Owner.PROGRAM and not owner.is_torchs:
+            self.writes.add(name or _last_name(owner.name))
+            if name and isinstance(owner.value, dict) and not _is_table(owner.name):
+                self.writes.add(_last_name(owner.name))  # a guard may count or list its keys
+
+    def _note_read(self, guard: SourceGuard) -> None:
+        name = _last_name(guard.source.name)
+        if not (guard.source.is_torchs or _is_table(name)):
+            self.reads.add(name)
+        # Each assignment to a module asks whether its tables of parameters, buffers and modules have the name.
+        asks = guard.reading in (Reading.ATTRIBUTE, Reading.MEMBER) and (name == "__dict__" or not _is_table(name))
+        if asks and isinstance(guard.operand, str):
+            self.reads.add(guard.operand)
 
     def _read_global_state(self, guard: SourceGuard) -> None:
         """No request holds it, but a call may change it, which shows as a difference between traces."""
@@ -361,6 +383,16 @@ class _Reader:
         trait = _PROPERTIES[source.step]
         part = trait if source.step is Step.OFFSET else f"{trait}[{source.key}]"
         return ast.Name(self._guard_input(source.name, self.ownership.place(source.base), trait, part, value))
+
+
+def _last_name(source: str) -> str:
+    """`scale` of `L['self'].rope.scale`, of `G['scale']` and of `L['self'].scale[0]`."""
+    names = [name for name in re.findall(r"[A-Za-z_]\w*", source) if name not in ("cell_contents", "__closure__")]
+    return str(names[-1])
+
+
+def _is_table(source: str) -> bool:
+    return _last_name(source) in ("__dict__", "_parameters", "_buffers", "_modules", "_non_persistent_buffers_set")
 
 
 def _is_numbers(value: Any) -> bool:

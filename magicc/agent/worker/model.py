@@ -1,6 +1,5 @@
 """Import the user's code and build the model."""
 
-import hashlib
 import importlib.util
 import re
 import sys
@@ -13,7 +12,9 @@ from typing import Any
 
 import torch
 
-from magicc.bundle.environment import Code, gpu_index
+from magicc.agent.worker.model_data import DataWatch, structure_digest
+from magicc.bundle.environment import STRUCTURE, Code, gpu_index
+from magicc.codec import content_digest
 from magicc.config.records import Config, Reference
 from magicc.dynamo import places
 from magicc.dynamo.preload import start_gpu
@@ -118,13 +119,14 @@ class SourceWatch:
     def __init__(self, from_start: bool = False) -> None:
         """A program has imported some of its files before it imports torch, so it is watched `from_start`."""
         self._seen = set() if from_start else set(sys.modules)
+        self._data = DataWatch()
 
     def new_sources(self) -> dict[str, str]:
         fresh = set(sys.modules) - self._seen
         self._seen |= fresh
         files = [getattr(sys.modules[name], "__dict__", {}).get("__file__") for name in fresh]
         return {
-            file: hashlib.sha256(Path(file).read_bytes()).hexdigest()
+            file: content_digest(Path(file).read_bytes())
             for file in sorted(filter(None, files))
             if places.is_model_code(file) and not places.is_installed(file) and Path(file).is_file()
         }
@@ -139,8 +141,10 @@ class SourceWatch:
             file = getattr(sys.modules.get(name), "__file__", None)
             if file and places.is_model_code(file) and places.is_installed(file):
                 version = getattr(sys.modules.get(name.partition(".")[0]), "__version__", "unversioned")
-                libraries[name] = f"{version} {hashlib.sha256(Path(file).read_bytes()).hexdigest()[:16]}"
-        return Code(self.new_sources(), libraries, model_digests(model))
+                libraries[name] = f"{version} {content_digest(Path(file).read_bytes())[:16]}"
+        sources = self.new_sources()
+        data = self._data.finish(skipped=sources) | {STRUCTURE: structure_digest(model)}
+        return Code(sources, libraries, model_digests(model), data)
 
 
 def _extends_the_compiler(module: Any) -> bool:

@@ -3,24 +3,22 @@
 from dataclasses import replace
 
 import magicc
-from magicc.bundle.fingerprint import portable, without_secrets
+from magicc.bundle.fingerprint import fingerprint_digest, fingerprint_of, portable, without_secrets
 from magicc.bundle.manage.records import KeyReport
 from magicc.cluster.gpu_indices import on_first_gpu
 from magicc.codec import digest
 from magicc.config.dump import to_document
 from magicc.config.records import Config
 from magicc.prove.session import Options, open_session
+from magicc.trace.pins import Pins
 
 
 def key(config: Config, options: Options) -> KeyReport:
     with open_session(on_first_gpu(config), options) as session:
-        built, environment = session.built, session.environment
+        fingerprint = fingerprint_of(session, Pins(portable_kernels=config.pins == "auto"))
     facts = [
         magicc.__version__,
         to_document(portable(without_secrets(replace(config, ignore=()))[0])),
-        replace(environment, torch_path="") if config.pins == "auto" else environment,
-        built.threads,
-        sorted(built.code.sources.values()),
-        built.code.libraries,
+        fingerprint_digest(fingerprint),
     ]
-    return KeyReport(command="cache key", key=digest(facts), environment=environment)
+    return KeyReport(command="cache key", key=digest(facts), environment=fingerprint.environment)

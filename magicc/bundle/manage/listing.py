@@ -74,14 +74,18 @@ def list_cache(path: Path | None, detailed: bool) -> ListReport:
 
 def facts_of(manifest: Manifest) -> dict[str, str]:
     """All that a bundle was built from, flat, for showing and comparing."""
-    recipe, serving = manifest.recipe, manifest.serving
-    facts = {name: _text(value) for name, value in vars(recipe.environment).items() if value}
-    facts["threads"] = str(recipe.threads)
+    fingerprint, serving = manifest.fingerprint, manifest.serving
+    facts = {name: _text(value) for name, value in vars(fingerprint.environment).items() if value}
+    facts.pop("symbol_versions", None)  # the host's own: what counts is what the libraries ask for
+    if manifest.symbol_versions:
+        facts["needs"] = _text(manifest.symbol_versions)
+    facts["threads"] = str(fingerprint.threads)
     for key, value in manifest.config.items():
         parts = {f"{key}.{name}": item for name, item in value.items()} if isinstance(value, dict) else {key: value}
         facts |= {f"config {name}": _text(item) for name, item in parts.items()}
-    facts |= {f"source {name}": sha256[:16] for name, sha256 in recipe.code.sources.items()}
-    facts |= {f"library {name}": version for name, version in recipe.code.libraries.items()}
+    facts |= {f"source {name}": sha256[:16] for name, sha256 in fingerprint.code.sources.items()}
+    facts |= {f"data {name}": sha256[:16] for name, sha256 in (fingerprint.code.data or {}).items()}
+    facts |= {f"library {name}": version for name, version in fingerprint.code.libraries.items()}
     if serving.pins:
         facts |= {f"pin {name}": _text(value) for name, value in serving.pins.settings.items()}
         facts |= {f"dynamic in {frame}": _text(names) for frame, names in serving.pins.dynamic.items() if names}
@@ -99,7 +103,7 @@ def _listed_bundle(bundle: Path, manifest: Manifest) -> ListedBundle:
         last_used=last_use(bundle),
         model=str(manifest.config.get("model")),
         digest=bundle_digest(manifest),
-        environment=manifest.recipe.environment,
+        environment=manifest.fingerprint.environment,
         threads=manifest.serving.threads,
         coverage=manifest.coverage,
         native=sum(name.startswith(f"{NATIVE}/") and name != f"{NATIVE}/{INDEX}" for name in manifest.files),

@@ -7,9 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from magicc.bundle.environment import Environment
-from magicc.bundle.files import SOURCES, TRACES, list_artifacts, read_checked
-from magicc.bundle.fingerprint import config_digest
-from magicc.bundle.fit import needs_of
+from magicc.bundle.files import SOURCES, TRACES, listing, read_checked
+from magicc.bundle.fingerprint import ENVIRONMENT, config_digest, differences
+from magicc.bundle.fit import needs_of, relevant
 from magicc.bundle.leases import Lease
 from magicc.bundle.manage.joining import join_files
 from magicc.bundle.manage.merge_gaps import shard_findings
@@ -57,7 +57,7 @@ def merge(bundles: Sequence[Path], out: Path, overrides: Sequence[str]) -> ShipR
         traces, notes = _traces(parts, config, search)
         duplicates, more_notes = join_files(parts, folder)
         (folder / TRACES).write_text(json.dumps(encode(Traces(tuple(traces)))))
-        manifest = _joined([manifest for _, manifest in parts], config, strictest[1].recipe.environment)
+        manifest = _joined([manifest for _, manifest in parts], config, strictest[1].fingerprint.environment)
         if not isinstance(config.inputs, Reference):
             signature: Signature | None = declared_signature(config.inputs)
         elif signature := stored_signature(parts, manifest.config):
@@ -67,39 +67,27 @@ def merge(bundles: Sequence[Path], out: Path, overrides: Sequence[str]) -> ShipR
         )
         if gaps := [*shard_findings(parts, manifest.coverage), *index_findings(config, manifest)]:
             manifest = replace(manifest, coverage=replace(manifest.coverage, complete=False))
-        manifest = replace(manifest, files=list_artifacts(folder))
+        manifest = listing(manifest, folder)
         write_manifest(folder, manifest)
     report = ship_report("merge", str(out), manifest, notes=notes + more_notes)
     return replace(report, findings=(*gaps, *findings), duplicates=duplicates)
 
 
 def _require_alike(first: tuple[Path, Manifest], other: tuple[Path, Manifest]) -> None:
-    a, b = first[1].recipe, other[1].recipe
-    ignored = ["torch_path"] if a.pins.portable_kernels else []
-    ignored += [] if _depends_on_cpu(other[1]) else ["cpu", "cpu_features"]
-    environments = vars(a.environment), vars(b.environment)
-    differences = [
-        name for name, value in environments[0].items() if name not in ignored and environments[1][name] != value
-    ]
-    # A file that only some calls import may be in just one of them.
-    differences += [name for name, sha256 in a.code.sources.items() if b.code.sources.get(name, sha256) != sha256]
-    others = {
-        "the config": a.config != b.config,
-        "the thread count": a.threads != b.threads,
-        "the model's source": set(a.code.model.values()) != set(b.code.model.values()) and not differences,
-        "an installed library": a.code.libraries != b.code.libraries,
-        "the pins": a.pins != b.pins,
-    }
-    if differences := differences + [name for name, differs in others.items() if differs]:
+    # The result needs the newest glibc that any part does, so the parts may differ in that.
+    needs = replace(needs_of(other[1]), symbol_versions=())
+    if found := differences(first[1].fingerprint, other[1].fingerprint, needs):
         hint = "`magicc cache diff` shows how; to ship both, push them to one URL"
-        if a.threads != b.threads and len(differences) == 1:
+        if found == ["the thread count"]:
             hint = "set `threads` in the config, so that it does not follow each machine's cores"
-        message = f"{first[0]} and {other[0]} differ in {', '.join(differences)}"
-        raise InputError("other-fingerprint", message, hint=hint)
+        hosts = [vars(relevant(each[1].fingerprint.environment, needs)) for each in (first, other)]
+        fields = [name for name in hosts[0] if hosts[0][name] != hosts[1][name] and name != "symbol_versions"]
+        named = [", ".join(fields) if each == ENVIRONMENT else each for each in found]
+        raise InputError("other-fingerprint", f"{first[0]} and {other[0]} differ in {', '.join(named)}", hint=hint)
 
 
 def _depends_on_cpu(manifest: Manifest) -> bool:
-    return manifest.recipe.environment.gpu is None or needs_of(manifest).same_cpu
+    return manifest.fingerprint.environment.gpu is None or needs_of(manifest).same_cpu
 
 
 def _config(bundle: Path, manifest: Manifest, overrides: Sequence[str]) -> Config:
@@ -125,7 +113,7 @@ def _traces(parts: Sequence[tuple[Path, Manifest]], config: Config, search: Sear
 def _joined(manifests: list[Manifest], config: Config, environment: Environment) -> Manifest:
     """One manifest with the graphs of all. Its coverage is unproved."""
     first = manifests[0]
-    sources = {name: sha256 for each in manifests for name, sha256 in each.recipe.code.sources.items()}
+    sources = {name: sha256 for each in manifests for name, sha256 in each.fingerprint.code.sources.items()}
     cells: list[Cell] = []
     regions: dict[tuple[str, int | None], Region] = {}
     known: dict[object, int] = {}
@@ -152,7 +140,9 @@ def _joined(manifests: list[Manifest], config: Config, environment: Environment)
         first,
         shard=None,
         config=to_document(config),
-        recipe=replace(first.recipe, environment=environment, code=replace(first.recipe.code, sources=sources)),
+        fingerprint=replace(
+            first.fingerprint, environment=environment, code=replace(first.fingerprint.code, sources=sources)
+        ),
         serving=replace(first.serving, pins=pins, gpu_indices=indices),
         coverage=Coverage("sampled", None, len(known), len(cells), _UNPROVED),
         plan=tuple(cells),

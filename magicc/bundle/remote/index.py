@@ -10,11 +10,10 @@ Each environment has a file of its own, so pushes from different machines need n
 import json
 import re
 import time
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from magicc.bundle.fit import needs_of
+from magicc.bundle.fit import needs_of, relevant
 from magicc.bundle.manage.records import Offer, RemoteIndex
 from magicc.bundle.manifest import bundle_digest
 from magicc.bundle.records import Manifest
@@ -70,12 +69,8 @@ def publish(remote: Transport, manifest: Manifest, archive: Path, scratch: Path)
 
 
 def _slot(offer: Offer) -> str:
-    environment = offer.needs.environment
-    if not offer.needs.same_path:
-        environment = replace(environment, torch_path="")
-    if not offer.needs.same_cpu:
-        environment = replace(environment, cpu=None, cpu_features=())
-    return digest([environment, offer.threads if environment.device == "cpu" else None])[:32]
+    host = relevant(offer.needs.environment, offer.needs)
+    return digest([host, offer.threads if host.device == "cpu" else None])[:32]
 
 
 def _read(remote: Transport, name: str, record: type[T], scratch: Path) -> T | None:

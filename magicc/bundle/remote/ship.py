@@ -80,7 +80,7 @@ def pull(url: str, out: Path, expect: str | None, limits: Limits, machine: Machi
 
         def admit(manifest: Manifest) -> None:
             _require(manifest, wanted, remote.shown)
-            device = manifest.recipe.environment.device
+            device = manifest.fingerprint.environment.device
             # Also for a chosen one, since an offer is only a claim.
             if machine and (differences := misfits(manifest, machine([device])[device])):
                 raise _none_fits(remote, ["; ".join(differences)])
@@ -117,7 +117,7 @@ def ship_report(
         command=f"cache {command}",
         target=target,
         digest=bundle_digest(manifest),
-        environment=manifest.recipe.environment,
+        environment=manifest.fingerprint.environment,
         coverage=manifest.coverage,
         files=len(manifest.files) + 1,
         bytes=sum(artifact.size for artifact in manifest.files.values()) if size is None else size,

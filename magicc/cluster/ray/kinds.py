@@ -3,9 +3,10 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from magicc.bundle.environment import Environment, gpu_index
+from magicc.bundle.fit import expected_needs, relevant
 from magicc.cluster.ray.client import RayNode
 from magicc.codec import digest
 from magicc.config.records import Config
@@ -59,8 +60,7 @@ def kinds_of(config: Config, surveyed: Sequence[Surveyed], gpus: int) -> tuple[l
     """A kind for each model of GPU, or without GPUs for each instruction set. Also returns notes."""
     groups: dict[Environment, list[Surveyed]] = defaultdict(list)
     for each in surveyed:
-        host = {"cpu": None, "cpu_features": ()} if gpus else {}
-        groups[replace(each.environment, torch_path="", **host)].append(each)  # type: ignore[arg-type]
+        groups[relevant(each.environment, expected_needs(each.environment))].append(each)
     names = [_slug(environment.gpu or environment.cpu or "cpu") for environment in groups]
     kinds, notes = [], []
     for (environment, members), name in zip(groups.items(), names, strict=True):
@@ -70,7 +70,7 @@ def kinds_of(config: Config, surveyed: Sequence[Surveyed], gpus: int) -> tuple[l
         threads = config.threads or min(each.cores for each in members)
         unique = name if names.count(name) == 1 else f"{name}-{digest(environment)[:6]}"
         kinds.append(NodeKind(unique, members[0].environment, nodes, threads, cpus, gpus, min(slots, MAX_SHARDS)))
-        if config.threads is None:
+        if config.threads is None and not gpus:
             notes.append(
                 f"{unique} is built for {plural(threads, 'thread')}, as on its smallest node; `threads` sets it"
             )

@@ -104,7 +104,8 @@ def _prepare(
         pack(bundle, scratch / "seed")
         seeds.append((scratch / "seed").read_bytes())
     assert job.order is not None
-    pinned = replace(job.order, overrides=(*job.order.overrides, f"threads={kind.threads}"))
+    threads = [] if kind.gpus else [f"threads={kind.threads}"]
+    pinned = replace(job.order, overrides=(*job.order.overrides, *threads))
     return _ClusterBuild(kind, out, replace(job, order=pinned, for_remote=bool(remote)), seeds, visit, scratch)
 
 

@@ -158,7 +158,7 @@ class Explainer:
 def _edit(lookup: Lookup, manifest: Manifest | None) -> str | None:
     if manifest is None:
         return None
-    code = manifest.recipe.code
+    code = manifest.fingerprint.code
     warmed = code.sources | {name.rpartition(" in ")[2]: sha256 for name, sha256 in code.model.items()}
     names = {Path(name).name for name in warmed}
     edited = [Path(file).name for file, sha256 in lookup.sources.items() if sha256 not in warmed.values()]

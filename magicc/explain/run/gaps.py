@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 
 from magicc.bundle.files import CACHE, has_native
+from magicc.bundle.fit import overridden_threads
 from magicc.bundle.records import Manifest
 from magicc.bundle.torch_cache.backends import BACKEND_CACHE
 from magicc.explain.run.tally import Tally
@@ -51,6 +52,8 @@ def notes(tally: Tally, manifest: Manifest | None) -> Iterator[str]:
             yield f"no cache was asked: {_NEVER_ASKED}"
     if manifest is None:
         return
+    if overridden := overridden_threads(manifest, os.environ):
+        yield overridden
     if manifest.coverage.complete is False:
         yield "the bundle does not cover its range"
     if has_native(manifest):

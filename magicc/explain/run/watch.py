@@ -12,6 +12,7 @@ from pathlib import Path
 
 import psutil
 
+from magicc.bundle.fit import cpu_threads
 from magicc.bundle.layout import require_outside_bundles
 from magicc.bundle.leases import Lease, stamp_use
 from magicc.bundle.manifest import is_bundle, read_manifest
@@ -146,7 +147,7 @@ def _instructions(request: RunRequest, bundle: Path | None, manifest: Manifest |
     return Instructions(
         folder=str(folder),
         bundle=str(bundle) if bundle else None,
-        threads=serving.threads if serving else None,
+        threads=cpu_threads(manifest) if manifest else None,
         settings=serving.settings | (serving.pins.settings if serving.pins else {}) if serving else {},
         backend_roots=backend_roots(manifest),
         record=str(request.record.resolve()) if request.record else None,

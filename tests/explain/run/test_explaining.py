@@ -53,8 +53,8 @@ def test_another_device(bundle):
 @pytest.mark.parametrize(("indices", "served"), [((), "cuda:0"), ((0, 1), "cuda:0, cuda:1")])
 def test_a_gpu_index_that_was_not_warmed(bundle, indices, served):
     manifest = read_manifest(bundle)
-    recipe = replace(manifest.recipe, environment=replace(manifest.recipe.environment, device="cuda:0"))
-    manifest = replace(manifest, recipe=recipe, serving=replace(manifest.serving, gpu_indices=indices))
+    fingerprint = replace(manifest.fingerprint, environment=replace(manifest.fingerprint.environment, device="cuda:0"))
+    manifest = replace(manifest, fingerprint=fingerprint, serving=replace(manifest.serving, gpu_indices=indices))
     lookup = lookup_of(bundle, "type='cpu'", "type='cuda', index=3", copy=str(bundle))
     because = f"it runs on cuda:3, and the bundle serves {served}"
     assert explained(lookup, from_bundle(bundle, manifest)) == [("gpu-index", because)]

@@ -12,8 +12,8 @@ OPENING = "import torch; from model import Block; torch.set_grad_enabled(False)\
 
 def test_a_bundle_of_another_torch_is_not_served_and_is_the_reason_for_the_miss(run, copy, tmp_path):
     manifest = read_manifest(copy)
-    environment = replace(manifest.recipe.environment, torch="1.0", python="3.0")
-    write_manifest(copy, replace(manifest, recipe=replace(manifest.recipe, environment=environment)))
+    environment = replace(manifest.fingerprint.environment, torch="1.0", python="3.0")
+    write_manifest(copy, replace(manifest, fingerprint=replace(manifest.fingerprint, environment=environment)))
     program = OPENING + "print(torch.compile(Block())(torch.ones(5, 4)).sum().item())"
     seen = run("--bundle", copy, python=["-c", program], TORCHINDUCTOR_CACHE_DIR=tmp_path / "usual")
     assert (seen.status, seen.stdout, seen.report["ok"], seen.report["hits"]) == (0, "40.0\n", False, 0)

@@ -1,0 +1,81 @@
+"""A bundle's variables and thread count hold for the whole process: put them in force, or say that they are not."""
+
+import os
+import re
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from magicc.bundle.fit import cpu_threads, overridden_threads
+from magicc.bundle.records import Manifest
+from magicc.dynamo.hosts import features_in_kernel_names
+from magicc.dynamo.variables import read_already, set_variables
+from magicc.serve.fit import require_environment
+
+_STEERS_THE_COMPILER = re.compile("INDUCTOR|DYNAMO|TRITON|^CXX$")
+
+_loaded: list[Manifest] = []
+
+
+@contextmanager
+def in_force(bundle: Path, manifest: Manifest, sets_threads: bool, defaults: Mapping[str, str] = {}) -> Iterator[None]:
+    """Check that the bundle fits, with its variables set. If it or the block fails, they are as they were."""
+    variables = manifest.serving.env
+    late = read_already([name for name, value in variables.items() if os.environ.get(name) != value])
+    unset = {name: value for name, value in defaults.items() if name not in os.environ}
+    os.environ.update(unset)
+    # Before the check, since they may choose the GPU or the instruction set.
+    earlier = set_variables(variables) | dict.fromkeys(unset)
+    try:
+        require_environment(bundle, manifest, _conflicts(manifest))
+        yield
+    except BaseException:
+        set_variables(earlier)
+        raise
+    threads = cpu_threads(manifest)
+    if sets_threads and threads and not any(map(cpu_threads, _loaded)):  # once: a later change by the program stands
+        if overridden := overridden_threads(manifest, {**os.environ, **earlier}):
+            _warn(f"{bundle}: {overridden}")
+        torch.set_num_threads(threads)
+    for name, reader in late.items():
+        _warn(f"{bundle}: {name} may not be in force, as {reader} may have read it; set it before the process starts")
+    _loaded.append(manifest)
+
+
+def _warn(text: str) -> None:
+    warnings.warn(text, RuntimeWarning, stacklevel=1)
+
+
+def _conflicts(manifest: Manifest) -> list[str]:
+    return [
+        f"{name} is {mine} in it and {theirs} in a bundle already loaded"
+        for other in _loaded
+        for name, mine, theirs in _disagreements(manifest, other)
+    ]
+
+
+def _disagreements(manifest: Manifest, other: Manifest) -> Iterator[tuple[str, Any, Any]]:
+    mine, theirs = settings_of(manifest), settings_of(other)
+    for name in sorted(mine.keys() | theirs.keys()):
+        if mine.get(name) != theirs.get(name):
+            yield name, mine.get(name, "unset"), theirs.get(name, "unset")
+    mine, theirs = manifest.serving.env, other.serving.env
+    for name in sorted(mine.keys() | theirs.keys()):
+        is_shared = (name in mine and name in theirs) or _STEERS_THE_COMPILER.search(name)
+        if is_shared and mine.get(name) != theirs.get(name):
+            yield name, mine.get(name, "unset"), theirs.get(name, "unset")
+    if (threads := cpu_threads(manifest)) and (their_threads := cpu_threads(other)):
+        if threads != their_threads:
+            yield "threads", threads, their_threads
+        features = [features_in_kernel_names(each.fingerprint.environment.cpu_features) for each in (manifest, other)]
+        if features[0] != features[1]:
+            yield "the CPU's extension", *(" ".join(each) or "none" for each in features)  # type: ignore[misc]
+
+
+def settings_of(manifest: Manifest) -> dict[str, Any]:
+    pins = manifest.serving.pins
+    return manifest.serving.settings | (pins.settings if pins else {})

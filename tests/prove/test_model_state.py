@@ -1,0 +1,120 @@
+"""A proof and an "up to date" are earned: state that requests change, and files that the model is built from."""
+
+import json
+
+import pytest
+import torch
+from kit import codes
+
+from magicc.bundle.manage.key import key
+from magicc.prove.plan import plan
+from magicc.prove.warm import warm
+
+CONFIG = """
+    sizes: {n: 2..64}
+    inputs: [{shape: [n, 4]}]
+    compile: {dynamic: true, fullgraph: true, backend: eager}
+"""
+STATEFUL = """
+class Holder:
+    flag = False
+
+LONG = False
+
+def build():
+    seen = False
+
+    class Net(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.flag, self.held, self.table, self.log, self.last = False, Holder(), {{"flag": False}}, [], None
+            self.register_buffer("scale", torch.ones(1))
+
+        def forward(self, x):
+            global LONG
+            nonlocal seen
+            if x.shape[0] > 32:
+                {write}
+                return x.cos()
+            return x.sin() if {read} else x.exp()
+
+    return Net()
+"""
+
+
+@pytest.mark.parametrize(
+    ("write", "read", "name"),
+    [
+        ("self.flag = True", "self.flag", "flag"),
+        ("self.held.flag = True", "self.held.flag", "flag"),
+        ("self.table['flag'] = True", "self.table['flag']", "flag"),
+        ("self.last = x", "self.last is None", "last"),
+        ("self.extra = 1", "hasattr(self, 'extra')", "extra"),
+        ("LONG = True", "LONG", "LONG"),
+        ("seen = True", "seen", "seen"),
+    ],
+)
+def test_a_guard_on_state_that_another_request_writes_costs_the_proof(project, options, write, read, name):
+    coverage = plan(project(STATEFUL.format(write=write, read=read), CONFIG), options).coverage
+    assert coverage.evidence == "sampled" and coverage.complete is not True
+    assert f"changes `{name}`" in coverage.reason
+
+
+@pytest.mark.parametrize(
+    ("write", "read"),
+    [
+        ("self.table['long'] = 1", "len(self.table) > 1"),
+        ("self.log.append(1)", "self.log"),
+        ("self.scale = torch.ones(2)", "len(self.scale) > 1"),
+    ],
+)
+def test_a_write_that_fails_its_own_guard_is_a_finding(project, options, write, read):
+    report = plan(project(STATEFUL.format(write=write, read=read), CONFIG), options)
+    assert codes(report) == ["unstable-guards"] and report.coverage.complete is False
+
+
+@pytest.mark.parametrize("write", ["self.last = x", "self.flag = True; self.flag = False", "self.scale.add_(1)"])
+def test_a_write_that_no_guard_can_see_keeps_the_proof(project, options, write):
+    coverage = plan(project(STATEFUL.format(write=write, read="self.flag"), CONFIG), options).coverage
+    assert (coverage.evidence, coverage.complete) == ("proved", True)
+
+
+def test_a_rerun_follows_what_the_model_was_built_from(project, options, tmp_path):
+    source = """
+        import json, os, pathlib
+        HERE = pathlib.Path(__file__).parent
+
+        class Net(torch.nn.Module):
+            def forward(self, x):
+                return x.t() if self.settings["transpose"] else x[None]
+
+        def build():
+            net = Net()
+            net.settings = json.loads((HERE / "config.json").read_text())
+            net.weight = torch.nn.Parameter(torch.load(HERE / "weights.pt"))
+            net.depth = (HERE / "depth").stat().st_size  # as a reader outside Python would, it opens nothing
+            (HERE / "written").write_text(str(os.getpid()))
+            (HERE / "written").read_text()
+            return net
+    """
+    settings, depth = tmp_path / "config.json", tmp_path / "depth"
+    settings.write_text(json.dumps({"transpose": True}, indent=1))
+    depth.write_text("1")
+    torch.save(torch.ones(4), tmp_path / "weights.pt")
+    config = project(source, CONFIG)
+
+    def rerun():
+        report = warm(config, tmp_path / "bundle", options)
+        return "unchanged" if report.unchanged else " ".join(report.notes)
+
+    rerun()
+    first_key = key(config, options).key
+    torch.save(torch.zeros(4), tmp_path / "weights.pt")
+    for file in (settings, tmp_path / "model.py"):
+        file.write_bytes(file.read_bytes().replace(b"\n", b"\r\n"))
+    assert (rerun(), key(config, options).key) == ("unchanged", first_key)
+    settings.write_text(json.dumps({"transpose": False}))
+    assert "because config.json changed" in rerun()
+    assert key(config, options).key != first_key
+    depth.write_text("12")
+    assert "because the model's structure changed" in rerun()
