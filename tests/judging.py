@@ -1,8 +1,7 @@
 """Judge a hand-made stand-in for a compiled model, in this process."""
 
-from magicc.agent.compare.changes import take_snapshot
 from magicc.agent.compare.eager import Eager
-from magicc.agent.compare.running import run_once
+from magicc.agent.compare.running import run_once, take_snapshot
 from magicc.agent.worker.inputs import Arguments
 from magicc.config.records import Config, ListInput, Reference, Tolerance
 

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from magicc.dynamo.unguarded import GuardCode, Scope, guard_functions
-from magicc.shapes.expr.syntax import FUNCTIONS, names_in
+from magicc.shapes.expr import FUNCTIONS, names_in
 from magicc.trace.events import Broken
 from magicc.trace.records import Frame, Trace
 from magicc.trace.sources import format_source

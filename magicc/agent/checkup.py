@@ -3,24 +3,81 @@
 Each is a line of JSON in FILE as soon as it is known, so a crash loses only those after it.
 """
 
+import ctypes
 import json
+import os
 import re
+import shlex
+import subprocess
 import sys
+import sysconfig
+import tempfile
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
 from magicc.agent.canary import INSTALL_TORCH, OTHER_TORCH, TESTED_TORCH, is_tested, try_hooks
-from magicc.agent.checkup_compiler import check_compiler
 from magicc.codec import encode
-from magicc.doctor.records import Diagnosis
+from magicc.doctor.records import Diagnosis, Status
 from magicc.dynamo.patches import Patch
 from magicc.errors import MagiccError
 from magicc.procs.capacity import free_gpu_bytes
 from magicc.shapes.words import plural
 
+_PLAIN = '#include <vector>\nextern "C" int answer() { return std::vector<int>(3).size(); }\n'
+_PYTHON = '#include <Python.h>\nextern "C" int answer() { return PY_MAJOR_VERSION; }\n'
+_OPENMP = '#include <omp.h>\nextern "C" int answer() { return omp_get_max_threads(); }\n'
+_SECONDS = 120
 _OLDEST_TORCH = (2, 11)
+
+
+def check_compiler(flags: Sequence[str], on_gpu: bool) -> Iterator[Diagnosis]:
+    name = os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")
+    # With a GPU, only configs that say `device: cpu` need C++.
+    for_cpu: Status = "warning" if on_gpu else "missing"
+    compiler = [*shlex.split(name), *flags]
+    if failure := _build(compiler, _PLAIN):
+        fix = "install g++ 10 or later (apt-get install g++), or name a compiler in CXX"
+        yield Diagnosis("compiler", for_cpu, f"{name} cannot build a library: {failure}", fix)
+        return
+    yield Diagnosis("compiler", "ok", f"{_version(compiler) or name} builds a library that loads")
+
+    folders = dict.fromkeys([sysconfig.get_path("include"), sysconfig.get_path("include", scheme="posix_prefix")])
+    if failure := _build([*compiler, *(f"-I{folder}" for folder in folders)], _PYTHON):
+        package = f"python{sys.version_info.major}.{sys.version_info.minor}-dev"
+        yield Diagnosis("Python.h", "missing", failure, f"install Python's headers (apt-get install {package})")
+    else:
+        yield Diagnosis("Python.h", "ok", "found")
+
+    if failure := _build([*compiler, "-fopenmp"], _OPENMP):
+        yield Diagnosis("OpenMP", for_cpu, failure, "use g++, or install clang's OpenMP (apt-get install libomp-dev)")
+    else:
+        yield Diagnosis("OpenMP", "ok", "found")
+
+
+def _build(compiler: Sequence[str], source: str) -> str | None:
+    """Why `source` cannot be built and loaded, if it cannot."""
+    with tempfile.TemporaryDirectory() as folder:
+        file, library = Path(folder, "check.cpp"), Path(folder, "check.so")
+        file.write_text(source)
+        try:
+            command = [*compiler, "-shared", "-fPIC", str(file), "-o", str(library)]
+            done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=_SECONDS)
+            if done.returncode:
+                lines = done.stderr.replace(f"{folder}/", "").splitlines()
+                return next((line for line in lines if "error" in line), f"exit {done.returncode}")
+            ctypes.CDLL(str(library)).answer()
+        except FileNotFoundError:
+            return "it is not installed"
+        except (OSError, subprocess.TimeoutExpired) as error:
+            return str(error)
+    return None
+
+
+def _version(compiler: Sequence[str]) -> str:
+    done = subprocess.run([*compiler, "--version"], capture_output=True, text=True, errors="replace")
+    return done.stdout.partition("\n")[0]
 
 
 def diagnoses() -> Iterator[Diagnosis]:
@@ -37,7 +94,7 @@ def diagnoses() -> Iterator[Diagnosis]:
     hooks = _attempt("hooks", _hooks, OTHER_TORCH)
     yield hooks
     if hooks.status == "ok":
-        from magicc.dynamo.probe import cpp_standard_flags
+        from magicc.dynamo.queries import cpp_standard_flags
 
         yield _attempt("guards", try_hooks, OTHER_TORCH)
         yield from check_compiler(cpp_standard_flags(), on_gpu)

@@ -4,9 +4,7 @@ from rich.console import Console
 from rich.text import Text
 
 from magicc.bench.records import BenchReport, Comparison, Overhead, Timing
-from magicc.report.terminal.console import labelled, plain
-from magicc.report.terminal.diagnostics import show_closing
-from magicc.report.terminal.table import show_table
+from magicc.report.terminal import labelled, plain, show_closing, show_table
 from magicc.shapes.words import format_point, plural
 
 _BAR_CELLS = 24

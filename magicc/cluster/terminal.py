@@ -5,7 +5,7 @@ from rich.console import Console
 from magicc.bundle.records import Shard
 from magicc.cluster.records import Exchange, FleetReport
 from magicc.prove.records import Coverage
-from magicc.report.terminal.console import labelled
+from magicc.report.terminal import labelled
 from magicc.report.wording import format_served
 from magicc.shapes.words import plural
 

@@ -19,7 +19,7 @@ from typing import Self
 from magicc.errors import CannotRunError, MagiccError
 from magicc.procs.job import Call, Placement, Setup
 from magicc.procs.launcher import finding_magicc
-from magicc.procs.meeting import Meeting
+from magicc.procs.program import Meeting
 from magicc.procs.worker import SETUP_SECONDS, Worker, WorkerLostError
 from magicc.shapes.words import format_ranks
 from magicc.trace.outcome import Fault, Outcome

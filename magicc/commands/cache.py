@@ -1,13 +1,36 @@
+"""`magicc cache` and its subcommands."""
+
+import re
 from pathlib import Path
+from typing import Any
 
 import click
 
-from magicc.commands import cache_ship
-from magicc.commands.cache_units import AGE, SIZE
-from magicc.commands.invocation import Invocation, config_argument, reporting, set_option
+from magicc.commands.invocation import Command, Invocation, config_argument, reporting, set_option
 from magicc.errors import Exit
 
 _path_argument = click.argument("path", required=False, type=click.Path(path_type=Path))
+_PATH = click.Path(path_type=Path)
+
+
+class _Amount(click.ParamType):  # type: ignore[type-arg,unused-ignore]
+    def __init__(self, name: str, units: dict[str, int], example: str) -> None:
+        self.name, self._units, self._example = name, units, example
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        found = re.fullmatch(r"(\d{1,20}(?:\.\d+)?) ?([a-z]*)", str(value).lower())
+        if not found or (found[2] not in self._units and float(found[1])):
+            self.fail(f"{value!r} is not like {self._example}", param, ctx)
+        return int(float(found[1]) * self._units.get(found[2], 0))
+
+
+_BYTES = {"": 1, "b": 1} | {
+    prefix + ending: base**power
+    for power, prefix in enumerate("kmgt", start=1)
+    for ending, base in (("", 1000), ("b", 1000), ("i", 1024), ("ib", 1024))
+}
+SIZE = _Amount("size", _BYTES, "500MB or 20GiB")
+AGE = _Amount("age", {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}, "90m, 12h, 30d or 2w")
 
 
 class _InOrder(click.Group):
@@ -41,7 +64,7 @@ def ls(invocation: Invocation, path: Path | None) -> None:
       magicc cache ls dist/bundle
     """
     from magicc.bundle.manage.listing import list_cache
-    from magicc.bundle.manage.terminal_listing import show_listing
+    from magicc.bundle.manage.terminal import show_listing
 
     invocation.finish(list_cache(path, detailed=False), show_listing)
 
@@ -59,7 +82,7 @@ def show(invocation: Invocation, path: Path | None) -> None:
       magicc cache show dist/bundle
     """
     from magicc.bundle.manage.listing import list_cache
-    from magicc.bundle.manage.terminal_listing import show_details
+    from magicc.bundle.manage.terminal import show_details
 
     invocation.finish(list_cache(path, detailed=True), show_details)
 
@@ -78,7 +101,7 @@ def diff(invocation: Invocation, a: Path, b: Path) -> None:
       magicc cache diff dist/bundle other/bundle
     """
     from magicc.bundle.manage.diff import diff
-    from magicc.bundle.manage.terminal_listing import show_diff
+    from magicc.bundle.manage.terminal import show_diff
 
     report = diff(a, b)
     invocation.finish(report, show_diff, Exit.CLEAN if report.same else Exit.FINDINGS)
@@ -147,5 +170,118 @@ def key(invocation: Invocation, config_file: Path, overrides: tuple[str, ...]) -
     invocation.finish(report, show_key)
 
 
-for shipping in (cache_ship.merge, cache_ship.pack, cache_ship.unpack, cache_ship.push, cache_ship.pull):
-    command.add_command(shipping)
+def _receiving(command: Command) -> Command:
+    options = [
+        click.option("--expect", metavar="DIGEST", help="Take only the bundle with this digest."),
+        click.option("--max-size", type=SIZE, default="16GiB", show_default=True, help="Refuse a larger bundle."),
+        click.option(
+            "--max-files",
+            type=click.IntRange(min=0),
+            default=200_000,
+            show_default=True,
+            metavar="N",
+            help="Refuse a bundle of more files.",
+        ),
+    ]
+    return reporting(command, options)
+
+
+@command.command("merge")
+@click.argument("bundles", metavar="A B...", nargs=-1, required=True, type=_PATH)
+@click.option("-o", "--out", required=True, type=_PATH, metavar="DIR", help="The joined bundle.")
+@set_option
+@reporting
+def merge(invocation: Invocation, bundles: tuple[Path, ...], out: Path, overrides: tuple[str, ...]) -> None:
+    """Join bundles of one fingerprint, and prove the cover again.
+
+    The range is the first bundle's, or what --set makes of it. Exits 1 if a part of it has no graph.
+
+    \b
+    Example:
+      magicc cache merge shard-1 shard-2 --out dist/bundle
+    """
+    from magicc.bundle.manage.merge import merge
+    from magicc.bundle.manage.terminal import show_shipped
+
+    invocation.finish(merge(bundles, out, overrides), show_shipped)
+
+
+@command.command("pack")
+@click.argument("bundle", type=_PATH)
+@click.argument("file", type=_PATH)
+@reporting
+def pack(invocation: Invocation, bundle: Path, file: Path) -> None:
+    """Write a bundle as one file, the same bytes each time.
+
+    \b
+    Example:
+      magicc cache pack dist/bundle model.tar.zst
+    """
+    from magicc.bundle.manage.terminal import show_shipped
+    from magicc.bundle.remote.ship import pack
+
+    invocation.finish(pack(bundle, file), show_shipped)
+
+
+@command.command("unpack")
+@click.argument("file", type=_PATH)
+@click.argument("out", metavar="DIR", type=_PATH)
+@_receiving
+def unpack(invocation: Invocation, file: Path, out: Path, expect: str | None, max_size: int, max_files: int) -> None:
+    """Check a packed bundle and put it at DIR.
+
+    A bundle is code: unpack only what you would install.
+
+    \b
+    Example:
+      magicc cache unpack model.tar.zst dist/bundle
+    """
+    from magicc.bundle.archive import Limits
+    from magicc.bundle.manage.terminal import show_shipped
+    from magicc.bundle.remote.ship import unpack
+
+    invocation.finish(unpack(file, out, expect, Limits(max_size, max_files)), show_shipped)
+
+
+@command.command("push")
+@click.argument("bundle", type=_PATH)
+@click.argument("url")
+@reporting
+def push(invocation: Invocation, bundle: Path, url: str) -> None:
+    """Publish a bundle in a folder, S3 or GCS.
+
+    One URL holds one model, with a bundle for each environment.
+
+    \b
+    Example:
+      magicc cache push dist/bundle s3://models/ranker
+    """
+    from magicc.bundle.manage.terminal import show_shipped
+    from magicc.bundle.remote.ship import push
+
+    invocation.finish(push(bundle, url), show_shipped)
+
+
+@command.command("pull")
+@click.argument("url")
+@click.argument("out", metavar="DIR", type=_PATH)
+@click.option("--any-machine", is_flag=True, help="Do not check it against this machine, as in an image build.")
+@_receiving
+def pull(
+    invocation: Invocation, url: str, out: Path, any_machine: bool, expect: str | None, max_size: int, max_files: int
+) -> None:
+    """Fetch the bundle that fits this machine.
+
+    URL is a folder, S3, GCS or HTTP. Exits 3, with the reasons, if none fits. A bundle is code: pull only from where
+    you would install, or pin it with --expect.
+
+    \b
+    Example:
+      magicc cache pull s3://models/ranker dist/bundle
+    """
+    from magicc.bundle.archive import Limits
+    from magicc.bundle.manage.terminal import show_shipped
+    from magicc.bundle.remote.ship import ThisMachine, pull
+
+    report = pull(url, out, expect, Limits(max_size, max_files), None if any_machine else ThisMachine())
+    invocation.finish(report, show_shipped)

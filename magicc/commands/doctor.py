@@ -18,7 +18,7 @@ def command(invocation: Invocation) -> None:
     # Not through `invocation.options`, which imports libraries that may be what is missing.
     from magicc.doctor.checks import doctor
     from magicc.doctor.terminal import show_doctor
-    from magicc.report.terminal.progress import shown_progress
+    from magicc.report.terminal import shown_progress
 
     with shown_progress(invocation.quiet, invocation.verbose) as progress:
         report = doctor(progress)

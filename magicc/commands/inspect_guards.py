@@ -4,9 +4,9 @@ from pathlib import Path
 import click
 
 from magicc.commands.invocation import Invocation, checking, config_argument, save_case_option, set_option
-from magicc.commands.report_options import ReviewedCommand, report_options
+from magicc.commands.reports import ReviewedCommand, report_options
+from magicc.config.expressions import parse_point
 from magicc.config.load import config_file_of, load_config
-from magicc.config.points import parse_point
 from magicc.errors import InputError
 
 
@@ -41,7 +41,7 @@ def command(
     from magicc.explain.guards.terminal import show_inspection
 
     if config_file.is_dir() and not config_file_of(config_file).is_file():
-        from magicc.explain.guards.stored import inspect_stored
+        from magicc.explain.guards.inspection import inspect_stored
 
         if first or against or strict_shapes or overrides:
             raise InputError("usage", "a stored cache can only be listed", hint="name a config to use these flags")

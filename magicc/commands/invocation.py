@@ -15,13 +15,13 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import click
 
-from magicc.commands.report_options import FILE_HELP
+from magicc.commands.reports import FILE_HELP
 from magicc.errors import CannotRunError, Exit, InputError, MagiccError
 
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from magicc.commands.review import Review
+    from magicc.commands.reports import Review
     from magicc.config.records import Config
     from magicc.prove.session import Options
     from magicc.report.records import Report
@@ -58,7 +58,7 @@ class Invocation:
             if launcher:
                 launcher.prepare()
             from magicc.prove.session import Options
-            from magicc.report.terminal.progress import shown_progress
+            from magicc.report.terminal import shown_progress
 
             with shown_progress(self.quiet, self.verbose) as progress:
                 yield Options(self.jobs, progress, launcher, self.save_case)
@@ -69,7 +69,7 @@ class Invocation:
         """Set aside what is accepted, print the report, and exit with `code`, or else by findings and coverage."""
         from magicc.report.accept import apply_ignores
         from magicc.report.json import report_json
-        from magicc.report.terminal.console import console
+        from magicc.report.terminal import console
 
         report = apply_ignores(report)
         if self.review:
@@ -147,7 +147,7 @@ def _review(arguments: dict[str, Any], shared: dict[str, Any]) -> Review | None:
     """Take the flags of `report_options` out of the arguments."""
     if "baseline" not in arguments:
         return None
-    from magicc.commands.review import Review
+    from magicc.commands.reports import Review
 
     context = click.get_current_context()
     subject = next(each.name for each in context.command.params if isinstance(each, click.Argument))
@@ -164,8 +164,7 @@ def _from_system(error: OSError) -> MagiccError:
 
 
 def _fail(invocation: Invocation, error: MagiccError) -> NoReturn:
-    from magicc.report.terminal.console import console
-    from magicc.report.terminal.diagnostics import show_error
+    from magicc.report.terminal import console, show_error
 
     with nullcontext() if invocation.review is None else invocation.review.stop(error):
         show_error(console(stderr=True), error)

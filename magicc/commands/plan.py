@@ -5,7 +5,7 @@ import click
 
 from magicc.commands.invocation import Invocation, checking, config_argument, set_option
 from magicc.config.load import load_config
-from magicc.report.declared import declared_in
+from magicc.report.records import declared_in
 
 
 @click.command("plan")

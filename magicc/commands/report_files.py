@@ -9,14 +9,12 @@ from pathlib import Path
 import click
 
 from magicc.bundle.files import replacing
-from magicc.commands.report_options import is_stream
+from magicc.commands.reports import is_stream
 from magicc.errors import Exit, InputError, MagiccError
+from magicc.report.ci import annotations, junit_xml, sarif_json, step_summary
 from magicc.report.conclusion import Conclusion
-from magicc.report.github import annotations, step_summary
-from magicc.report.junit import junit_xml
 from magicc.report.page import html_page
 from magicc.report.records import Report
-from magicc.report.sarif import sarif_json
 
 # How to write each kind, and how a file of that kind starts.
 _FORMATS: dict[str, tuple[Callable[[Conclusion], str], bytes]] = {

@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 
 from magicc.commands.invocation import Invocation, reporting, set_option
-from magicc.commands.report_options import ReviewedCommand, report_options
+from magicc.commands.reports import ReviewedCommand, report_options
 from magicc.errors import InputError
 from magicc.repro.read import is_case, read_case
 
@@ -62,8 +62,7 @@ def command(
     """
     from magicc.repro.replay import Extras, repro, repro_exit
     from magicc.repro.suite import run_suite, suite_exit
-    from magicc.repro.terminal import show_repro
-    from magicc.repro.terminal_suite import show_suite
+    from magicc.repro.terminal import show_repro, show_suite
 
     if record and (overrides or allow_edits):
         raise InputError("usage", "--record takes the cases as they are", hint="leave out --set and --allow-edits")

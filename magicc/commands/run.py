@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from magicc.commands.report_options import is_stream
+from magicc.commands.reports import is_stream
 from magicc.errors import Exit, InputError, MagiccError
 
 _PATH = click.Path(path_type=Path)
@@ -43,10 +43,9 @@ def command(
     """
     from magicc.explain.run.terminal import Announcer, show_run
     from magicc.explain.run.watch import RunRequest, run
-    from magicc.procs.foreground import exit_like
+    from magicc.procs.program import exit_like
     from magicc.report.json import error_json, report_json
-    from magicc.report.terminal.console import console
-    from magicc.report.terminal.diagnostics import show_error
+    from magicc.report.terminal import console, show_error
 
     if bundle and cache:
         raise click.UsageError("--bundle and --cache exclude each other")

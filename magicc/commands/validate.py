@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 
 from magicc.commands.invocation import Invocation, checking, save_case_option, set_option
-from magicc.commands.report_options import ReviewedCommand, report_options
+from magicc.commands.reports import ReviewedCommand, report_options
 
 
 @click.command("validate", cls=ReviewedCommand)
@@ -60,7 +60,7 @@ def command(
       magicc validate dist/bundle --config wider.yaml
       magicc validate dist/bundle --traffic recording
     """
-    from magicc.prove.terminal_validate import show_validation
+    from magicc.prove.terminal import show_validation
     from magicc.prove.validate import Sampling, validate
 
     if backend != "auto" and not real_ranks:

@@ -1,16 +1,45 @@
-"""Set keys in a YAML or JSON file, and leave its comments, layout and encoding as they are."""
+"""Write YAML, and set keys in a YAML or JSON file without touching its comments, layout or encoding."""
 
 import json
+import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from magicc.config.document import spelling
 from magicc.config.document.source import read_source
 from magicc.config.load import load_config
-from magicc.config.writing import inline_yaml
 from magicc.errors import InputError, MagiccError
+
+
+class _Dumper(yaml.SafeDumper):
+    def represent_text(self, text: str) -> yaml.Node:
+        # The config reader takes more spellings for numbers and flags than PyYAML does.
+        doubtful = spelling.number(text) is not None or spelling.doubt(text) or text.lower() in spelling.BOOLEANS
+        return self.represent_scalar("tag:yaml.org,2002:str", text, "'" if doubtful else None)
+
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)
+
+
+def section(key: str, value: Any, *, inline: bool = False) -> str:
+    """Write a top-level key, with each of its items on a line of its own."""
+    if inline or not value or not isinstance(value, list | dict):
+        return f"{inline_yaml({key: value})[1:-1]}\n"
+    if isinstance(value, list):
+        body = "".join(f"- {inline_yaml([item])[1:-1]}\n" for item in value)
+    else:
+        body = "".join(f"{inline_yaml({name: item})[1:-1]}\n" for name, item in value.items())
+    return f"{key}:\n{textwrap.indent(body, '  ')}"
+
+
+def inline_yaml(value: Any) -> str:
+    return yaml.dump(value, Dumper=_Dumper, default_flow_style=True, sort_keys=False, width=2**20).strip()
 
 
 def as_overrides(changes: Mapping[str, Any]) -> list[str]:

@@ -8,10 +8,9 @@ from typing import Any
 
 from magicc.config.document import ListNode, MappingNode, Node, find_document, from_data, read_file
 from magicc.config.document.node import Fields
-from magicc.config.expressions import read_condition
+from magicc.config.expressions import read_condition, read_point
 from magicc.config.inputs import is_one_input, read_inputs
 from magicc.config.overrides import apply_override
-from magicc.config.points import read_point
 from magicc.config.program import read_program
 from magicc.config.records import Config, Program, Reference
 from magicc.config.references import read_reference

@@ -7,9 +7,9 @@ from typing import Any, get_args
 from magicc.config.compiling import read_compile
 from magicc.config.document import Node, Scalar, spelling
 from magicc.config.document.problems import quote, suggest
-from magicc.config.dtypes import read_float_dtype
 from magicc.config.expressions import read_bounds
 from magicc.config.ignore import read_ignores
+from magicc.config.inputs import read_float_dtype
 from magicc.config.records import Mode, Tolerance
 
 MAX_THREADS = 4096

@@ -10,7 +10,7 @@ from magicc.config.document import ListNode, MappingNode, Node, spelling
 from magicc.config.document.problems import quote, suggest
 from magicc.config.expressions import read_bounds
 from magicc.config.records import ContextParallel, Size, Split
-from magicc.shapes.expr.syntax import FUNCTIONS
+from magicc.shapes.expr import FUNCTIONS
 
 MAX_SIZE = 2**62
 MAX_RANKS = 1024

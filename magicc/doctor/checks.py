@@ -12,10 +12,9 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 
-from magicc.bench.bytecode import package_folder, torch_has_bytecode
 from magicc.codec import decode
 from magicc.doctor.records import Diagnosis, DoctorReport
-from magicc.procs.children import Children
+from magicc.procs.children import Children, package_folder, torch_has_bytecode
 from magicc.procs.launcher import Launcher
 from magicc.report.progress import Progress
 from magicc.report.records import Finding

@@ -4,7 +4,7 @@ from rich.console import Console
 from rich.text import Text
 
 from magicc.doctor.records import DoctorReport
-from magicc.report.terminal.console import labelled, plain
+from magicc.report.terminal import labelled, plain
 from magicc.shapes.words import plural
 
 _COLOURS = {"ok": "green", "info": "blue", "warning": "yellow", "missing": "bold red"}

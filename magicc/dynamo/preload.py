@@ -1,18 +1,21 @@
-"""Do early, or side by side, the slow things that torch's compiler does once in each process."""
+"""Speed up a start: do the compiler's one-time work early or side by side, and skip what a hit does not need."""
 
 import ctypes
 import gc
+import logging
 import os
 import sys
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache, cached_property, partial
 from importlib import import_module
+from typing import Any
 
 import torch
 
 from magicc.bundle.environment import gpu_index
-from magicc.dynamo.patches import Patch
+from magicc.dynamo.patches import Patch, directly
 
 # What any compiled call imports, even one that hits.
 _FOR_A_HIT = ("torch._dynamo", "torch._inductor.compile_fx")
@@ -138,3 +141,37 @@ def _cuda_has_started() -> bool:
     except OSError:
         return False
     return bool(driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) != _CUDA_NOT_INITIALIZED)
+
+
+# Leave out of a warm start the work that only a compile, or nobody, needs. Each is only a saving, so a torch that lacks
+# the name just does the work.
+
+
+@cache
+def take_shortcuts() -> None:
+    """Call it before the compiler is imported."""
+    # Importing Inductor parses every matmul and attention template.
+    Patch.PARSE_TEMPLATE.listen(lambda original, source: _LateTemplate(partial(original, source)), directly)
+    # Every size of every node is printed with sympy, for a metric that only TORCH_TRACE shows.
+    Patch.PRINT_SIZES.listen(lambda original, graph: original(graph) if _is_traced() else {}, directly)
+    # A process that imports torch is started for kernels to come. The first kernel would start it too.
+    Patch.WAKE_POOL.listen(lambda *args: None, directly)
+
+
+class _LateTemplate:
+    def __init__(self, parse: Callable[[], Any]) -> None:
+        self._parse = parse
+
+    @cached_property
+    def _template(self) -> Any:
+        return self._parse()
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):  # copy and pickle ask before there is any state
+            raise AttributeError(name)
+        return getattr(self._template, name)
+
+
+def _is_traced() -> bool:
+    handlers = logging.getLogger("torch.__trace").handlers
+    return any(getattr(handler, "root_dir", True) for handler in handlers)

@@ -11,12 +11,15 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from importlib.util import cache_from_source, find_spec
 from pathlib import Path
 
 import psutil
 
 from magicc.bench.records import Measurement, Trial
+from magicc.bundle.home import home
 from magicc.codec import decode, encode
+from magicc.procs.capacity import usable_cores
 from magicc.procs.launcher import finding_magicc
 
 _DROPPED = (
@@ -27,6 +30,11 @@ _DROPPED = (
 )
 _EMPTY_FOLDERS = {"TMPDIR": "tmp", "TORCHINDUCTOR_CACHE_DIR": "cache", "TRITON_HOME": "triton"}
 _SAMPLE_SECONDS = 0.05
+_TELLING_FILES = ("__init__.py", "_dynamo/convert_frame.py", "_inductor/compile_fx.py")
+# These import much of themselves only in the middle of a compile, so a rehearsal would not reach it.
+_LAZY_PACKAGES = ("torch", "triton", "sympy", "mpmath", "networkx", "magicc")
+_PARENT_IMPORTS = "import magicc.commands.warm, magicc.prove.terminal, magicc.report.terminal, magicc.prove.warm"
+_SECONDS = 900.0
 
 
 @dataclass(frozen=True)
@@ -128,3 +136,27 @@ def _peak_bytes(pid: int) -> int:
             if line.startswith("VmHWM:"):
                 return int(line.split()[1]) << 10
     return psutil.Process(pid).memory_info().rss
+
+
+def package_folder(name: str) -> Path | None:
+    """Found without importing it."""
+    spec = find_spec(name)
+    return Path(spec.origin).parent if spec and spec.origin else None
+
+
+def torch_has_bytecode() -> bool:
+    folder = package_folder("torch")
+    return folder is not None and all(Path(cache_from_source(str(folder / file))).is_file() for file in _TELLING_FILES)
+
+
+def share_bytecode(children: Children) -> tuple[str, ...]:
+    """Returns a note if torch needed a bytecode cache of ours."""
+    notes: tuple[str, ...] = ()
+    if not torch_has_bytecode():
+        prefix = children.env.setdefault("PYTHONPYCACHEPREFIX", str(home() / "bytecode"))
+        folders = filter(None, map(package_folder, _LAZY_PACKAGES))
+        compile_all = ["-m", "compileall", "-qq", "-j", str(usable_cores()), "-x", "/(sympy|networkx)/.*tests/"]
+        children.python([*compile_all, *folders], _SECONDS)
+        notes = (f"torch has no .pyc files here, so every contender used those in {prefix}",)
+    children.python(["-c", _PARENT_IMPORTS], _SECONDS)
+    return notes

@@ -1,6 +1,8 @@
 """Owns every process of a command, so that none outlives it."""
 
+import codecs
 import os
+import select
 import signal
 import socket
 import subprocess
@@ -16,7 +18,6 @@ from typing import Self
 from magicc.bundle.home import home
 from magicc.errors import CannotRunError, MagiccError
 from magicc.procs.gpus import VISIBLE
-from magicc.procs.relay import Relay
 from magicc.procs.worker import Worker
 
 KEPT_LOGS = 50
@@ -204,3 +205,31 @@ def new_log() -> Path:
         descriptor, name = tempfile.mkstemp(".log", "magicc-")
     os.close(descriptor)
     return Path(name)
+
+
+class Relay:
+    """Workers write to `descriptor`. Were they given stderr itself, a pipe on it would stay open until the GPU
+    driver had released the last of them, and their text would tear a progress bar."""
+
+    def __init__(self) -> None:
+        self._source, self.descriptor = os.pipe()
+        self._stopped, self._stop = os.pipe()
+        self._thread = threading.Thread(target=self._copy, daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        """Returns once all that was written so far has been passed on."""
+        os.close(self._stop)
+        self._thread.join()
+        for descriptor in (self._source, self.descriptor, self._stopped):
+            os.close(descriptor)
+
+    def _copy(self) -> None:
+        decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        waiting = select.poll()
+        waiting.register(self._source, select.POLLIN)
+        waiting.register(self._stopped, select.POLLIN)
+        while self._source in dict(waiting.poll()):
+            text = decoder.decode(os.read(self._source, 1 << 16))
+            with suppress(OSError, ValueError):
+                sys.stderr.write(text)

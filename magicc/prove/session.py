@@ -17,8 +17,7 @@ from magicc.procs.capacity import card_limit, host_limit, is_worth_sharing, take
 from magicc.procs.gpus import Gpus, visible_gpus
 from magicc.procs.job import Built, Describe, Described, Setup, Sign, Signed
 from magicc.procs.launcher import Launcher
-from magicc.procs.lenders import Lenders
-from magicc.procs.pool import Pool
+from magicc.procs.pool import Lenders, Pool
 from magicc.procs.worker import Worker
 from magicc.prove.signature import Signature, declared_signature, function_signature
 from magicc.report.progress import Progress

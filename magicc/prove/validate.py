@@ -37,9 +37,8 @@ from magicc.prove.session import Options, Session, open_session
 from magicc.prove.verdicts import Sent, check_of, judge, notes_on
 from magicc.record.read import Recording
 from magicc.record.traffic import check_traffic, judge_traffic, traffic_findings
-from magicc.report.declared import declared_in
-from magicc.report.records import Finding, ValidateReport
-from magicc.repro.keep_cases import keep_cases
+from magicc.report.records import Finding, ValidateReport, declared_in
+from magicc.repro.save_case import keep_cases
 from magicc.shapes.words import format_point
 from magicc.trace.outcome import Counts
 

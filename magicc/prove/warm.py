@@ -31,7 +31,7 @@ from magicc.prove.survey import choose_pins, opening
 from magicc.prove.warm_compile import compile_missing
 from magicc.prove.warm_manifest import says_the_same, stored_document
 from magicc.report.accept import apply_ignores_to_warm
-from magicc.repro.keep_cases import keep_cases
+from magicc.repro.save_case import keep_cases
 from magicc.trace.pins import Pins
 
 

@@ -13,13 +13,12 @@ from magicc.prove.outcomes import at, effect_of, fault_finding
 from magicc.prove.ranks import uneven_after_first, uneven_finding
 from magicc.prove.session import Session
 from magicc.prove.survey import branch_points
-from magicc.report.records import Effect, Finding
+from magicc.report.records import Finding
 from magicc.shapes.expr import all_of
 from magicc.shapes.words import format_point
 from magicc.trace.outcome import Outcome
 
 # From mildest to worst. A wrong result outranks a crash, because nobody notices it.
-EFFECTS: tuple[Effect | None, ...] = (None, "recompile", "unguarded", "compile-error", "crash", "wrong-result")
 LARGE = 4096  # each size in turn is run up to here, so that the time does not grow with the range
 _UNEVEN_TRIES = 3
 Trial = tuple[Mode, Point, Point]  # the mode, the first request and the one that follows it

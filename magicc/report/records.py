@@ -4,15 +4,47 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from magicc.codec import STORED_AS
-from magicc.config.records import Mode, Point
+from magicc.config.records import Config, ContextParallel, Ignore, Mode, Point, Reference, Size
 from magicc.location import Location
 from magicc.prove.records import Cell, Coverage
 from magicc.record.traffic_records import Traffic
-from magicc.report.declared import Declared
 from magicc.trace.outcome import Counts, Fault
 from magicc.trace.pins import Pins
 
 Effect = Literal["recompile", "crash", "wrong-result", "compile-error", "unguarded"]
+# From the mildest to the worst.
+EFFECTS: tuple[Effect | None, ...] = (None, "recompile", "unguarded", "compile-error", "crash", "wrong-result")
+
+
+@dataclass(frozen=True)
+class Declared:
+    model: str
+    file: str | None  # the config's
+    folder: str
+    sizes: tuple[Size, ...] = ()
+    where: tuple[str, ...] = ()
+    context_parallel: ContextParallel | None = None
+    first: Point | None = None
+    modes: tuple[Mode, ...] = ("inference",)
+    guards: Literal["kept", "dropped"] = "kept"
+    ignore: tuple[Ignore, ...] = ()
+
+
+def declared_in(config: Config) -> Declared:
+    place = config.place("")
+    return Declared(
+        # A command's arguments may hold a token.
+        str(config.model) if isinstance(config.model, Reference) else config.model.region or config.model.argv[0],
+        place.file if place else None,
+        config.folder,
+        config.sizes,
+        config.where,
+        config.context_parallel,
+        config.first,
+        config.modes,
+        config.guards,
+        config.ignore,
+    )
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 from magicc.config.document import find_document
 from magicc.location import Location
 from magicc.report.conclusion import Conclusion
-from magicc.report.terminal.diagnostics import short_path
+from magicc.report.terminal import short_path
 
 
 class Repository:

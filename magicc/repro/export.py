@@ -1,20 +1,40 @@
 """`repro --export`: write a script that needs only torch, and run it to see that it fails in the same way."""
 
+import base64
 import os
+import re
 import signal
 import subprocess
 import sys
+import textwrap
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
+from typing import Any
 
+import jinja2
+
+from magicc.config.records import (
+    ConstantInput,
+    Input,
+    IntInput,
+    ListInput,
+    MappingInput,
+    PerRankInput,
+    Point,
+    Reference,
+    TensorInput,
+)
+from magicc.dynamo.names import RECOMPILE_LIMIT
 from magicc.errors import InputError
 from magicc.procs.worker import SETUP_SECONDS
-from magicc.repro.case import Case, FailureSignature
+from magicc.repro.case import ILLEGAL_ACCESS, Case, CaseCall, FailureSignature, generalize
 from magicc.repro.player import Player
-from magicc.repro.records import ExportedScript, ReproReport
-from magicc.repro.script import is_script, require_exportable, script_of
-from magicc.repro.signature import ILLEGAL_ACCESS, generalize
+from magicc.repro.records import ExportedScript, Failure, ReproReport
+from magicc.shapes.expr import evaluate
+from magicc.shapes.range import Range
 
 # What a script prints for the failures that are not an exception of the model's.
 _LAST_WORDS = {
@@ -24,6 +44,9 @@ _LAST_WORDS = {
     "eager-fallback": "FailOnRecompileLimitHit",
 }
 _COMPARED_LETTERS = 60
+_HERE = Path(__file__).parent
+_USES_MAGICC = re.compile(r"^\s*(import|from) magicc\b", re.MULTILINE)
+_MARK = b"# Needs only torch and what the model imports. Run it without arguments;"
 
 
 def check_script_path(file: Path, case: Case, shrunk: Path | None = None) -> None:
@@ -88,3 +111,148 @@ def _shows(signature: FailureSignature, output: str) -> bool:
         return f"AssertionError: {signature.name}:" in output
     named = signature == ILLEGAL_ACCESS or signature.name in output
     return named and signature.message[:_COMPARED_LETTERS] in generalize(output)
+
+
+def is_script(file: Path) -> bool:
+    """Whether `script_of` wrote the file, by its opening comment."""
+    with file.open("rb") as lines:
+        return any(line.startswith(_MARK) for line in takewhile(lambda line: line.startswith(b"#"), lines))
+
+
+def require_exportable(case: Case) -> None:
+    config = case.config
+    if config.has_collectives or not isinstance(config.model, Reference):
+        needs = "a process group" if config.has_collectives else "its own program to be driven"
+        raise InputError(
+            "usage",
+            f"this case needs {needs}, so it cannot become one script",
+            location=config.place("context_parallel" if config.has_collectives else "command"),
+            hint="send the case's folder instead; `magicc repro` replays it",
+        )
+
+
+def script_of(case: Case, failure: Failure, device: str, seen_in: Mapping[str, str]) -> str:
+    config, folder = case.config, Path(case.config.folder)
+    # A source may declare another encoding, so bytes that are not UTF-8 go through as they are.
+    sources = {
+        name: (folder / name).read_text("utf-8", "surrogateescape") for name in case.files if name.endswith(".py")
+    }
+    saved = {call.saved: (folder / call.saved).read_bytes() for call in case.calls if call.saved}
+    if any(map(_USES_MAGICC.search, sources.values())):
+        sources["magicc.py"] = (_HERE / "helpers.py.tmpl").read_text("utf-8")
+    if saved:
+        sources["saved_arguments.py"] = (_HERE.parent / "dynamo" / "saved.py").read_text("utf-8")
+    processes: list[list[tuple[str, CaseCall]]] = []
+    for call in case.calls:
+        if call.restart or not processes:
+            processes.append([])
+        processes[-1].append((_arguments(case, call), call))
+    keywords = {name: repr(value) for name, value in (config.compile or {}).items()}
+    patches_guards = config.guards == "dropped"
+    # The public way to drop guards is one of torch.compile's options, which cannot be given with a mode.
+    if patches_guards and config.compile is not None and "mode" not in keywords:
+        options = [f"{name!r}: {value!r}" for name, value in config.compile.get("options", {}).items()]
+        keywords["options"] = "{" + ", ".join([*options, "'guard_filter_fn': drop_guards"]) + "}"
+        patches_guards = False
+    templates = jinja2.Environment(undefined=jinja2.StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
+    templates.filters.update(repr=repr, comment=_comment, literal=_literal)
+    return templates.from_string((_HERE / "script.py.jinja").read_text("utf-8")).render(
+        about=[case.about, f"Fails with {failure.seen}", "Seen with " + ", ".join(map(" ".join, seen_in.items()))],
+        config=config,
+        kind=failure.signature.kind,
+        device=device,
+        sources=sources,
+        saved={name: base64.b64encode(data).decode() for name, data in saved.items()},
+        processes=processes,
+        settings=_settings(case),
+        keywords=keywords,
+        inputs=config.inputs if isinstance(config.inputs, Reference) else None,
+        has_marks=any("marked(" in arguments for calls in processes for arguments, _ in calls),
+        patches_guards=patches_guards,
+    )
+
+
+def _settings(case: Case) -> list[str]:
+    settings: dict[str, Any] = dict(case.config.settings)
+    if case.config.threads:
+        settings["torch.set_num_threads"] = case.config.threads
+    if case.pins:
+        settings |= case.pins.settings | {RECOMPILE_LIMIT: case.pins.recompile_limit}
+    lines = []
+    for name, value in settings.items():
+        is_setter = name.rpartition(".")[2].startswith(("set_", "use_", "enable_", "allow_"))
+        if name == "torch.set_default_dtype":
+            lines.append(f"{name}(torch.{value.removeprefix('torch.')})")
+        else:
+            # Only torch can tell a function called `allow_x` from a flag called so.
+            lines.append(f"configure({name!r}, {value!r})" if is_setter else f"{name} = {value!r}")
+    return lines
+
+
+def _arguments(case: Case, call: CaseCall) -> str:
+    if call.saved:
+        return f"load({call.saved!r})"
+    local_sizes, inputs = Range(case.config).local_sizes(call.sizes), case.config.inputs
+    if isinstance(inputs, Reference):
+        return f"make({', '.join(f'{name}={value}' for name, value in local_sizes.items())})"
+    return (
+        f"([], {_input(inputs, local_sizes)})"
+        if isinstance(inputs, MappingInput)
+        else f"({_input(inputs, local_sizes)}, {{}})"
+    )
+
+
+def _input(declared: Input, local_sizes: Point) -> str:
+    match declared:
+        case TensorInput():
+            return _tensor(declared, local_sizes)
+        case IntInput(expression):
+            return repr(evaluate(expression, local_sizes))
+        case PerRankInput():
+            raise AssertionError("a case with collectives is not exported")
+        case ConstantInput(value):
+            return _number(value)
+        case ListInput(items):
+            return f"[{', '.join(_input(item, local_sizes) for item in items)}]"
+        case MappingInput(named):
+            return "{" + ", ".join(f"{name!r}: {_input(item, local_sizes)}" for name, item in named.items()) + "}"
+
+
+def _tensor(declared: TensorInput, local_sizes: Point) -> str:
+    """Code that makes the tensor with the same random numbers as a worker, since a fault may depend on them."""
+    shape = [evaluate(size, local_sizes) for size in declared.shape]
+    is_float = "float" in declared.dtype
+    low, high = (evaluate(bound, local_sizes) for bound in declared.values or ("0", "1"))
+    cast = f".to(torch.{declared.dtype})"
+    if declared.fill is not None:
+        fill = evaluate(declared.fill, local_sizes) if isinstance(declared.fill, str) else declared.fill
+        code = f"torch.full({shape}, {_number(fill)}, dtype=torch.{declared.dtype}, device=DEVICE)"
+    elif declared.values is None and (is_float or "complex" in declared.dtype):
+        code = f"torch.randn({shape}, device=DEVICE){cast}"
+    elif is_float:
+        code = f"({low} + {high - low} * torch.rand({shape}, device=DEVICE)){cast}"
+    else:
+        code = f"torch.randint({low}, {max(low, high) + 1}, {shape}, device=DEVICE){cast}"
+    if declared.requires_grad:
+        code += ".requires_grad_()"
+    if declared.dynamic or declared.unbacked:
+        return f"marked({code}, dynamic={list(declared.dynamic)}, unbacked={list(declared.unbacked)})"
+    return code
+
+
+def _number(value: object) -> str:
+    return f"float('{value}')" if isinstance(value, float) and repr(value)[-1].isalpha() else repr(value)
+
+
+def _literal(source: str) -> str:
+    """A string literal that shows the source as it was written, unless its quotes or characters forbid that."""
+    if source.endswith("\n") and re.sub("[\n\t]", "", source).isprintable():
+        for quotes in ("'''", '"""'):
+            if quotes not in source:
+                return f"r{quotes}{source}{quotes}"
+    return "(\n" + "".join(f"        {line!r}\n" for line in source.splitlines(keepends=True) or [""]) + "    )"
+
+
+def _comment(text: str) -> str:
+    printable = "".join(each if each.isprintable() or each in "\n\t" else ascii(each)[1:-1] for each in text)
+    return textwrap.fill(printable, 110, initial_indent="# ", subsequent_indent="# ")

@@ -11,9 +11,7 @@ from magicc.record.draft.calls import Calls, gather
 from magicc.record.draft.config import draft_for_case
 from magicc.record.read import RecordedCall, RecordedProcess, Recording
 from magicc.record.records import SavedCase
-from magicc.repro.case import Case, CaseCall, FailureSignature, RankInput
-from magicc.repro.hosts import seen_in
-from magicc.repro.signature import signature_of
+from magicc.repro.case import Case, CaseCall, FailureSignature, RankInput, seen_in, signature_of
 from magicc.repro.sources import carry_program, libraries
 from magicc.repro.write import write_case
 

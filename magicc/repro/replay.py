@@ -9,10 +9,9 @@ from magicc.prove.session import Options
 from magicc.repro.bisect import bisect
 from magicc.repro.case import Case
 from magicc.repro.export import check_script_path, export
-from magicc.repro.player import open_player
+from magicc.repro.player import failing, open_player, replay, with_failure
 from magicc.repro.records import ReproReport
 from magicc.repro.shrink import shrink
-from magicc.repro.verdict import failing, replay, with_failure
 from magicc.repro.write import check_destination
 
 BUDGET_SECONDS = 300.0

@@ -11,16 +11,24 @@ from magicc.bundle.fingerprint import source_root
 from magicc.codec import has_digest
 from magicc.config.records import Config, Point, Program, Reference
 from magicc.errors import InputError
+from magicc.prove.session import Session
 from magicc.report.records import Finding, Report
-from magicc.repro.case import Case, CaseCall, FailureSignature
-from magicc.repro.hosts import host_of, seen_in
-from magicc.repro.signature import breaks, signature_of
+from magicc.repro.case import Case, CaseCall, FailureSignature, breaks, host_of, seen_in, signature_of
 from magicc.repro.sources import carry_program, import_path, python_path
 from magicc.repro.write import clear_destination, write_case
 from magicc.shapes.range import Range
 from magicc.trace.pins import Pins
 
 R = TypeVar("R", bound=Report)
+
+
+def keep_cases(session: Session, report: R, pins: Pins | None, later_sources: Mapping[str, str]) -> R:
+    """`later_sources` are the user's files that only a call imported."""
+    folder = session.options.save_case
+    if folder is None or not report.findings:
+        return report
+    sources = {**session.built.code.sources, **later_sources}
+    return with_cases(report, session.config, folder, sources=sources, environment=session.environment, pins=pins)
 
 
 def with_cases(

@@ -12,13 +12,10 @@ from magicc.prove.outcomes import effect_of
 from magicc.prove.session import Options
 from magicc.report.progress import Progress
 from magicc.report.records import Finding
-from magicc.repro.case import Case, FailureSignature
-from magicc.repro.hosts import for_host
-from magicc.repro.player import Player, open_player
+from magicc.repro.case import Case, FailureSignature, for_host, matches
+from magicc.repro.player import Player, open_player, replay
 from magicc.repro.read import find_cases, read_case
 from magicc.repro.records import ReproReport, SuiteEntry, SuiteReport
-from magicc.repro.signature import matches
-from magicc.repro.verdict import replay
 from magicc.repro.write import record
 
 

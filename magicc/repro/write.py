@@ -12,12 +12,10 @@ from typing import Any
 from magicc.codec import encode
 from magicc.config.document import Node, Scalar, from_text, read_file
 from magicc.config.dump import to_document
-from magicc.config.edit import set_keys
-from magicc.config.writing import section
+from magicc.config.edit import section, set_keys
 from magicc.errors import InputError
 from magicc.repro.case import Case, FailureSignature, Verdict
-from magicc.repro.checksums import CASE_FILE, as_typed, case_file, content_digest, document_digest, listed
-from magicc.repro.read import FORMAT
+from magicc.repro.read import CASE_FILE, FORMAT, as_typed, case_file, content_digest, document_digest, listed
 from magicc.repro.sources import with_python
 
 _NUMBERED = re.compile(r"[1-9]\d*-[a-z-]+")  # as `--save-case` names each of several

@@ -13,9 +13,8 @@ from magicc.bundle.records import Manifest
 from magicc.dynamo.builds import skip_precompiled_header
 from magicc.dynamo.hosts import hide_cpu_features
 from magicc.dynamo.pins import lift_recompile_limit
-from magicc.dynamo.preload import importing_compiler, spare_first_trace
+from magicc.dynamo.preload import importing_compiler, spare_first_trace, take_shortcuts
 from magicc.dynamo.settings import apply_setting, has_setting
-from magicc.dynamo.shortcuts import take_shortcuts
 from magicc.errors import MagiccError
 from magicc.serve.environment import cpu_features, require_compiler
 from magicc.serve.global_state import in_force, settings_of

@@ -2,8 +2,6 @@
 
 from importlib.resources import files
 
-from magicc.starter.records import InitReport as InitReport
-
 CONFIG = "magicc.yaml"
 # The model is a template only in name, so that it is never imported as part of magicc.
 _SOURCES = {CONFIG: "magicc.yaml", "model.py": "model.py.tmpl"}

@@ -2,12 +2,30 @@
 
 import shlex
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from magicc.errors import InputError
+from magicc.report.records import Report
 from magicc.starter import CONFIG, starter_files
-from magicc.starter.records import InitReport
+
+
+@dataclass(frozen=True)
+class Drafted:
+    region: str
+    subject: str  # the function or the command
+    calls: int  # the recorded calls that the config declares
+    recorded: int  # all those of the region
+    sizes: dict[str, str] = field(default_factory=dict)
+    relations: tuple[str, ...] = ()  # such as `x.shape[0] == counts_0 + counts_1`
+    ranks: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class InitReport(Report):
+    files: tuple[str, ...]
+    next: tuple[str, ...]  # commands to run
+    drafted: Drafted | None = None  # None for the starter
 
 
 def init(folder: Path) -> InitReport:
@@ -16,8 +34,7 @@ def init(folder: Path) -> InitReport:
 
 def init_from(folder: Path, recorded: Path, region: str | None = None) -> InitReport:
     from magicc.record.draft.calls import choose_region, gather
-    from magicc.record.draft.config import draft_config
-    from magicc.record.draft.text import config_text, summary_of
+    from magicc.record.draft.config import config_text, draft_config, summary_of
     from magicc.record.read import read_calls
 
     recording = read_calls(recorded)

@@ -2,10 +2,9 @@
 
 from rich.console import Console
 
-from magicc.report.terminal.console import labelled, plain
-from magicc.report.terminal.diagnostics import show_closing
+from magicc.report.terminal import labelled, plain, show_closing
 from magicc.shapes.words import plural
-from magicc.starter.records import Drafted, InitReport
+from magicc.starter.init import Drafted, InitReport
 
 _MAX_RELATIONS = 8
 

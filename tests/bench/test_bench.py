@@ -10,8 +10,8 @@ from kit import environment, magicc_json
 from rich.console import Console
 
 from magicc.bench import race as bench
+from magicc.bench.race import Starts
 from magicc.bench.records import CONTENDERS, SAVERS, BenchReport, Comparison, Measurement, Timing
-from magicc.bench.starts import Starts
 from magicc.bench.terminal import show_bench
 from magicc.codec import decode
 from magicc.config.load import load_config

@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 from magicc.cluster.terminal import show_delivery
 from magicc.report.records import Check, ValidateReport
-from magicc.report.terminal.console import console
+from magicc.report.terminal import console
 
 
 def test_a_validation_by_shapes_alone_does_not_read_as_a_match_of_values(capsys):

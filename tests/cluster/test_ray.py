@@ -23,7 +23,7 @@ from kit import MAGICC, environment, magicc
 
 from magicc.bundle.manifest import read_manifest
 from magicc.bundle.remote.ship import pack
-from magicc.cluster.ray import shipment, warm
+from magicc.cluster.ray import jobs, warm
 from magicc.cluster.ray.client import Lost, RayNode, connect
 from magicc.cluster.ray.jobs import ship
 from magicc.cluster.ray.kinds import Surveyed, able_nodes, device_for, kinds_of
@@ -195,12 +195,12 @@ def test_a_shipment_has_the_code_and_nothing_hidden_or_huge(folder, tmp_path, mo
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
     with (folder / "weights.pt").open("wb") as weights:
-        weights.truncate(shipment.MAX_FILE_BYTES + 1)
-    packed = shipment.pack_shipment(folder / "magicc.yaml", [folder], [tmp_path / "src"])
+        weights.truncate(jobs.MAX_FILE_BYTES + 1)
+    packed = jobs.pack_shipment(folder / "magicc.yaml", [folder], [tmp_path / "src"])
     members = zipfile.ZipFile(io.BytesIO(packed.content)).namelist()
     sent = {Path(name).name for name in members if name.startswith("tree/")}
     assert sent == {"magicc.yaml", "model.py", "layers.py", "vocab.txt", "b.py"}
     assert "code/magicc/config/schema.json" in members and packed.left_out == (folder / "weights.pt",)
-    monkeypatch.setattr(shipment, "MAX_FILES", 2)
+    monkeypatch.setattr(jobs, "MAX_FILES", 2)
     with pytest.raises(InputError, match="too large to send"):
-        shipment.pack_shipment(folder / "magicc.yaml", [folder], [])
+        jobs.pack_shipment(folder / "magicc.yaml", [folder], [])

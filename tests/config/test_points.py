@@ -1,6 +1,6 @@
 import pytest
 
-from magicc.config.points import parse_point
+from magicc.config.expressions import parse_point
 from magicc.errors import InputError
 from magicc.location import Location
 

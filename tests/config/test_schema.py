@@ -6,7 +6,7 @@ from importlib.resources import files
 
 import pytest
 
-from magicc.config import compiling, dtypes, ignore, load, program, running, sizes, tensors
+from magicc.config import compiling, ignore, inputs, load, program, running, sizes
 from magicc.config.records import Config
 
 SCHEMA = json.loads(files("magicc.config").joinpath("schema.json").read_text())
@@ -25,10 +25,10 @@ KEYS, DEFINITIONS = SCHEMA["properties"], SCHEMA["definitions"]
         (KEYS["tolerance"]["properties"], running.TOLERANCE_KEYS),
         (KEYS["modes"]["anyOf"][0]["enum"], running.MODES),
         (DEFINITIONS["steps"]["properties"], sizes.RANGE_KEYS),
-        (DEFINITIONS["tensor"]["properties"], tensors.TENSOR_KEYS),
+        (DEFINITIONS["tensor"]["properties"], inputs.TENSOR_KEYS),
         (DEFINITIONS["compile"]["properties"], compiling.KEYWORDS),
         (DEFINITIONS["compile"]["properties"]["mode"]["enum"], compiling.MODES),
-        (DEFINITIONS["dtype"]["anyOf"][0]["enum"], [*dtypes.DTYPES, *dtypes.ALIASES]),
+        (DEFINITIONS["dtype"]["anyOf"][0]["enum"], [*inputs.DTYPES, *inputs.ALIASES]),
     ],
 )
 def test_names(published, parsed):

@@ -2,7 +2,7 @@ import pytest
 from kit import magicc, magicc_json
 
 from magicc.agent import checkup
-from magicc.agent.checkup_compiler import check_compiler
+from magicc.agent.checkup import check_compiler
 
 
 def statuses(answer):

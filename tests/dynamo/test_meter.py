@@ -4,7 +4,7 @@ import torch
 
 from magicc.dynamo.frames import watch_frames
 from magicc.dynamo.meter import Meter
-from magicc.dynamo.probe import cache_counters
+from magicc.dynamo.queries import cache_counters
 from magicc.dynamo.settings import apply_setting
 from magicc.trace.outcome import Counts
 

@@ -7,8 +7,7 @@ import torch
 from kit import CONFIGS, codes
 
 from magicc.config.load import load_config
-from magicc.explain.guards.inspection import Questions, inspect_guards
-from magicc.explain.guards.stored import inspect_stored
+from magicc.explain.guards.inspection import Questions, inspect_guards, inspect_stored
 from magicc.shapes.expr import holds
 
 OBLIVIOUS = "settings.torch.fx.experimental._config.backed_size_oblivious=true"

@@ -6,7 +6,7 @@ import sys
 
 from kit import magicc, magicc_json
 
-from magicc.bench.recording import time_recording
+from magicc.bench.race import time_recording
 from magicc.config.load import load_config
 from magicc.procs.children import Children
 from magicc.procs.job import Call

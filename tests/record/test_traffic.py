@@ -20,10 +20,10 @@ from magicc.prove.warm import warm
 from magicc.record.arguments import arguments_of
 from magicc.record.draft.matching import guard_inputs_of
 from magicc.record.read import read_recording
-from magicc.record.terminal_traffic import show_traffic
+from magicc.record.terminal import show_traffic
 from magicc.record.traffic import judge_traffic, traffic_findings
 from magicc.record.traffic_records import TrafficCount
-from magicc.report.terminal.console import console
+from magicc.report.terminal import console
 
 MODEL = """
 import torch

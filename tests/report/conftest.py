@@ -10,14 +10,13 @@ import pytest
 from click.testing import CliRunner
 
 from magicc.commands.invocation import checking
-from magicc.commands.report_options import ReviewedCommand, report_options
+from magicc.commands.reports import ReviewedCommand, report_options
 from magicc.config.records import ContextParallel, Size
 from magicc.explain.guards.terminal import show_inspection
 from magicc.explain.records import InspectReport
 from magicc.location import Location
 from magicc.prove.records import Cell, Coverage
-from magicc.report.declared import Declared
-from magicc.report.records import Finding
+from magicc.report.records import Declared, Finding
 
 FILES = ("--junit", "out/r.xml", "--sarif", "out/r.sarif", "--html", "out/r.html")
 

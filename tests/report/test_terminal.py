@@ -19,7 +19,7 @@ from magicc.location import Location
 from magicc.report.records import Finding
 from magicc.explain.records import InspectReport
 from magicc.explain.guards.terminal import show_inspection
-from magicc.report.terminal.progress import shown_progress
+from magicc.report.terminal import shown_progress
 
 @click.command()
 @checking

@@ -8,11 +8,9 @@ from kit import magicc
 from magicc.bundle.environment import Environment
 from magicc.errors import InputError
 from magicc.location import Location
-from magicc.repro.case import CaseCall, FailureSignature, TimeLimits
-from magicc.repro.hosts import for_host, host_of
+from magicc.repro.case import CaseCall, FailureSignature, TimeLimits, for_host, host_of, matches, signature_of
 from magicc.repro.player import judge_time
 from magicc.repro.read import read_case
-from magicc.repro.signature import matches, signature_of
 from magicc.repro.write import record, write_case
 from magicc.trace.outcome import Fault
 

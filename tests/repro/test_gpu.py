@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 from kit import ROOT
 
-from magicc.repro.hosts import host_of
+from magicc.repro.case import host_of
 from magicc.repro.suite import run_suite
 
 pytestmark = pytest.mark.gpu

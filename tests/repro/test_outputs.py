@@ -6,11 +6,10 @@ import pytest
 
 from magicc.errors import InputError
 from magicc.repro.case import FailureSignature
-from magicc.repro.export import check_script_path
+from magicc.repro.export import check_script_path, script_of
 from magicc.repro.read import read_case
 from magicc.repro.records import Failure
 from magicc.repro.replay import Extras, repro
-from magicc.repro.script import script_of
 from magicc.repro.write import check_destination, write_case
 
 

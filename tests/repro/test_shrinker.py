@@ -3,9 +3,9 @@
 import pytest
 
 from magicc.prove.session import searchable
-from magicc.repro.bisector import smallest_needed
+from magicc.repro.bisect import smallest_needed
 from magicc.repro.case import CaseCall
-from magicc.repro.shrinker import Shrinker
+from magicc.repro.shrink import Shrinker
 
 
 @pytest.fixture

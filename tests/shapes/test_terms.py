@@ -2,7 +2,7 @@ import pytest
 import z3
 
 from magicc.shapes.expr import evaluate
-from magicc.shapes.terms import Terms
+from magicc.shapes.search import Terms
 
 
 @pytest.mark.parametrize("rounding", ["floor", "ceil", "trunc"])

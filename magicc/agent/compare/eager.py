@@ -10,11 +10,10 @@ from typing import Any
 
 import torch
 
-from magicc.agent.compare.changes import take_snapshot
 from magicc.agent.compare.judge import PreciseRun, Verdict, compare
 from magicc.agent.compare.precision import HALF, SINGLE, Widening, Widths, random_rounding
 from magicc.agent.compare.restore import ModelState, state_restored
-from magicc.agent.compare.running import Result, run_once, settled_clock
+from magicc.agent.compare.running import Result, run_once, settled_clock, take_snapshot
 from magicc.agent.worker.inputs import Arguments
 from magicc.agent.worker.model import build_model, place_model
 from magicc.config.records import Config, Mode

@@ -1,10 +1,13 @@
 """One process's log. Each line is written with one system call, so a killed process loses nothing that it did."""
 
+from __future__ import annotations
+
 import itertools
 import json
 import os
 import threading
 import uuid
+from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,8 +26,8 @@ from magicc.agent.recorder.forms import (
     part_of,
     requires_grad,
 )
-from magicc.agent.recorder.values import Values
 from magicc.codec import encode
+from magicc.dynamo.saved import pack
 from magicc.record.records import (
     LOGS,
     VALUES,
@@ -47,6 +50,8 @@ MAX_FAULTS = 64  # in full; later failures of a program that carries on are only
 FIRST_MEASURED = 16
 
 _as_json = json.JSONEncoder(separators=(",", ":")).encode
+RECENT = 8  # so that this rank's input is still there when a slower rank fails on the same request
+MAX_KEPT = 128
 
 
 @dataclass(slots=True)
@@ -185,3 +190,31 @@ class Log:
         if self._file.write(line.encode()) != len(line):
             raise OSError("the disk is full")
         self._bytes += len(line)
+
+
+class Values:
+    """Written before the call, since a crash, or the signal that ends the other ranks, leaves no later chance."""
+
+    def __init__(self, folder: Path, scrubber: Scrubber) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self._folder = folder
+        self._scrubber = scrubber
+        self._recent: deque[int] = deque()
+        self._kept: set[int] = set()
+
+    def save(self, number: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        """Raises TypeError for arguments that could not be loaded again, or must not be stored."""
+        partial = self._folder / f"{number}.partial"
+        with torch.no_grad():
+            packed = pack(args, kwargs)
+        if not self._scrubber.is_clean(str(packed["arguments"])):
+            raise TypeError("an argument holds a secret")
+        torch.save(packed, partial)
+        partial.replace(partial.with_suffix(".pt"))
+        self._recent.append(number)
+        if len(self._recent) > RECENT and (oldest := self._recent.popleft()) not in self._kept:
+            (self._folder / f"{oldest}.pt").unlink(missing_ok=True)
+
+    def keep(self, number: int) -> None:
+        if len(self._kept) < MAX_KEPT:
+            self._kept.add(number)

@@ -26,7 +26,7 @@ from magicc.codec import decode, encode
 from magicc.config.records import Config
 from magicc.dynamo.pins import lift_recompile_limit
 from magicc.dynamo.preload import preload
-from magicc.dynamo.probe import cache_counters, compiler_imports
+from magicc.dynamo.queries import cache_counters, compiler_imports
 from magicc.dynamo.settings import apply_setting, is_compiler_setting
 from magicc.errors import InputError, MagiccError
 from magicc.procs.job import Call, Refusal

@@ -24,7 +24,7 @@ from magicc.dynamo.guard_kinds import Reading, Source, SourceGuard, Step
 from magicc.dynamo.origins import Origins
 from magicc.dynamo.symbols import symbolic_expression, without_modules
 from magicc.location import Location
-from magicc.shapes.expr.syntax import FUNCTIONS, ExpressionError, tree
+from magicc.shapes.expr import FUNCTIONS, ExpressionError, tree
 from magicc.trace.records import PRESENCE, Broadcast, Condition, Frame, GuardInput, Trait
 
 Varies = Literal["branch", "size"]

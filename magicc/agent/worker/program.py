@@ -17,9 +17,8 @@ from magicc.agent.worker.ranks import rank_variables
 from magicc.codec import encode
 from magicc.config.records import Program
 from magicc.errors import InputError, did_you_mean
-from magicc.procs.attaching import attaching
 from magicc.procs.job import Setup
-from magicc.procs.meeting import Meeting
+from magicc.procs.program import Meeting, attaching
 from magicc.procs.worker import SETUP_SECONDS
 
 _OUTPUT = "output"

@@ -11,10 +11,9 @@ from typing import Any
 
 import torch
 
-from magicc.agent.compare.changes import take_snapshot
 from magicc.agent.compare.eager import Eager, Expected
 from magicc.agent.compare.judge import Verdict
-from magicc.agent.compare.running import Result, run_once, settled_clock
+from magicc.agent.compare.running import Result, run_once, settled_clock, take_snapshot
 from magicc.agent.worker.conditions import Request, read_frame
 from magicc.agent.worker.faults import fault_of_call
 from magicc.agent.worker.inputs import Arguments, Inputs

@@ -4,21 +4,21 @@ import json
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from magicc.bundle.environment import Environment
-from magicc.bundle.files import SOURCES, TRACES, listing, read_checked
+from magicc.bundle.files import CACHE, SOURCES, TRACES, listing, read_checked
 from magicc.bundle.fingerprint import ENVIRONMENT, config_digest, differences
 from magicc.bundle.fit import needs_of, relevant
 from magicc.bundle.leases import Lease
-from magicc.bundle.manage.joining import join_files
-from magicc.bundle.manage.merge_gaps import shard_findings
 from magicc.bundle.manage.records import ShipReport
 from magicc.bundle.manifest import MANIFEST, read_manifest, write_manifest
 from magicc.bundle.receiving import receiving
 from magicc.bundle.records import Manifest
 from magicc.bundle.remote.ship import ship_report
 from magicc.bundle.staging import SIGNATURE, read_traces
+from magicc.bundle.torch_cache.backends import BACKEND_CACHE, backend_files
+from magicc.bundle.torch_cache.entries import EntryError, read_fields
 from magicc.cluster.gpu_indices import index_findings
 from magicc.codec import encode
 from magicc.config.dump import to_document
@@ -40,6 +40,7 @@ from magicc.trace.pins import Pins
 from magicc.trace.records import Trace, Traces
 
 _UNPROVED = "no part has the `inputs` function's signature for this range; `magicc validate` proves the cover"
+_MAX_NAMED = 8
 
 
 def merge(bundles: Sequence[Path], out: Path, overrides: Sequence[str]) -> ShipReport:
@@ -166,3 +167,85 @@ def _proved(manifest: Manifest, config: Config, cover: Cover) -> tuple[Manifest,
         regions=cover.regions(),
     )
     return proved, findings
+
+
+def shard_findings(parts: Sequence[tuple[Path, Manifest]], coverage: Coverage) -> list[Finding]:
+    """Report the shards that failed. Unless the cover is proved, also report missing or mismatched shards."""
+    shards = [(bundle, manifest.shard) for bundle, manifest in parts if manifest.shard]
+    built = [(shard.index, shard.count) for _, shard in shards if shard.built]
+    findings = [
+        Finding("uncovered", f"shard {shard} did not build all of its part", fix=f"warm {bundle} again")
+        for bundle, shard in shards
+        if (shard.index, shard.count) not in built
+    ]
+    has_whole_part = any(not manifest.shard and manifest.coverage.complete is not False for _, manifest in parts)
+    if not shards or coverage.complete or (coverage.complete is None and has_whole_part):
+        return findings
+    count, given = shards[0][1].count, {shard.index for _, shard in shards}
+    if len({shard.count for _, shard in shards}) > 1 or len({shard.split for _, shard in shards} - {None}) > 1:
+        because = "they differ in their number or their range, or a request failed to trace on some machine"
+        fix = "`magicc warm` the merged bundle, which compiles only the holes"
+        findings.append(Finding("uncovered", "the shards did not split the work alike", because=because, fix=fix))
+    elif len(given) < count:
+        missing = [f"{index}/{count}" for index in range(1, len(given) + _MAX_NAMED + 1) if index not in given]
+        named = ", ".join(missing[: count - len(given)]) + (" and more" if count - len(given) > _MAX_NAMED else "")
+        findings.append(Finding("uncovered", f"shards are missing: {named}", fix=f"merge all {count}"))
+    return findings
+
+
+def join_files(parts: Sequence[tuple[Path, Manifest]], folder: Path) -> tuple[int, list[str]]:
+    """Copy the files, preferring the earliest bundle's. Return the number of duplicates dropped, and notes."""
+    owners: dict[object, int] = {}
+    written: dict[str, str] = {}
+    duplicates, notes = 0, []
+    for at, (bundle, manifest) in enumerate(parts):
+        of_backend = {Path(file).relative_to(bundle).as_posix() for file in backend_files(bundle / CACHE)}
+        for name, artifact in manifest.files.items():
+            content = read_checked(bundle, manifest, name)
+            if artifact.kind == "key-tag" and written.get(name, artifact.sha256) != artifact.sha256:
+                raise InputError(
+                    "other-fingerprint",
+                    f"{bundle} has a graph that an earlier bundle built with other custom ops, passes or dtypes",
+                    hint="`magicc cache diff` shows which",
+                )
+            if (
+                name in of_backend
+                and owners.setdefault(BACKEND_CACHE, at) != at
+                and written.get(name) != artifact.sha256
+            ):
+                raise InputError(
+                    "other-fingerprint",
+                    f"{bundle} and an earlier bundle each have another compile backend's cache, which cannot be joined",
+                    hint="warm this model without --shard",
+                )
+            if name in (TRACES, SIGNATURE):
+                continue
+            identity = _identity(bundle, name, artifact.kind)
+            is_entry = artifact.kind.endswith("-entry")
+            if name in written or (identity in owners and (is_entry or owners[identity] != at)):
+                duplicates += 1
+                if artifact.kind == "native":
+                    notes.append(f"the native packages of {bundle} were left out")
+                continue
+            owners[identity], written[name] = at, artifact.sha256
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(content)
+    for name in (CACHE, f"{SOURCES}/{parts[0][1].config_folder}"):
+        (folder / name).mkdir(parents=True, exist_ok=True)
+    return duplicates, list(dict.fromkeys(notes))
+
+
+def _identity(bundle: Path, name: str, kind: str) -> object:
+    """What makes two files duplicates: they have the same effect, or belong to a set that one bundle must supply."""
+    if kind == "native":
+        return kind
+    if kind == "triton":
+        return PurePosixPath(name).parent
+    if kind.endswith("-entry"):
+        try:
+            # torch picks among the entries of a key by this text alone.
+            guards = read_fields(bundle / name)["guards_expr"]
+        except (EntryError, KeyError):
+            return name
+        return (PurePosixPath(name).parent, guards) if isinstance(guards, str | None) else name
+    return name

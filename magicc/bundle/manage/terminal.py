@@ -1,16 +1,173 @@
-"""The reports of the `cache` subcommands that check, change or ship something."""
+"""The reports of the `cache` subcommands."""
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
 
 from rich import filesize
 from rich.console import Console
 
-from magicc.bundle.manage.records import CollectReport, KeyReport, ShipReport, VerifyReport
-from magicc.bundle.manage.terminal_listing import format_age, format_environment, show_columns
-from magicc.report.terminal.console import labelled, plain
-from magicc.report.terminal.diagnostics import short_path, show_closing, show_finding
-from magicc.shapes.words import plural
+from magicc.bundle.environment import Environment
+from magicc.bundle.manage.records import (
+    CollectReport,
+    DiffReport,
+    KeyReport,
+    ListedBundle,
+    ListedGraph,
+    ListReport,
+    ShipReport,
+    VerifyReport,
+)
+from magicc.report.terminal import clip, labelled, plain, short_path, show_closing, show_finding
+from magicc.shapes.words import format_point, plural
 
+MAX_DIFFERENCES = 12
+_GUARD_WIDTH = 60
 MAX_SHOWN = 20
 _DONE = {"merge": "merged", "pack": "packed", "unpack": "unpacked", "push": "pushed", "pull": "pulled"}
+
+
+def format_age(moment: float) -> str:
+    seconds = time.time() - moment
+    for length, unit in ((86400, "day"), (3600, "hour"), (60, "minute")):
+        if seconds >= length:
+            return f"{plural(int(seconds // length), unit)} ago"
+    return "just now"
+
+
+def format_environment(environment: Environment) -> str:
+    return f"{environment.gpu or environment.cpu}, torch {environment.torch}, Python {environment.python}"
+
+
+def show_columns(out: Console, headers: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    """Print a table padded by hand, since rich is slow to lay out a thousand rows."""
+    if not rows:
+        return
+    cells = [[plain(cell).plain.replace("\n", " ") for cell in row] for row in (headers, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+    out.print(plain(lines[0], "bold"), soft_wrap=True)
+    out.file.write("\n".join(lines[1:]) + "\n\n")
+
+
+def show_listing(out: Console, report: ListReport) -> None:
+    _show_bundles(out, report)
+    rows = [
+        (
+            graph.key[:12],
+            graph.role,
+            len(graph.kernels),
+            ",".join(graph.targets) or "-",
+            filesize.decimal(graph.bytes),
+            f"{graph.compile_seconds:.1f} s",
+            clip(" and ".join(graph.guards) or "none", _GUARD_WIDTH),
+        )
+        for graph in report.graphs
+    ]
+    show_columns(out, ["key", "graph", "kernels", "for", "size", "compile", "guards"], rows)
+    _show_packages(out, report, shortened=True)
+    _show_totals(out, report)
+
+
+def show_details(out: Console, report: ListReport) -> None:
+    _show_bundles(out, report)
+    show_columns(out, ["built from", ""], [each for each in report.details.items() if "\n" not in each[1]])
+    for text in report.details.values():
+        if "\n" in text:
+            out.print(plain("\n".join(filter(str.strip, text.splitlines())) + "\n"))
+    rows = [
+        (
+            graph.id,
+            region.name,
+            graph.mode,
+            (graph.key or "-")[:12],
+            ", ".join(graph.conditions) or "the whole range",
+        )
+        for region in report.regions
+        for graph in region.graphs
+    ]
+    show_columns(out, ["#", "frame", "mode", "key", "serves"], rows)
+    for graph in report.graphs:
+        _show_graph(out, graph)
+    _show_packages(out, report, shortened=False)
+    kernels = [(kernel.name, kernel.target, filesize.decimal(kernel.bytes)) for kernel in report.kernels]
+    show_columns(out, ["kernel", "for", "size"], kernels)
+    tunings = [(Path(tuning.file).name.partition(".")[0][:24], tuning.choice) for tuning in report.autotuning]
+    show_columns(out, ["autotuned", "choice"], tunings)
+    _show_totals(out, report)
+
+
+def show_diff(out: Console, report: DiffReport) -> None:
+    for finding in report.findings:
+        show_finding(out, finding)
+    rows = [
+        (each.subject, *(clip("-" if text is None else text or '""', 70) for text in (each.a, each.b)))
+        for each in report.differences[:MAX_DIFFERENCES]
+    ]
+    show_columns(out, ["differs in", "A", "B"], rows)
+    if (more := len(report.differences) - MAX_DIFFERENCES) > 0:
+        labelled(out, "note", f"{more} more, which --json lists", "yellow", indent=0)
+    show_closing(out, report)
+    labelled(out, "graphs", f"{report.shared} in both, {report.only_a} only in A, {report.only_b} only in B", indent=0)
+    labelled(out, "result", "no difference" if report.same else "they differ", indent=0)
+
+
+def _show_bundles(out: Console, report: ListReport) -> None:
+    headers = ["bundle", "model", "for", "graphs", "coverage", "size", "used"]
+    rows = [_bundle_row(bundle, Path(report.path).resolve()) for bundle in report.bundles]
+    if any(bundle.native for bundle in report.bundles):
+        headers.append("native")
+        rows = [(*row, bundle.native or "-") for row, bundle in zip(rows, report.bundles, strict=True)]
+    show_columns(out, headers, rows)
+
+
+def _show_packages(out: Console, report: ListReport, shortened: bool) -> None:
+    rows = []
+    for package in report.native:
+        name, guards = Path(package.file).relative_to(Path(report.path).resolve()), " and ".join(package.guards)
+        guards = clip(guards, _GUARD_WIDTH) if shortened else guards
+        rows.append((name, format_point(package.point), filesize.decimal(package.bytes), guards or "none"))
+    show_columns(out, ["native package", "exported at", "size", "guards"], rows)
+
+
+def _bundle_row(bundle: ListedBundle, top: Path) -> tuple[object, ...]:
+    name = str(Path(bundle.path).relative_to(top)) if Path(bundle.path) != top else top.name
+    tail = (filesize.decimal(bundle.bytes), format_age(bundle.last_used))
+    if bundle.environment is None or bundle.coverage is None:
+        return (name, "unreadable", "-", "-", "-", *tail)
+    verdict = {True: bundle.coverage.evidence, False: "incomplete", None: "not proved"}[bundle.coverage.complete]
+    return (name, bundle.model, format_environment(bundle.environment), bundle.coverage.graphs, verdict, *tail)
+
+
+def _show_graph(out: Console, graph: ListedGraph) -> None:
+    out.print(plain(short_path(graph.file), "bold"), soft_wrap=True)
+    labelled(out, "graph", f"{graph.role}, {filesize.decimal(graph.bytes)}, compiled in {graph.compile_seconds:.1f} s")
+    labelled(out, "guards", "\n".join(graph.guards) or "none")
+    if graph.shapes:
+        labelled(out, "shapes", "\n".join(graph.shapes))
+    if graph.kernels:
+        labelled(out, "kernels", f"{', '.join(graph.kernels)} ({', '.join(graph.targets) or 'unknown target'})")
+    out.print()
+
+
+def _show_totals(out: Console, report: ListReport) -> None:
+    for finding in report.findings:
+        show_finding(out, finding)
+    show_closing(out, report)
+    if len(report.bundles) == 1 and report.bundles[0].digest:
+        labelled(out, "digest", report.bundles[0].digest, indent=0)
+    parts = [plural(len(report.bundles), "bundle")] if report.bundles else []
+    if report.graphs or report.kernels or report.autotuning:
+        targets = Counter(kernel.target for kernel in report.kernels)
+        kernels = plural(len(report.kernels), "kernel") + (f" ({', '.join(sorted(targets))})" if targets else "")
+        parts += [plural(len(report.graphs), "graph"), kernels, plural(len(report.autotuning), "autotuning result")]
+    if packages := sum(bundle.native or 0 for bundle in report.bundles):
+        parts.append(plural(packages, "native package"))
+    total = f"{', '.join(parts)}, {filesize.decimal(report.bytes)}" if parts else f"nothing to list in {report.path}"
+    labelled(out, "total", total, indent=0)
+    if report.seconds_saved:
+        labelled(out, "saves", f"{report.seconds_saved:.1f} s of compiling, as torch recorded it", indent=0)
 
 
 def show_verify(out: Console, report: VerifyReport) -> None:

@@ -10,8 +10,7 @@ from magicc.explain.guards.phrasing import phrase
 from magicc.location import Location
 from magicc.prove.binding import Bound, BoundFrame
 from magicc.prove.cover import Served
-from magicc.shapes.expr import all_of, any_of, fixed_value, names_in, negate, tidy
-from magicc.shapes.expr.syntax import tree
+from magicc.shapes.expr import all_of, any_of, fixed_value, names_in, negate, tidy, tree
 from magicc.shapes.search import Search
 from magicc.trace.records import Trace
 

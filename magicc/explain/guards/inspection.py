@@ -3,9 +3,14 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
+from magicc.bundle.files import CACHE
+from magicc.bundle.manifest import MANIFEST, is_bundle, read_manifest
+from magicc.bundle.torch_cache.entries import EntryError, graph_entries, read_graph
 from magicc.config.records import Config, Point
 from magicc.dynamo.names import DUCK
+from magicc.errors import InputError
 from magicc.explain.counting import count_graphs
 from magicc.explain.guards.assumptions import Assumption, assumptions_of, witness_of
 from magicc.explain.guards.causes import explain
@@ -23,10 +28,9 @@ from magicc.prove.planner import model_never_runs
 from magicc.prove.records import Coverage
 from magicc.prove.session import Options, Session, open_session
 from magicc.prove.survey import Request, branch_points, equal_size_points, observe, spread_points, trace_of
-from magicc.prove.witnesses import EFFECTS, LARGE, check_boundaries, find_uneven_compile, run_trials, with_effect
-from magicc.report.declared import declared_in
-from magicc.report.records import Finding
-from magicc.repro.keep_cases import keep_cases
+from magicc.prove.witnesses import LARGE, check_boundaries, find_uneven_compile, run_trials, with_effect
+from magicc.report.records import EFFECTS, Finding, declared_in
+from magicc.repro.save_case import keep_cases
 from magicc.shapes.classes import zero_one_classes
 from magicc.shapes.expr import negate
 from magicc.shapes.words import format_point, plural
@@ -278,3 +282,27 @@ def _oddness(assumption: Assumption) -> tuple[int, int]:
     local_sizes = assumption.trace.local_sizes
     ones = sum(value == 1 for name, value in local_sizes.items() if name not in ("cp", "rank"))
     return ones, len(assumption.lead.origin.text) + 100 * (assumption.trace.point.get("cp", 1) > 1)
+
+
+def inspect_stored(folder: Path) -> InspectReport:
+    bundled = is_bundle(folder) or (folder / MANIFEST).is_file()
+    if bundled:
+        read_manifest(folder)
+    elif not (folder / "fxgraph").is_dir():
+        raise InputError(
+            "not-a-cache",
+            f"{folder} has no magicc.yaml, no {MANIFEST} and no fxgraph folder",
+            hint="name a config, a bundle, or the folder that TORCHINDUCTOR_CACHE_DIR names",
+        )
+    entries, findings = [], []
+    for file in graph_entries(folder / CACHE if bundled else folder):
+        try:
+            entries.append(read_graph(file))
+        except EntryError as error:
+            findings.append(Finding("damaged", f"{file} cannot be read: {error}", fix="delete it, or warm again"))
+    return InspectReport(
+        command="inspect-guards",
+        findings=tuple(findings),
+        entries=tuple(entries),
+        notes=("listed, not checked: an entry lacks Dynamo's own guards, so inspect a config to judge a range",),
+    )

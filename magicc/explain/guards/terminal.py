@@ -5,9 +5,7 @@ from collections.abc import Sequence
 from rich.console import Console
 
 from magicc.explain.records import Diff, InspectReport, Order, StoredGraph, StrictShapes
-from magicc.report.terminal.console import labelled, plain
-from magicc.report.terminal.diagnostics import show_closing, show_finding
-from magicc.report.terminal.table import show_table
+from magicc.report.terminal import labelled, plain, show_closing, show_finding, show_table
 from magicc.shapes.words import format_point, plural
 
 _MAX_ORDERS = 8

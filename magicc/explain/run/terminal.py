@@ -13,8 +13,7 @@ from magicc.explain.run.records import Miss, RunReport
 from magicc.location import Location
 from magicc.record.terminal import show_recording
 from magicc.report.records import Finding
-from magicc.report.terminal.console import labelled, plain
-from magicc.report.terminal.diagnostics import short_path, show_finding
+from magicc.report.terminal import labelled, plain, short_path, show_finding
 from magicc.shapes.words import plural
 from magicc.trace.outcome import Counts
 

@@ -23,8 +23,7 @@ from magicc.explain.misses.causes import ExpectedCache
 from magicc.explain.run.gaps import backend_roots, gaps, notes
 from magicc.explain.run.records import RunReport
 from magicc.explain.run.tally import Announce, Tally, fault_finding, refusal_finding
-from magicc.procs.attaching import attaching
-from magicc.procs.foreground import run_in_foreground
+from magicc.procs.program import attaching, run_in_foreground
 from magicc.record.folder import begin_recording, finish_recording
 from magicc.record.scrub import Scrubber
 from magicc.trace.event_file import EventReader

@@ -6,8 +6,7 @@ import textwrap
 from collections.abc import Iterator, Sequence
 
 from magicc.record.arguments import Argument
-from magicc.record.draft.names import FIRST_CALL, VARIANT, Names
-from magicc.record.draft.variants import Variant
+from magicc.record.draft.variants import FIRST_CALL, VARIANT, Names, Variant
 from magicc.shapes.expr import names_in
 
 _MARKERS = {

@@ -7,8 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from magicc.config.records import Point, Size
-from magicc.shapes.expr import all_of, any_of, evaluate, names_in
-from magicc.shapes.expr.syntax import MAX_LENGTH
+from magicc.shapes.expr import MAX_LENGTH, all_of, any_of, evaluate, names_in
 
 _MAX_BUCKETS = 8
 _CALLS_PER_BUCKET = 8

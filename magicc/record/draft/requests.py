@@ -1,27 +1,45 @@
 """The part of a draft that says what the requests are: sizes, conditions, ranks, inputs and modes."""
 
+from __future__ import annotations
+
 import math
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from magicc.config.records import Config, ContextParallel, Point, Reference, Size
+from magicc.config.inputs import DTYPES
+from magicc.config.records import (
+    Config,
+    ConstantInput,
+    ContextParallel,
+    Input,
+    IntInput,
+    ListInput,
+    MappingInput,
+    PerRankInput,
+    Point,
+    Reference,
+    Size,
+    TensorInput,
+)
+from magicc.config.sizes import SPLITS
 from magicc.errors import InputError
 from magicc.record.arguments import OF_THE_PROGRAM, Argument, arguments_of, of_kind
 from magicc.record.draft import ranges
 from magicc.record.draft.calls import Calls
-from magicc.record.draft.declared import UndeclarableError, declare
 from magicc.record.draft.function import function_source
-from magicc.record.draft.names import PROCESSES, VARIANT, Names
-from magicc.record.draft.ranks import Sharing, find_sharing
-from magicc.record.draft.variants import Sent, Variant, group, solve
-from magicc.shapes.expr import any_of, evaluate, names_in
+from magicc.record.draft.variants import PROCESSES, VARIANT, Names, Sent, Variant, group, solve
+from magicc.record.records import RecordedRequest
+from magicc.shapes.expr import MAX_LENGTH, any_of, evaluate, names_in
+from magicc.shapes.splits import local_size_expressions
 from magicc.shapes.words import plural
 
 INPUTS_FILE = "magicc_inputs.py"
 MAX_VARIANTS = 8
 MAX_SIZES = 48
 _MOST_GRAPHS = 1024
+# A mapping with one of these would be read as something else.
+_SPECIAL_KEYS = {"shape", "constant", "per_rank", "dtype", "unbacked", "requires_grad"}
 
 
 @dataclass(frozen=True)
@@ -164,3 +182,113 @@ def _notes(variants: Sequence[Variant], dropped: Sequence[Variant], impossible: 
                 yield f"{variant.stems[each]} is a float with {len(values)} values; {fixed}"
         for each in of_kind(variant.roots, "object"):
             yield f"{variant.stems[each]} is a {each.part.value}, and every request gets the one of the first call"
+
+
+class UndeclarableError(Exception):
+    """Says what needs an inputs function."""
+
+
+def declare(variant: Variant, config: Config, inference: bool) -> ListInput | MappingInput:
+    """`inference` is whether the region is called under `torch.inference_mode`."""
+    args, kwargs = variant.roots
+    device = config.device
+    if any(len(length) > MAX_LENGTH for length in variant.lengths):
+        raise UndeclarableError("a size is too long an expression for a config")
+    if args.members and kwargs.members:
+        raise UndeclarableError("the call has both positional and keyword arguments")
+
+    def declared(argument: Argument) -> Input:
+        part = argument.part
+        if argument in variant.per_rank and part.kind == "list" and config.context_parallel:
+            return PerRankInput(variant.per_rank[argument], config.context_parallel)
+        if part.kind == "tensor":
+            return _tensor(variant, argument, device, inference)
+        if part.kind == "int":
+            return IntInput(variant.numbers[argument.start])
+        if part.kind == "constant":
+            return ConstantInput(part.value)
+        if part.kind == "float" and math.isfinite(variant.floats[argument.start]):
+            return ConstantInput(variant.floats[argument.start])
+        if part.kind == "list" or argument is args:
+            return ListInput(tuple(map(declared, argument.members)))
+        if part.kind == "dict" and all(type(key) is str and key not in _SPECIAL_KEYS for key in part.keys):
+            return MappingInput({member.key: declared(member) for member in argument.members})
+        what = {"alias": "a tensor that is passed twice", "object": f"a {part.value}"}.get(part.kind, f"a {part.kind}")
+        raise UndeclarableError(f"{variant.stems.get(argument, argument.path)} is {what}")
+
+    inputs = declared(kwargs if kwargs.members else args)
+    assert isinstance(inputs, ListInput | MappingInput)
+    return inputs
+
+
+def _tensor(variant: Variant, tensor: Argument, device: str, inference: bool) -> TensorInput:
+    part, marks, elements = tensor.part, dict(tensor.part.marks), variant.elements.get(tensor)
+    obstacles = {
+        "is not contiguous": tensor in variant.orders,
+        "is a view with strides or an offset of its own": tensor.offset in variant.numbers,
+        f"is on the {part.device} device": part.device != device,
+        "is a parameter": part.parameter,
+        f"is {part.value}": part.value not in DTYPES,
+        "has marks that `inputs` has no key for": bool(marks.keys() - {"dynamic", "unbacked"}),
+        f"was {'not ' * inference}made in inference mode": part.inference != inference,
+        f"holds {elements and elements.kind}": elements is not None and elements.kind in ("counts", "offsets"),
+    }
+    if obstacle := next((text for text, applies in obstacles.items() if applies), None):
+        raise UndeclarableError(f"{variant.stems[tensor]} {obstacle}")
+    fill = elements.high if elements and elements.kind == "fill" else None
+    return TensorInput(
+        shape=tuple(variant.numbers[at] for at in tensor.sizes),
+        dtype=part.value,
+        values=(elements.low, elements.high) if elements and elements.kind == "between" else None,
+        fill=fill if fill is None or names_in(fill) else int(fill),
+        unbacked=marks.get("unbacked", ()),
+        dynamic=marks.get("dynamic", ()),
+        requires_grad=part.requires_grad,
+    )
+
+
+@dataclass(frozen=True)
+class Sharing:
+    parallel: ContextParallel
+    requests: list[Point]  # whole ones, in the order in which they came
+
+
+def find_sharing(variant: Variant, orders: Sequence[Sequence[RecordedRequest]]) -> Sharing | None:
+    """`orders` has each rank's calls. Ranks that work together make their nth calls for the same request."""
+    world_size = len(orders)
+    together = [tuple(zip(calls, range(world_size), strict=True)) for calls in zip(*orders, strict=False)]
+    together = [group for group in together if all(sent in variant.points for sent in group)]
+    if not (distinct := list(dict.fromkeys(together))):
+        return None
+    local_sizes = {group: [variant.points[sent] for sent in group] for group in distinct}
+    listed = {name for expression in variant.per_rank.values() for name in names_in(expression)}
+    over = [
+        name
+        for name in variant.sizes
+        if name in listed or any(len({point[name] for point in points}) > 1 for points in local_sizes.values())
+    ]
+    if not over or not all(_lists_agree(variant, group) for group in distinct):
+        return None
+    wholes = {
+        group: points[0] | {name: sum(point[name] for point in points) for name in over}
+        for group, points in local_sizes.items()
+    }
+    for split in SPLITS:
+        expressions = [local_size_expressions(split, over, world_size, rank) for rank in range(world_size)]
+        if all(
+            [evaluate(expression, wholes[group]) for expression in own] == [point[name] for name in over]
+            for group, points in local_sizes.items()
+            for own, point in zip(expressions, points, strict=True)
+        ):
+            parallel = ContextParallel((world_size,), tuple(over), split, collectives=True)
+            return Sharing(parallel, [wholes[group] for group in together])
+    return None
+
+
+def _lists_agree(variant: Variant, group: Sequence[tuple[RecordedRequest, int]]) -> bool:
+    return all(
+        [request.numbers[member.start] for member in ints.members]
+        == [evaluate(expression, variant.points[sent] | {"rank": sent[1]}) for sent in group]
+        for ints, expression in variant.per_rank.items()
+        for request, _ in group
+    )

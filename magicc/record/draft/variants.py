@@ -1,15 +1,20 @@
 """Group recorded requests that differ only in their sizes, and express each group's arguments by those."""
 
+from __future__ import annotations
+
+import builtins
+import keyword
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from magicc.config.records import Point
+from magicc.config.sizes import RESERVED
 from magicc.record.arguments import Argument, arguments_of, dense_strides, is_dense, of_kind
-from magicc.record.draft.elements import Elements, choose_elements
-from magicc.record.draft.names import Names
 from magicc.record.records import Bounds, Form, RecordedRequest
+from magicc.shapes.expr import evaluate, names_in, tidy
 from magicc.shapes.relations import Table, infer_relations
 
 Sent = tuple[RecordedRequest, int]  # with its rank
@@ -17,6 +22,56 @@ Measurement = tuple[Sent, Sequence[Bounds | None]]
 
 _MAX_FLOATS = 4  # a float with no more values than this gets a variant for each
 _INTEGERS = ("int", "uint", "bool")
+VARIANT, PROCESSES, FIRST_CALL = "variant", "processes", "first_call"
+# Also what an inputs function uses, and the words that YAML reads as flags.
+_TAKEN = {
+    *(*RESERVED, *keyword.kwlist, *dir(builtins), VARIANT, PROCESSES, FIRST_CALL),
+    *("torch", "ranks", "each", "dataclasses", "types", "strided", "counts_of", "offsets_to", "on", "off", "yes", "no"),
+}
+_MAX_LENGTH = 24
+
+
+@dataclass(frozen=True)
+class Elements:
+    # `fill` with `high`; `between` the two; `counts` that add up to `high`; `offsets` that rise from 0 to `high`
+    kind: Literal["fill", "between", "counts", "offsets"]
+    high: str
+    low: str = "0"
+
+
+def choose_elements(seen: Sequence[tuple[Point, Bounds]], lengths: Sequence[str]) -> Elements:
+    """`lengths` are the dimensions and ints of the call, as expressions."""
+    if not seen:
+        return Elements("fill", "0")
+    columns = {length: [evaluate(length, point) for point, _ in seen] for length in dict.fromkeys(lengths)}
+    varying = {length: column for length, column in columns.items() if names_in(length)}
+    lows, highs = [each.low for _, each in seen], [each.high for _, each in seen]
+
+    def equal_to(values: Sequence[int | None]) -> str | None:
+        return next((length for length, column in columns.items() if column == values and max(column) > 1), None)
+
+    if {*lows, *highs} in ({0}, {1}):
+        return Elements("fill", str(highs[0]))
+    if all(each.ascending and each.low == 0 for _, each in seen) and (end := equal_to(highs)):
+        return Elements("offsets", end)
+    # The sum of a mask says how much of it is set, which no model relies on.
+    if min(lows) >= 0 and max(highs) > 1 and (total := equal_to([each.total for _, each in seen])):
+        return Elements("counts", total)
+    if lows == highs and (value := equal_to(highs)):
+        return Elements("fill", value)
+    # A few negative values among others are markers, such as a label of -100, and those in between are not valid.
+    low = max(min(lows), 0) if max(highs) >= 0 else min(lows)
+    caps = []
+    for length, column in varying.items():
+        room = min(size - high for size, high in zip(column, highs, strict=True))
+        if room >= 0 and min(column) <= max(highs):
+            caps.append(tidy(f"{length} - 1") if room else length)
+    if not caps:
+        return Elements("fill", str(low)) if low == max(highs) else Elements("between", str(max(highs)), str(low))
+    # Lengths are at least 1 and reach their dimension; indices start at 0 and stay under it.
+    start = min(low, 1) if set(caps) <= varying.keys() else min(low, 0)
+    is_reached = len(caps) == 1 and [evaluate(caps[0], point) for point, _ in seen] == highs
+    return Elements("between", caps[0] if is_reached else f"min({', '.join(caps[:4])}, {max(highs)})", str(start))
 
 
 @dataclass(eq=False)
@@ -148,3 +203,34 @@ def _order(tensor: Argument, rows: Sequence[Sent]) -> list[int] | None:
         for shape, strides, offset in layouts
     )
     return order if fits and order != sorted(order) else None
+
+
+class Names:
+    """The same place in two variants of a call gets the same name, and no two places do."""
+
+    def __init__(self, parameters: Sequence[str]) -> None:
+        self._parameters = parameters
+        self._given: dict[str, str] = {}
+
+    def of(self, roots: Sequence[Argument]) -> dict[Argument, str]:
+        """A stem for each argument and member."""
+        args, kwargs = roots
+        stems = {member: _word(member.key) for member in kwargs.members}
+        for at, member in enumerate(args.members):
+            stems[member] = _word(self._parameters[at]) if at < len(self._parameters) else f"arg{at}"
+        for argument in (each for root in roots for member in root.members for each in member):
+            for member in argument.members:
+                stems[member] = _word(member.key if isinstance(member.key, str) else f"{stems[argument]}_{member.key}")
+        return stems
+
+    def unique(self, place: str, wanted: str) -> str:
+        if place not in self._given:
+            name, used = f"{wanted}_size" if wanted in _TAKEN else wanted, set(self._given.values())
+            numbered = (f"{name}_{count}" for count in range(2, len(used) + 3))
+            self._given[place] = name if name not in used else next(each for each in numbered if each not in used)
+        return self._given[place]
+
+
+def _word(text: object) -> str:
+    word = re.sub(r"[^A-Za-z0-9]+", "_", str(text)).strip("_")[-_MAX_LENGTH:].lstrip("_")
+    return word if word[:1].isalpha() else f"arg{word}"

@@ -7,10 +7,10 @@ import jinja2
 import magicc
 from magicc.config.records import Size
 from magicc.report.conclusion import Conclusion
-from magicc.report.declared import Declared
 from magicc.report.page.drawing import RADIUS, colour, graph_label
 from magicc.report.page.picture import Card, Picture
 from magicc.report.page.slices import EXCLUDED, HOLE
+from magicc.report.records import Declared
 from magicc.report.repository import Repository
 from magicc.report.wording import finding_details, visible
 from magicc.shapes.words import format_point

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from magicc.explain.records import InspectReport
-from magicc.report.declared import Declared
 from magicc.report.page.drawing import Figure, Mark
 from magicc.report.page.slices import Slicer
-from magicc.report.records import Finding, Report, ValidateReport
+from magicc.report.records import Declared, Finding, Report, ValidateReport
 from magicc.shapes.point import Mode
 
 

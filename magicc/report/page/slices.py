@@ -6,8 +6,8 @@ from itertools import combinations
 
 from magicc.config.records import Config, ListInput, Point, Reference
 from magicc.prove.records import Cell
-from magicc.report.declared import Declared
 from magicc.report.page.axes import Axis, rank_axis, size_axis
+from magicc.report.records import Declared
 from magicc.shapes.expr import all_of, holds
 from magicc.shapes.range import Range
 

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from magicc.serve.native.records import Package, Part
-from magicc.shapes.expr.syntax import FUNCTIONS, tree
+from magicc.shapes.expr import FUNCTIONS, tree
 
 # The arguments' tensors and carried ints, or why the package does not cover them.
 Selector = Callable[[tuple[Any, ...], dict[str, Any]], list[torch.Tensor] | str]

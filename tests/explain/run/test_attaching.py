@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from magicc.procs.attaching import attaching
+from magicc.procs.program import attaching
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ from magicc.explain.misses.reasons import REASONS
 from magicc.explain.run.gaps import notes
 from magicc.explain.run.tally import Tally
 from magicc.explain.run.terminal import Announcer
-from magicc.report.terminal.console import console
+from magicc.report.terminal import console
 from magicc.trace.event_file import EventReader, append_event
 from magicc.trace.events import Event, Finished, FirstCall, Input, Lookup, Notice, Work
 from magicc.trace.outcome import Counts

@@ -1,21 +1,57 @@
-"""Run the user's command as if it stood in magicc's place: the same streams, descriptors, signals and status."""
+"""Start the user's command with magicc attached to each of its Python processes."""
 
 import ctypes
 import errno
 import os
 import resource
 import signal
+import socket
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import NoReturn
+from pathlib import Path
+from typing import NoReturn, Self
 
 from magicc.errors import InputError
 
+# torch copies variables named like TORCH, TRITON, DYNAMO or INDUCTOR into its entries, and reads some into its keys.
+VARIABLE = "MAGICC_ATTACH"
+_UNWATCHED = "MAGICC_UNWATCHED"
+_BOOT = str(Path(__file__).parents[1] / "agent" / "boot")
 _FORWARDED = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2}
 _TICK_SECONDS = 0.2
 _PR_SET_PDEATHSIG = 1
+
+
+def attaching(env: Mapping[str, str], entry: str, argument: str, unwatched: Path | None = None) -> dict[str, str]:
+    """`env`, changed so that each Python process calls `entry` ("module:name") with `argument` once it has torch.
+
+    A process that cannot do so says why on stderr, and in a line of the file `unwatched`.
+    """
+    paths = env["PYTHONPATH"].split(os.pathsep) if env.get("PYTHONPATH") else []
+    others = [path for path in paths if path != _BOOT]
+    attached = {**env, "PYTHONPATH": os.pathsep.join([_BOOT, *others]), VARIABLE: f"{entry} {argument}"}
+    return attached | ({_UNWATCHED: str(unwatched)} if unwatched else {})
+
+
+class Meeting:
+    """A socket in `folder`, which only this user can reach."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+        # A socket's path may have 107 bytes, and a temporary folder's can have more.
+        self.address = f"/proc/{os.getpid()}/fd/{self._folder}/socket"
+        self.listener = socket.socket(socket.AF_UNIX)
+        self.listener.bind(self.address)
+        self.listener.listen(socket.SOMAXCONN)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.listener.close()
+        os.close(self._folder)
 
 
 def run_in_foreground(argv: Sequence[str], env: Mapping[str, str], meanwhile: Callable[[], None]) -> int:

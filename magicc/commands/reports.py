@@ -1,22 +1,25 @@
-"""What a command does for reviewers: its baseline, its report files, and what it tells GitHub Actions.
-
-Each import waits until a flag asks for it, since some take longer than a mistake in a config may.
-"""
+"""The flags for report files and the baseline, and what a command does for them and for GitHub Actions."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 import click
 
-from magicc.errors import Exit, MagiccError
+from magicc.errors import Exit, InputError, MagiccError
 
+FILE_HELP = {
+    "junit": "Write a JUnit XML report.",
+    "sarif": "Write a SARIF 2.1.0 report, for code scanning.",
+    "html": "Write one page, with a picture of the range.",
+}
 if TYPE_CHECKING:
     from rich.console import Console
 
@@ -24,6 +27,51 @@ if TYPE_CHECKING:
     from magicc.report.records import Report
 
 R = TypeVar("R", bound="Report")
+_PATH = click.Path(path_type=Path, readable=False)
+
+
+def report_options(command: Callable[..., None]) -> Callable[..., None]:
+    baseline_help = "Fail only on what is new since this output of --json."
+    command = click.option("--baseline", type=_PATH, metavar="REPORT.json", help=baseline_help)(command)
+    for kind, text in reversed(FILE_HELP.items()):
+        command = click.option(f"--{kind}", type=_PATH, metavar="FILE", help=text)(command)
+    return command
+
+
+def is_stream(file: Path) -> bool:
+    """Whether a report goes to something like /dev/stdout, which can be appended to but not replaced."""
+    if str(file).startswith(("/dev/std", "/dev/fd/", "/proc/self/fd/")):
+        return True
+    with suppress(OSError):
+        return file.is_fifo() or file.is_char_device()
+    return False
+
+
+class ReviewedCommand(click.Command):
+    """A command that replaces its report files even when its command line is mistyped."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        typed = list(args)
+        try:
+            return super().parse_args(ctx, args)
+        except click.UsageError as mistake:
+            if files := _named_files(typed):
+                from magicc.commands.report_files import stopped, write_files
+
+                write_files(files, stopped(self.name or "", Path(), InputError("usage", mistake.format_message())))
+            raise
+
+
+def _named_files(typed: list[str]) -> dict[str, Path]:
+    words = [part for word in typed for part in (word.split("=", 1) if word.startswith("--") else [word])]
+    pairs = pairwise(words)
+    return {
+        flag[2:]: Path(file) for flag, file in pairs if flag[:2] == "--" and flag[2:] in FILE_HELP and file[:1] != "-"
+    }
+
+
+# What a command does for reviewers: its baseline, its report files, and what it tells GitHub Actions. Each import waits
+# until a flag asks for it, since some take longer than a mistake in a config may.
 
 
 @dataclass
@@ -43,7 +91,7 @@ class Review:
 
             start_files(self.files, self.command, self.subject)
         if self.baseline_file:
-            from magicc.report.baseline import read_baseline
+            from magicc.report.accept import read_baseline
             from magicc.report.json import SCHEMA
 
             self._baseline = read_baseline(self.baseline_file, self.command, SCHEMA)
@@ -51,7 +99,7 @@ class Review:
     def against_baseline(self, report: R) -> R:
         if self._baseline is None:
             return report
-        from magicc.report.baseline import apply_baseline
+        from magicc.report.accept import apply_baseline
 
         return apply_baseline(report, self._baseline)
 
@@ -60,7 +108,7 @@ class Review:
         if not (self.files or _is_under_actions()):
             return nullcontext()
         from magicc.report.conclusion import Conclusion
-        from magicc.report.terminal.console import transcript
+        from magicc.report.terminal import transcript
 
         text = transcript(lambda out: show(out, report))
         return self._publish(Conclusion(report, code, self.subject, text, None, self.fail_on, self.require_proof))
@@ -75,7 +123,7 @@ class Review:
 
     def _publish(self, conclusion: Conclusion) -> AbstractContextManager[None]:
         from magicc.commands.report_files import tell_github, write_files
-        from magicc.report.github import commands_stopped
+        from magicc.report.ci import commands_stopped
 
         write_files(self.files, conclusion)
         if not _is_under_actions():

@@ -1,0 +1,200 @@
+"""The parts that each feature builds its terminal output from: findings, errors, tables and progress."""
+
+import io
+import sys
+import textwrap
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from magicc.errors import MagiccError
+from magicc.location import Location
+from magicc.prove.records import Coverage
+from magicc.report.progress import Progress
+from magicc.report.records import Finding, NativeSummary, Report
+from magicc.report.wording import finding_details, format_coverage, one_line, visible
+
+if TYPE_CHECKING:
+    from rich import progress as bars
+
+_LOGGED = ("cache-miss", "eager-fallback", "uncacheable")  # torch's warnings often say why
+_COLOURS = {True: "green", False: "red", None: "yellow"}
+_PIPE_WIDTH = 200
+_LINES_PER_STAGE = 32
+
+
+def console(stderr: bool = False) -> Console:
+    """A console without markup, emoji or highlighting, so that `[red]` shows as typed. It wraps only on a terminal."""
+    if isinstance(stream := sys.stderr if stderr else sys.stdout, io.TextIOWrapper):
+        stream.reconfigure(errors="backslashreplace")
+    made = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    made.soft_wrap = not made.is_terminal
+    return made
+
+
+def transcript(show: Callable[[Console], None]) -> str:
+    """What `show` would print into a pipe."""
+    text = io.StringIO()
+    show(Console(file=text, markup=False, emoji=False, highlight=False, force_terminal=False, soft_wrap=True))
+    return text.getvalue()
+
+
+def plain(text: object, style: str = "") -> Text:
+    """Text that cannot move the cursor or recolour the terminal."""
+    return Text(visible(text), style=style)
+
+
+def clip(text: str, width: int) -> str:
+    return text if len(text) <= width else f"{text[: width - 3]}..."
+
+
+def labelled(out: Console, label: str, text: object, style: str = "", indent: int = 2) -> None:
+    """A label and its text, which wraps under itself on a terminal."""
+    head, lines = f"{' ' * indent}{label:<10} ", visible(text).rstrip().split("\n")
+    if out.is_terminal:
+        # A path that is broken over two lines cannot be copied.
+        wrapper = textwrap.TextWrapper(max(20, out.width - len(head)), break_long_words=False, break_on_hyphens=False)
+        lines = [part for line in lines for part in wrapper.wrap(line) or [""]]
+    for at, line in enumerate(lines):
+        out.print(Text.assemble((" " * len(head) if at else head, "bold"), (line.rstrip(), style)), soft_wrap=True)
+
+
+def short_path(file: str) -> str:
+    path = Path(file)
+    if path.is_absolute() and "-packages/" in file:
+        return file.rpartition("-packages/")[2]
+    return str(path.relative_to(Path.cwd())) if path.is_relative_to(Path.cwd()) else file
+
+
+def show_error(out: Console, error: MagiccError) -> None:
+    _headline(out, "error", error.code, error.message, error.location)
+    for line in error.context:
+        out.print(plain(f"      {line}"), soft_wrap=True)
+    if error.hint:
+        labelled(out, "hint", error.hint)
+
+
+def show_finding(out: Console, finding: Finding) -> None:
+    _headline(out, finding.severity, finding.code, finding.message, finding.location)
+    for label, text in finding_details(finding):
+        labelled(out, label, text)
+    out.print()
+
+
+def show_accepted(out: Console, report: Report) -> None:
+    for each in report.accepted:
+        finding, place = each.finding, each.finding.location
+        where = f" at {one_line(Location(short_path(place.file), place.line))}" if place else ""
+        labelled(out, "accepted", f"{finding.code}{where}: {finding.message}\nreason: {each.reason}", indent=0)
+
+
+def show_coverage(out: Console, coverage: Coverage, label: str = "coverage", noun: str = "graph") -> None:
+    labelled(out, label, format_coverage(coverage, noun), _COLOURS[coverage.complete], indent=0)
+
+
+def show_native(out: Console, native: NativeSummary) -> None:
+    if native.coverage:
+        show_coverage(out, native.coverage, "native", "package")
+    for part in native.left:
+        labelled(out, "not native", f"the cached tier serves {part}", "yellow", indent=0)
+
+
+def show_closing(out: Console, report: Report) -> None:
+    show_accepted(out, report)
+    for note in report.notes:
+        labelled(out, "note", note, "yellow", indent=0)
+    if report.coverage:
+        show_coverage(out, report.coverage)
+    if report.log and any(finding.fault or finding.code in _LOGGED for finding in report.findings):
+        labelled(out, "log", report.log, indent=0)
+
+
+def _headline(out: Console, severity: str, code: str, message: str, location: Location | None) -> None:
+    colour = "bold red" if severity == "error" else "bold yellow"
+    out.print(Text.assemble((f"{severity}[{code}]", colour), ": ", plain(message, "bold")))
+    if location:
+        place = Location(short_path(location.file), location.line)
+        line = Text.assemble(("  --> ", "blue"), plain(one_line(place)), plain(f"  {location.text.strip()}".rstrip()))
+        out.print(line, no_wrap=out.is_terminal, overflow="ellipsis" if out.is_terminal else None)
+
+
+def show_table(out: Console, headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Columns of numbers are set to the right."""
+    rows = list(rows)
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for at, header in enumerate(headers):
+        numeric = all(isinstance(row[at], int | float) for row in rows)
+        table.add_column(plain(header), justify="right" if numeric else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(cell if isinstance(cell, Text) else plain(cell) for cell in row))
+    options = out.options.update(width=out.width if out.is_terminal else _PIPE_WIDTH)
+    for segments in out.render_lines(table, options, pad=False):
+        line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
+        line.rstrip()
+        out.print(line)
+    out.print()
+
+
+@contextmanager
+def shown_progress(quiet: bool, verbose: bool) -> Iterator[Progress]:
+    out = console(stderr=True)
+    if quiet:
+        yield Progress()
+    elif verbose or not out.is_terminal:
+        yield _Lines(out, verbose)
+    else:
+        from rich import progress as bars  # slow to import, and an error message has no use for it
+
+        columns = (
+            bars.SpinnerColumn(),
+            bars.TextColumn("{task.description}", markup=False),
+            bars.BarColumn(bar_width=20),
+            bars.TextColumn("{task.fields[count]}", markup=False),
+            bars.TimeElapsedColumn(),
+            bars.TextColumn("{task.fields[detail]}", markup=False, style="dim"),
+        )
+        with bars.Progress(*columns, console=out, transient=True) as display:
+            yield _Bar(display)
+
+
+class _Lines(Progress):
+    def __init__(self, out: Console, verbose: bool) -> None:
+        self._out = out
+        self._verbose = verbose
+        self._lock = threading.Lock()
+        self._done = self._steps = 0
+
+    def stage(self, title: str, steps: int | None = None) -> None:
+        self._done, self._steps = 0, steps or 0
+        self._out.print(plain(title))
+
+    def step(self, detail: str) -> None:
+        with self._lock:
+            self._done += 1
+            every = 1 if self._verbose else 1 + self._steps // _LINES_PER_STAGE
+            if self._done % every == 0 or self._done == self._steps:
+                self._out.print(plain(f"  [{self._done}/{self._steps}] {detail}"))
+
+
+class _Bar(Progress):
+    def __init__(self, display: "bars.Progress") -> None:
+        self._display = display
+        self._task = display.add_task("Starting", total=None, count="", detail="")
+
+    def stage(self, title: str, steps: int | None = None) -> None:
+        self._display.remove_task(self._task)
+        count = f"0/{steps}" if steps else ""
+        self._task = self._display.add_task(plain(title).plain, total=steps, count=count, detail="")
+
+    def step(self, detail: str) -> None:
+        self._display.advance(self._task)
+        task = self._display.tasks[0]
+        self._display.update(
+            self._task, count=f"{task.completed:.0f}/{task.total or 0:.0f}", detail=plain(detail).plain
+        )

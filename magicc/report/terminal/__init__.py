@@ -1,1 +1,0 @@
-"""The parts that each feature builds its terminal output from."""
