@@ -16,6 +16,7 @@ _COMMANDS = {
     "fix": ("fix", "Try remedies, verify each, and write the best into the config."),
     "repro": ("repro", "Replay a case with its history, shrink it, or bisect it."),
     "run": ("run", "Run a program as it is: serve, record and explain misses."),
+    "explain": ("explain", "Say why a job compiled, from its TORCH_TRACE log."),
     "cache": ("cache", "List, verify, collect and ship bundles and torch's caches."),
     "bench": ("bench", "Time starting and warming, beside the stock alternatives."),
     "doctor": ("doctor", "Check the compiler, GPU, Triton and torch hooks."),

@@ -19,10 +19,23 @@ from magicc.bundle.torch_cache.entries import read_tag
 from magicc.codec import decode
 from magicc.dynamo.observer import Compiling, Listener, Observer
 from magicc.dynamo.regions import Call, Region, watch_regions
+from magicc.dynamo.skipped_hooks import SkippedHooks
 from magicc.dynamo.unguarded import Check, GuardCode, watch_unguarded
+from magicc.record.scrub import Scrubber
 from magicc.serve.hook import Serving, apply_at_start
+from magicc.trace.compilations import Compilation
 from magicc.trace.event_file import append_event
-from magicc.trace.events import Event, Finished, FirstCall, Happening, Instructions, Lookup, Notice, Violation
+from magicc.trace.events import (
+    Event,
+    Finished,
+    FirstCall,
+    Happening,
+    Instructions,
+    Lookup,
+    Notice,
+    SkippedHook,
+    Violation,
+)
 
 
 def enter(argument: str) -> None:
@@ -49,6 +62,7 @@ class Reporter(Listener):
         bundle, roots = instructions.bundle, instructions.backend_roots
         self._serving = Serving(Path(bundle), self._folder, roots, self.tell) if bundle else None
         self._compiles = Observer(self)
+        self._hooks = SkippedHooks(lambda *hook: self.tell(SkippedHook(*hook)), self.harmlessly)
         self._starter = os.getppid()
         self._thread = _Calling()
         self._calls: Counter[str] = Counter()
@@ -58,6 +72,7 @@ class Reporter(Listener):
     def start(self) -> None:
         apply_at_start(self._instructions, self.harmlessly)
         self._compiles.start()
+        self._hooks.start()
         watch_unguarded(self._checker, self.harmlessly)
         watch_regions(self._around)
         os.register_at_fork(after_in_child=self._calls.clear)
@@ -70,6 +85,8 @@ class Reporter(Listener):
             watch_regions(recorder.around)
 
     def tell(self, what: Happening) -> None:
+        if isinstance(what, Compilation):
+            what = _without_secrets(what)
         has_group = torch.distributed.is_available() and torch.distributed.is_initialized()
         rank = torch.distributed.get_rank() if has_group else _number(os.environ.get("RANK"))
         world_size = torch.distributed.get_world_size() if has_group else None
@@ -114,6 +131,9 @@ class Reporter(Listener):
             self.harmlessly(self._serving.begin)
         self._thread.is_in_region = True
         try:
+            if self._hooks.is_due(region.name):
+                with self._hooks.checking(region.name):
+                    return call(*args, **kwargs)
             return call(*args, **kwargs)
         finally:
             self._thread.is_in_region = False
@@ -171,6 +191,18 @@ class Reporter(Listener):
 
         assert self._serving and self._serving.manifest
         return warmed_assumptions(read_traces(self._serving.bundle, self._serving.manifest))
+
+
+def _without_secrets(compilation: Compilation) -> Compilation:
+    """A guard quotes each string that the code read, and a report is passed around."""
+    scrub = Scrubber().text
+    return replace(
+        compilation,
+        guard_tree=scrub(compilation.guard_tree),
+        failed_guards=tuple(map(scrub, compilation.failed_guards)),
+        values={source: scrub(value) for source, value in compilation.values.items()},
+        source=tuple(replace(line, text=scrub(line.text)) for line in compilation.source),
+    )
 
 
 def _number(text: str | None) -> int | None:

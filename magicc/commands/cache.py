@@ -42,8 +42,8 @@ class _InOrder(click.Group):
 def command() -> None:
     """List, verify, collect and ship bundles and torch's caches.
 
-    A PATH is a bundle, a folder of bundles, or a cache folder of Inductor, Triton or MagiCompiler. Without one, it is
-    the store that `warm` writes to without --out.
+    A PATH is a bundle, a folder of bundles, or a cache folder of Inductor, Triton or MagiCompiler. `ls`, `show`,
+    `verify` and `diff` also read a Mega-Cache file. Without a PATH, it is the store that `warm` writes to by default.
 
     \b
     Example:

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -48,6 +49,18 @@ def write_files(files: Mapping[str, Path], conclusion: Conclusion) -> None:
         except InputError:
             if conclusion.error is None:
                 raise
+
+
+@contextmanager
+def page_for(file: Path | None, command: str, subject: Path) -> Iterator[Callable[[Report], None]]:
+    """For a command whose only report file is a page. An error inside takes the report's place."""
+    files = {"html": file} if file else {}
+    start_files(files, command, subject)
+    try:
+        yield lambda report: write_files(files, Conclusion(report, Exit.CLEAN, subject))
+    except MagiccError as error:
+        write_files(files, stopped(command, subject, error))
+        raise
 
 
 def tell_github(conclusion: Conclusion) -> None:

@@ -1,6 +1,8 @@
 import os
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -15,8 +17,9 @@ _PATH = click.Path(path_type=Path)
 @click.option("--cache", type=_PATH, metavar="DIR", help="Use this plain cache folder of torch's.")
 @click.option("--record", type=_PATH, metavar="DIR", help="Log call shapes there, and save a case if a call fails.")
 @click.option("--record-values", is_flag=True, help="Put the tensors' values in such a case too.")
-@click.option("--strict", is_flag=True, help="Exit 1 after any graph compile, kernel build or autotune.")
+@click.option("--strict", is_flag=True, help="Exit 1 after any graph compile, kernel build, autotune or bypass.")
 @click.option("--report", type=_PATH, metavar="FILE", help="Write the counts, misses and findings there as JSON.")
+@click.option("--html", type=_PATH, metavar="FILE", help="Write one page, with the causes and a timeline.")
 @click.option("-q", "--quiet", is_flag=True, help="Show findings and the summary, but not each miss.")
 @click.option("-v", "--verbose", is_flag=True, help="Show first calls and hits too, and each miss in full.")
 @click.argument("argv", metavar="-- COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
@@ -27,6 +30,7 @@ def command(
     record_values: bool,
     strict: bool,
     report: Path | None,
+    html: Path | None,
     quiet: bool,
     verbose: bool,
     argv: tuple[str, ...],
@@ -44,6 +48,7 @@ def command(
     from magicc.explain.run.terminal import Announcer, show_run
     from magicc.explain.run.watch import RunRequest, run
     from magicc.procs.program import exit_like
+    from magicc.record.records import RUN_REPORT
     from magicc.report.json import error_json, report_json
     from magicc.report.terminal import console, show_error
 
@@ -54,10 +59,15 @@ def command(
     out, target, status = console(stderr=True), None, 0
     try:
         target = _prepare_report(report) if report else None
-        result = run(RunRequest(argv, bundle, cache, record, record_values, strict), Announcer(out, quiet, verbose))
-        status = result.status
-        show_run(out, result)
-        _write_report(target, report_json(result, result.is_clean and status == 0))
+        with _page(html) as write_page:
+            result = run(RunRequest(argv, bundle, cache, record, record_values, strict), Announcer(out, quiet, verbose))
+            status = result.status
+            show_run(out, result)
+            document = report_json(result, result.is_clean and status == 0)
+            _write_report(target, document)
+            with suppress(OSError):  # the recording's own notes say if its folder has gone
+                _write_report(record and record / RUN_REPORT, document)
+            write_page(result)
     except (MagiccError, OSError) as fault:
         error = fault if isinstance(fault, MagiccError) else InputError("file", str(fault), hint="check the path")
         show_error(out, error)
@@ -65,6 +75,14 @@ def command(
             _write_report(target, error_json("run", error))
         exit_like(status or error.exit_code)
     exit_like(status or (Exit.FINDINGS if strict and not result.is_clean else Exit.CLEAN))
+
+
+def _page(file: Path | None) -> AbstractContextManager[Callable[[Any], None]]:
+    if file is None:
+        return nullcontext(lambda report: None)
+    from magicc.commands.report_files import page_for  # it takes long to import, and the command waits
+
+    return page_for(file, "run", Path())
 
 
 def _prepare_report(report: Path) -> Path:

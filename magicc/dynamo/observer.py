@@ -22,10 +22,11 @@ from magicc.dynamo import places
 from magicc.dynamo.key_fields import describe_key_fields, input_names
 from magicc.dynamo.naming import FrameName, name_frame
 from magicc.dynamo.patches import Around, Patch
+from magicc.dynamo.structured_log import StructuredLog, compile_id_now
 from magicc.location import Location
-from magicc.trace.events import Finished, Happening, Input, Lookup, Notice, Work
+from magicc.trace.compilations import Compilation
+from magicc.trace.events import Finished, Happening, Input, Lookup, Work
 from magicc.trace.outcome import Counts
-from magicc.trace.sources import format_source
 
 _SOURCE = re.compile(r"\.(c|cc|cpp|cu|h|ptx)$")
 # A compiler counts if one of these is on the stack, so the program's own builds count only in a compiled call.
@@ -44,11 +45,11 @@ class Compiling:
     began: float | None = None  # when the first cache was asked
     hits: int = 0
     has_compiled: bool = False
-    failed_guard: str | None = None
     key: str | None = None  # the first that a cache was asked for
     autograd_key: str | None = None
     autograd: Lookup | None = None  # AOTAutograd's part of the graph in progress
     autograd_missed: bool = False
+    attempt: int = 0  # of the trace that last asked AOTAutograd
     names: list[str | None] = field(default_factory=list)
     graph: Lookup | None = None  # Inductor's part
 
@@ -56,7 +57,7 @@ class Compiling:
 class Listener:
     """Override what you need. Whatever happens arrives at `tell`."""
 
-    explains = False  # whether it needs each miss's inputs, files, key fields and failed guard
+    explains = False  # whether it needs each miss's inputs, files, key fields, and torch's account of each compile
 
     def tell(self, what: Happening) -> None: ...
 
@@ -78,6 +79,7 @@ class Observer(threading.local):
         self._safely = listener.harmlessly
         self.current: Compiling | None = None
         self.compiled_at: Location | None = None  # where the region in progress was given to torch.compile
+        self._log = StructuredLog()
         self._tuning: tuple[object, int] | None = None
         self.patches: dict[Patch, Around] = {
             Patch.TRACE: self._trace,
@@ -91,7 +93,7 @@ class Observer(threading.local):
             Patch.TRITON_AUTOTUNE: self._autotune,
         }
         if listener.explains:
-            self.patches |= {Patch.FAILED_GUARDS: self._failed_guards, Patch.RECOMPILE_LIMIT: self._limit}
+            self.patches |= {Patch.STRUCTURED_LOG: self._structured, Patch.FINISH_GUARDS: self._guards_built}
 
     def start(self) -> None:
         for patch, around in self.patches.items():
@@ -134,21 +136,20 @@ class Observer(threading.local):
         self.current.graph = self._safely(_lookup_now)
         return original(*args, **kwargs)
 
-    def _failed_guards(self, original: Around, *args: Any, **kwargs: Any) -> Any:
-        reasons = original(*args, **kwargs)
-        if reasons and self.current:
-            self.current.failed_guard = self._safely(format_failure, reasons[0])
-        return reasons
+    def _structured(self, original: Around, *args: Any, **kwargs: Any) -> Any:
+        self._safely(lambda: self._tell_compilation(self._log.take(*args, **kwargs)))
+        return original(*args, **kwargs)
 
-    def _limit(self, original: Around, *args: Any, **kwargs: Any) -> Any:
-        verdict = original(*args, **kwargs)
-        if self.current and self.current.frame:
-            self._safely(self._tell_limit, verdict, self.current.frame)
-        return verdict
+    def _guards_built(self, original: Around, manager: Any, *args: Any, **kwargs: Any) -> None:
+        original(manager, *args, **kwargs)
+        self._safely(self._log.note_guards, manager)
 
-    def _tell_limit(self, verdict: tuple[bool, str], frame: FrameName) -> None:
-        if verdict[0]:
-            self._listener.tell(Notice("recompile-limit", frame.name, location=frame.location))
+    def _tell_compilation(self, compilation: Compilation | None) -> None:
+        if compilation and compilation.is_trace and self.current and (frame := self.current.frame):
+            named = replace(compilation, frame=frame.name.rpartition("<locals>.")[2], location=frame.location)
+            compilation = self._log.completed(named, self.current.scope)
+        if compilation:
+            self._listener.tell(compilation)
 
     def _autograd_lookup(self, original: Around, key: str, *args: Any, **kwargs: Any) -> Any:
         if self.current:
@@ -159,7 +160,7 @@ class Observer(threading.local):
         if (compiling := self.current) is None:
             with self._within(Compiling()):
                 return self._autograd_load(original, module, inputs, *args, **kwargs)
-        self._safely(self._end_autograd, compiling)
+        self._safely(self._begin_autograd, compiling)
         compiling.began = compiling.began or time.time()
         lookup, before, hits = self._safely(_lookup_now), self._safely(_autograd_outcomes), compiling.hits
         result = original(module, inputs, *args, **kwargs)
@@ -179,6 +180,12 @@ class Observer(threading.local):
                 compiling.names = input_names(module)
                 compiling.autograd = replace(compiling.autograd, key_fields=describe_key_fields(module, inputs))
         return hits > before[0]
+
+    def _begin_autograd(self, compiling: Compiling) -> None:
+        """To make a float a constant, Dynamo starts again, and drops the graph that it had asked the cache for."""
+        earlier, compiling.attempt = compiling.attempt, compile_id_now()[1]
+        compiling.autograd_missed &= compiling.attempt == earlier
+        self._end_autograd(compiling)
 
     def _end_autograd(self, compiling: Compiling) -> None:
         """An AOTAutograd miss that finds its Inductor graph still redoes most of a compile."""
@@ -224,7 +231,6 @@ class Observer(threading.local):
     ) -> None:
         if self._listener.explains:  # whatever fails in describing the miss, it is still counted
             lookup = self._safely(_described, lookup, compiling.code, inputs, names) or lookup
-        lookup = replace(lookup, failed_guard=compiling.failed_guard)
         if frame := compiling.frame:
             lookup = replace(lookup, frame=frame.name, location=frame.location)
         self._listener.missed(lookup, compiling)
@@ -264,7 +270,7 @@ def _stack(frame: FrameType | None) -> Iterator[FrameType]:
 
 
 def _lookup_now() -> Lookup:
-    return Lookup(time.time(), Patch.CACHE_FOLDER.find()())
+    return Lookup(time.time(), Patch.CACHE_FOLDER.find()(), compile_id=compile_id_now()[0])
 
 
 def _autograd_outcomes() -> tuple[int, int]:
@@ -284,11 +290,6 @@ def _described(lookup: Lookup, code: CodeType | None, inputs: Sequence[Any], nam
         sources={file: sha256 for file in files if (sha256 := file_digest(file))},
         inputs=tuple(_input(names[at] if names else None, each) for at, each in enumerate(inputs)),
     )
-
-
-def format_failure(reason: str) -> str:
-    """Dynamo's account of a failed guard, without its compile id and stack."""
-    return format_source(re.sub(r"^\S+: ", "", reason.splitlines()[0]).partition("  #")[0].strip())[:160]
 
 
 def _input(name: str | None, value: Any) -> Input:

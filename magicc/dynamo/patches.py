@@ -162,11 +162,7 @@ class Patch(Patchable, enum.Enum):
 
     # Counting and explaining compiles: observer.py and meter.py
     TRACE = "torch._dynamo.convert_frame:_compile", "to see each trace"
-    FAILED_GUARDS = (
-        "torch._dynamo.convert_frame:get_and_maybe_log_recompilation_reasons",
-        "to say why a frame is traced again",
-    )
-    RECOMPILE_LIMIT = "torch._dynamo.convert_frame:exceeds_recompile_limit", "to notice a fall-back to eager"
+    STRUCTURED_LOG = "torch._logging:trace_structured", "to hear of failed guards, graph breaks and bypassed caches"
     AUTOGRAD_LOAD = (
         "torch._functorch._aot_autograd.autograd_cache:AOTAutogradCache.try_load",
         "to see hits and misses of AOTAutograd's cache",
@@ -294,6 +290,7 @@ class Patch(Patchable, enum.Enum):
     )
     COMPILING_CONTEXT = "torch._dynamo.eval_frame:OptimizeContext", "to tell a compiled module from a disabled one"
     TRACED_CODE = "torch._guards:TracingContext.get_traced_code", "to list the files behind a miss"
+    CURRENT_TRACE = "torch._guards:CompileContext.current_trace_id", "to tie a graph to its trace"
     CACHE_FOLDER = "torch._inductor.runtime.cache_dir_utils:cache_dir", "to know which cache was asked"
     CONFIG_AS_DICT = "torch.utils._config_module:ConfigModule._get_dict", "to find changed settings"
     GET_KERNEL = (

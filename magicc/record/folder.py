@@ -7,7 +7,17 @@ from pathlib import Path
 
 from magicc.errors import InputError, MagiccError
 from magicc.record.read import Recording, read_head, read_recording, write_head
-from magicc.record.records import CASES, HEAD_FILE, LOGS, VALUES, Head, RecordingSummary, RegionSummary, SavedCase
+from magicc.record.records import (
+    CASES,
+    HEAD_FILE,
+    LOGS,
+    RUN_REPORT,
+    VALUES,
+    Head,
+    RecordingSummary,
+    RegionSummary,
+    SavedCase,
+)
 from magicc.record.scrub import Scrubber
 from magicc.shapes.words import plural
 
@@ -18,11 +28,11 @@ def begin_recording(folder: Path, command: Sequence[str], cwd: Path | str) -> No
     """The folder must be new or empty, or hold a recording that has no call in it."""
     if folder.exists() and not folder.is_dir():
         raise InputError("exists", f"{folder} is a file", hint="name a new or empty folder for the recording")
-    if taken := [
-        entry for entry in _entries(folder) if entry.name != HEAD_FILE and (entry.is_file() or _entries(entry))
-    ]:
+    own = (HEAD_FILE, RUN_REPORT) if (folder / HEAD_FILE).is_file() else ()
+    if taken := [entry for entry in _entries(folder) if entry.name not in own and (entry.is_file() or _entries(entry))]:
         what = "a recording" if (folder / HEAD_FILE).is_file() else taken[0].name
         raise InputError("exists", f"{folder} already holds {what}", hint="name a new or empty folder, or delete it")
+    (folder / RUN_REPORT).unlink(missing_ok=True)
     (folder / LOGS).mkdir(parents=True, exist_ok=True)
     write_head(folder, Head(Scrubber().command(command), str(Path(cwd).absolute())))
 

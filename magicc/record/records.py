@@ -11,6 +11,7 @@ from magicc.trace.outcome import Fault
 
 FORMAT = 1
 HEAD_FILE = "recording.json"
+RUN_REPORT = "report.json"
 LOGS, VALUES, CASES = "logs", "values", "cases"
 WITHHELD = "<withheld>"
 

@@ -12,7 +12,11 @@ def format_point(point: Point) -> str:
 
 
 def format_ranks(ranks: Sequence[int]) -> str:
-    return f"rank{'s' * (len(ranks) != 1)} {', '.join(map(str, ranks))}"
+    if len(ranks) <= 4:
+        return f"rank{'s' * (len(ranks) != 1)} {', '.join(map(str, ranks))}"
+    if ranks[-1] - ranks[0] == len(ranks) - 1:
+        return f"ranks {ranks[0]} to {ranks[-1]}"
+    return f"ranks {', '.join(map(str, ranks[:3]))} and {len(ranks) - 3:,} more"
 
 
 def plural(count: int, noun: str) -> str:

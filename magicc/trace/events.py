@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from magicc.location import Location
+from magicc.trace.compilations import Compilation
 from magicc.trace.outcome import Counts
 
 
@@ -58,7 +59,7 @@ class Lookup:
     key_fields: dict[str, str] = field(default_factory=dict)  # of AOTAutograd's key
     frame: str | None = None
     location: Location | None = None
-    failed_guard: str | None = None  # why Dynamo traced a frame that it had traced before
+    compile_id: str | None = None
     broken: Broken | None = None  # of the nearest graph that the bundle has for the frame, if none fits
     sources: dict[str, str] = field(default_factory=dict)  # each traced file, with its SHA-256
     kind: Literal["lookup"] = "lookup"
@@ -105,15 +106,23 @@ class Violation:
 
 
 @dataclass(frozen=True)
+class SkippedHook:
+    source: str  # of the dict that holds it, as a guard would name it
+    name: str
+    location: Location | None
+    kind: Literal["skipped-hook"] = "skipped-hook"
+
+
+@dataclass(frozen=True)
 class Notice:
-    code: Literal["settled", "checking", "refused", "recompile-limit", "hook-fault"]
+    code: Literal["settled", "checking", "refused", "hook-fault"]
     text: str = ""
     error: str | None = None  # the code of the error behind a refusal
     location: Location | None = None
     kind: Literal["notice"] = "notice"
 
 
-Happening = Lookup | Work | Finished | FirstCall | Violation | Notice
+Happening = Lookup | Work | Compilation | SkippedHook | Finished | FirstCall | Violation | Notice
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,6 @@ import os
 import pytest
 from compatibility.comparison import differences
 from compatibility.runs import RUNS
-from compatibility.surface import commands
 from compatibility.workspace import GOLDEN, SAMPLES, why_the_bundle_does_not_fit
 
 
@@ -23,7 +22,7 @@ def test_a_run_gives_what_the_release_gave(name, runner):
     assert differences(golden(name), runner.outcome(name)) == []
 
 
-@pytest.mark.parametrize("command", commands())
+@pytest.mark.parametrize("command", golden("surface")["commands"])
 def test_a_command_has_a_clean_and_a_failing_golden_run(command):
     runs = {name: run for name, run in RUNS.items() if golden(name)["report"]["command"] == command}
     assert {golden(name)["exit"] == 0 for name in runs} == {True, False}

@@ -9,6 +9,7 @@ from magicc.bundle.manage.listing import facts_of, list_cache
 from magicc.bundle.manage.records import Difference, DiffReport, ListedGraph, ListReport
 from magicc.bundle.manifest import read_manifest
 from magicc.bundle.torch_cache.entries import key_lines, read_fields, read_tag
+from magicc.bundle.torch_cache.mega_cache import is_mega_cache, through_folder
 from magicc.errors import InputError
 from magicc.explain.misses.key_fields import Keyed, first_difference, keyed
 from magicc.shapes.words import format_point, plural
@@ -26,6 +27,10 @@ class _Side:
 
 
 def diff(a: Path, b: Path) -> DiffReport:
+    if is_mega_cache(a):
+        return through_folder(lambda folder: diff(folder, b), a)
+    if is_mega_cache(b):
+        return through_folder(lambda folder: diff(a, folder), b)
     left, right = _side(a), _side(b)
     only_a = [graph for name, graph in left.graphs.items() if name not in right.graphs]
     only_b = [graph for name, graph in right.graphs.items() if name not in left.graphs]

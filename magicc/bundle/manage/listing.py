@@ -13,6 +13,7 @@ from magicc.bundle.manifest import bundle_digest, read_manifest
 from magicc.bundle.records import Manifest
 from magicc.bundle.torch_cache.contents import listed_graph, listed_kernel, listed_packages, listed_tuning
 from magicc.bundle.torch_cache.entries import EntryError, key_fields, key_lines, read_fields
+from magicc.bundle.torch_cache.mega_cache import is_mega_cache, through_folder
 from magicc.errors import MagiccError
 from magicc.report.records import Finding
 from magicc.shapes.words import plural
@@ -32,6 +33,8 @@ def look_at(path: Path | None) -> tuple[Path, Contents]:
 
 
 def list_cache(path: Path | None, detailed: bool) -> ListReport:
+    if path and is_mega_cache(path):
+        return through_folder(lambda folder: list_cache(folder, detailed), path)
     path, contents = look_at(path)
     findings: list[Finding] = []
     bundles, manifests, packages = [], [], []

@@ -5,7 +5,7 @@ import shutil
 import time
 from collections import Counter
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from magicc.bundle.files import NATIVE, file_names, find_damage
@@ -15,8 +15,9 @@ from magicc.bundle.manage.listing import look_at, unknown_files
 from magicc.bundle.manage.records import VerifyReport
 from magicc.bundle.manifest import MANIFEST, read_manifest
 from magicc.bundle.staging import writer_lock
+from magicc.bundle.torch_cache.mega_cache import is_mega_cache, through_folder
 from magicc.bundle.torch_cache.soundness import check_file
-from magicc.errors import DamageError
+from magicc.errors import DamageError, InputError
 from magicc.report.records import Finding
 from magicc.shapes.words import plural
 
@@ -38,6 +39,11 @@ class _Tally:
 
 
 def verify(path: Path | None, repair: bool) -> VerifyReport:
+    if path and is_mega_cache(path):
+        if repair:
+            raise InputError("usage", f"{path} is a Mega-Cache file, which cannot be repaired", hint="save it again")
+        report = through_folder(lambda folder: verify(folder, repair=False), path)
+        return replace(report, damaged=(str(path),) if report.findings else ())
     path, contents = look_at(path)
     if repair:
         require_outside_bundles(path)

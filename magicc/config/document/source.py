@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 from magicc.config.document.problems import clip, near_file, problem, quote
+from magicc.file_kinds import PYTHON, kind_of
 from magicc.location import Location
 
 MAX_BYTES = 2**20
@@ -60,6 +61,9 @@ def read_source(path: Path) -> Document:
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
         raise problem(place, f"cannot read it: {reason}", "check the path and its permissions") from None
+    kind = kind_of(data)
+    if kind and not (kind is PYTHON and path.suffix in SUFFIXES):  # a config may hold a script as a string
+        raise problem(place, f"this is {kind.name}, not a config", kind.use or "`magicc init` writes a config")
     if len(data) > MAX_BYTES:
         raise problem(place, "the file is larger than the limit of 1 MiB", "check that it is the right file")
     encoding = json.detect_encoding(data)  # YAML has the same encodings and byte-order marks as JSON

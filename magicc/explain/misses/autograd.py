@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from magicc.bundle.torch_cache.entries import read_tag
+from magicc.explain.compiles.records import Cause
 from magicc.explain.misses.key_fields import keyed
 from magicc.explain.misses.nearest import first_change
 from magicc.explain.misses.state import contrast, state_cause
 from magicc.explain.misses.stored import Stored
-from magicc.explain.run.records import Cause
 from magicc.trace.events import Lookup
 
 _MODES = {"grad mode": "grad-mode", "autocast": "autocast"}

@@ -8,12 +8,12 @@ from pathlib import Path
 from magicc.bundle.files import CACHE
 from magicc.bundle.records import Manifest
 from magicc.bundle.torch_cache.key_fields import read_key_fields
+from magicc.explain.compiles.records import Cause
 from magicc.explain.misses.autograd import autocast_cause, autograd_causes
 from magicc.explain.misses.key_fields import Keyed, keyed
 from magicc.explain.misses.nearest import RELATED, Nearest, find_nearest
 from magicc.explain.misses.reasons import rank_of
 from magicc.explain.misses.stored import MAX_ENTRIES, Graphs, Stored
-from magicc.explain.run.records import Cause
 from magicc.trace.events import Lookup, Notice
 from magicc.trace.sources import is_torchs_frame
 
@@ -103,7 +103,15 @@ class Explainer:
         if not graphs:
             return Explanation((Cause("new-graph", f"all that is {place} was compiled just now, for other code"),))
         live = keyed(key, lookup.lines, lookup.tag if stored.manifest else {})
+        if not (graphs := [each for each in graphs if each.is_backward == live.is_backward]):
+            return Explanation(
+                (Cause("new-graph", f"no {'backward' if live.is_backward else 'forward'} graph is {place}"),)
+            )
         nearest = find_nearest(live, lookup.inputs, graphs, place)
+        if stored.manifest is None and _is_of_other_code(lookup, nearest):
+            subject = "this graph" if is_torchs_frame(lookup.frame) else lookup.frame or "this graph"
+            sample = f"none of the newest {MAX_ENTRIES:,} graphs" if len(files) > MAX_ENTRIES else "nothing"
+            return Explanation((Cause("new-graph", f"{sample} {place} is like {subject}"),))
         shape = self._root_of(lookup, stored, live, nearest, world_size)
         if shape and shape.reason == "new-graph" and len(files) > MAX_ENTRIES:
             shape = Cause("new-graph", f"none of the newest {MAX_ENTRIES:,} graphs {place} is like it")
@@ -120,7 +128,7 @@ class Explainer:
         if shape is None:
             return None
         frames = [region.name for region in manifest.regions] if manifest else []
-        is_known = lookup.frame in frames or lookup.frame is None or lookup.failed_guard is not None
+        is_known = lookup.frame in frames or lookup.frame is None or not (lookup.compile_id or "/0").endswith("/0")
         if not is_known and (nearest.likeness < (1 if frames else RELATED)):
             named = [name for name in dict.fromkeys(frames) if not is_torchs_frame(name)]
             listed = f"; it has {', '.join(named[:3])}" if named else ""
@@ -140,8 +148,6 @@ class Explainer:
             is_stride = "stride" in broken.assumes or "storage_offset" in broken.assumes
             if not (is_stride and shape.reason == "stride"):  # the strides side by side say more
                 return Cause("stride" if is_stride else "size", needs, broken.location)
-        if shape.reason == "graph" and lookup.failed_guard:
-            return Cause("guard", f"it was traced again, since this no longer holds: {lookup.failed_guard}")
         return shape
 
     def _of_autograd(self, lookup: Lookup, stored: Stored) -> Explanation:
@@ -153,6 +159,18 @@ class Explainer:
         causes = tuple(autograd_causes(lookup, stored, self._recorded[stored.folder]))
         unrecorded = Cause("autograd-key", f"{found} AOTAutograd has no entry {stored.place} for this call")
         return Explanation(causes or tuple(_unwarmed_mode(lookup, stored.manifest)) or (unrecorded,))
+
+
+def _is_of_other_code(lookup: Lookup, nearest: Nearest) -> bool:
+    """A plain cache holds every program's graphs, and how one of those was compiled is no reason for this miss."""
+    if nearest.shape is None:
+        return False
+    traced, stored = {Path(file).name for file in lookup.sources}, nearest.graph.files
+    has_other_inputs = nearest.shape.reason not in ("graph", "grad-mode")
+    is_unlike = nearest.likeness < RELATED or (nearest.likeness < 1 and has_other_inputs)
+    has_other_settings = any(cause.reason in ("setting", "threads") for cause in nearest.state)
+    is_from_elsewhere = bool(stored) and (bool(traced) or nearest.likeness < 1)
+    return not traced & stored and (is_from_elsewhere or is_unlike or has_other_settings)
 
 
 def _edit(lookup: Lookup, manifest: Manifest | None) -> str | None:

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
+from magicc.explain.compiles.records import Cause
 from magicc.explain.misses.key_fields import Keyed, Tensor
 from magicc.explain.misses.state import contrast
-from magicc.explain.run.records import Cause
 from magicc.shapes.expr import ExpressionError, evaluate
 from magicc.trace.events import Input
 

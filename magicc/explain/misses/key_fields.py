@@ -42,6 +42,11 @@ class Keyed:
     key: str
     fields: dict[str, tuple[str, str]]  # the hash and the text of each
     guards: tuple[str, ...] = ()
+    files: frozenset[str] = frozenset()  # the names of the user's files that its nodes came from, where it tells
+
+    @property
+    def is_backward(self) -> bool:
+        return self.text("fx_kwargs[is_backward]") == "True"
 
     def text(self, name: str) -> str | None:
         return self.fields[name][1] if name in self.fields else None

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from magicc.explain.compiles.records import Cause
 from magicc.explain.misses.inputs import device_cause, input_causes
 from magicc.explain.misses.key_fields import Keyed, first_difference
 from magicc.explain.misses.state import contrast, state_cause, state_causes
-from magicc.explain.run.records import Cause
 from magicc.trace.events import Input
 
 RELATED = 0.5  # graphs that are less alike are taken for those of other code
@@ -75,7 +75,7 @@ def _shape_causes(live: Keyed, inputs: Sequence[Input], stored: Keyed, place: st
 
 
 def _purpose(graph: Keyed) -> str:
-    if graph.text("fx_kwargs[is_backward]") == "True":
+    if graph.is_backward:
         return "a backward"
     return "an inference" if graph.text("fx_kwargs[is_inference]") == "True" else "a training"
 

@@ -61,15 +61,17 @@ REASONS = {
         "mark the varying sizes dynamic from the first call, as a bundle's pins do",
     ),
     "source": Advice("warm the bundle again"),
-    "guard": Advice("keep that value the same, or warm a bundle for each", "keep that value the same"),
+    "guard": Advice("warm a bundle with that value too", "fill the cache with each value, or make it a tensor"),
     "graph": Advice(
         "build and call the model as the config does, or warm again",
         f"the model is new, or its source or arguments changed; {_AGAIN}",
     ),
     "new-graph": Advice("warm a bundle that has this code too", _AGAIN),
+    "not-kept": Advice("keep TORCHINDUCTOR_CACHE_DIR between jobs, or ship a bundle: `magicc warm --out B -- COMMAND`"),
+    "not-on-disk": Advice("none, if this is its first run; `magicc explain EARLIER_LOG THIS_LOG` says what differs"),
     "autograd-key": Advice(
         "compare grad mode, argument names and torch._functorch.config with the config's",
-        "compare grad mode and argument names; a training graph is saved only after a backward",
+        "a training graph is saved only after its backward, so run inference under no_grad; or compare argument names",
     ),
     "stack-cache": Advice("keep the model and the backend's settings as they were when warming, or warm again"),
     "missing-kernel": Advice(

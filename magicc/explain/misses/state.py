@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
+from magicc.explain.compiles.records import Cause
 from magicc.explain.misses.key_fields import Keyed
-from magicc.explain.run.records import Cause
 
 _LONGEST = 60
 # Each pattern for a key field's name, with its reason and its name for users. The first match counts.

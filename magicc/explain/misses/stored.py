@@ -15,7 +15,9 @@ from magicc.bundle.torch_cache.entries import (
     read_fields,
     read_tag,
 )
+from magicc.explain.compiles.stacks import is_users
 from magicc.explain.misses.key_fields import Keyed, keyed
+from magicc.trace.compilations import GRAPH_LINE
 
 MAX_ENTRIES = 1000  # the newest, among which the nearest is looked for
 
@@ -85,4 +87,6 @@ class Graphs:
         graph = keyed(key, key_lines(fields), read_tag(file.parents[3], key) if with_tags else {}, guards)
         # Entries have hundreds of settings in common.
         shared = {name: self._texts.setdefault(each, each) for name, each in graph.fields.items()}
-        return Keyed(key, shared, guards) if shared else None
+        lines = GRAPH_LINE.findall(str(fields.get("inductor_post_grad_graph_str")))
+        files = frozenset(Path(name).name for name in {line[0] for line in lines} if is_users(name))
+        return Keyed(key, shared, guards, files) if shared else None

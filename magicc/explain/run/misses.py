@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
+from magicc.explain.compiles.records import Cause, Miss
 from magicc.explain.misses.causes import Explainer, Explanation, refusal_cause
 from magicc.explain.misses.reasons import advice_for
-from magicc.explain.run.records import Cause, Miss
 from magicc.shapes.words import plural
 from magicc.trace.events import Event, Finished, Lookup, Notice, Work
 from magicc.trace.outcome import Counts
@@ -38,6 +38,7 @@ def misses_in(events: Sequence[Event], explainer: Explainer, refusal: Notice | N
             seconds=_seconds(lookup, work, end, later),
             counts=counts,
             nearest=explanation.nearest,
+            compile_id=lookup.compile_id if lookup else None,
         )
 
 

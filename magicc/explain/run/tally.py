@@ -4,14 +4,18 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
+from magicc.explain.compiles.diagnosis import Caller, Diagnosis
+from magicc.explain.compiles.guard_tree import Guards
+from magicc.explain.compiles.records import Miss
 from magicc.explain.misses.causes import ExpectedCache, Explainer, refusal_cause
 from magicc.explain.misses.reasons import advice_for
 from magicc.explain.run.misses import misses_in
-from magicc.explain.run.records import Miss, RegionSeen
+from magicc.explain.run.records import RegionSeen
 from magicc.location import Location
 from magicc.report.records import Finding
 from magicc.shapes.words import format_ranks, plural
-from magicc.trace.events import Event, Finished, FirstCall, Lookup, Notice, Violation, Work
+from magicc.trace.compilations import Compilation
+from magicc.trace.events import Event, Finished, FirstCall, Lookup, Notice, SkippedHook, Violation, Work
 from magicc.trace.outcome import Counts
 from magicc.trace.sources import is_torchs_frame
 
@@ -31,7 +35,8 @@ class Tally:
     def __init__(self, source: ExpectedCache, announce: Announce) -> None:
         self.counts = Counts()
         self.hits = 0
-        self.misses: list[Miss] = []
+        self.diagnosis = Diagnosis(in_bundle=source.bundle is not None)
+        self.misses = self.diagnosis.misses
         self.findings: list[Finding] = []
         self.checked_frames: set[str] = set()
         self.source = source
@@ -60,6 +65,10 @@ class Tally:
                     self.counts += counts
                     process.is_compiling = True
                     process.pending.append(event)
+                case Compilation():
+                    process.pending.append(event)
+                case SkippedHook():
+                    self.diagnosis.warn(_caller(event), _skipped_hook(event, event.what))
                 case Finished(frame=frame, hits=hits):
                     self.hits += hits
                     process.pending.append(event)
@@ -123,20 +132,26 @@ class Tally:
                 self.add(refusal_finding(notice))
             case "checking":
                 self.checked_frames.add(_as_written(process, notice.text, None)[0] or notice.text)
-            case "recompile-limit":
-                frame, location = _as_written(process, notice.text, notice.location)
-                message = f"{frame} has reached Dynamo's recompile limit, and new kinds of request run in eager"
-                fix = "make what varies dynamic; `magicc plan` lists the graphs that a range needs"
-                self.add(Finding(notice.code, message, "warning", location=location, fix=fix))
             case "hook-fault":
                 self.add(fault_finding(notice.text))
 
     def _settle(self, process: _Process) -> None:
         events, process.pending, process.is_compiling = process.pending, [], False
+        on_disk = []
         for miss in misses_in(events, self._explainer, process.refusal, self.source.bundle is not None):
             frame, location = _as_written(process, miss.frame, miss.location)
-            self.misses.append(replace(miss, frame=frame, location=location))
-            self._announce(self.misses[-1])
+            on_disk.append(replace(miss, frame=frame, location=location))
+        misses = []
+        for event in events:
+            if isinstance(compilation := event.what, Compilation):
+                own = [each for each in on_disk if compilation.is_trace and each.compile_id == compilation.id]
+                on_disk = [each for each in on_disk if not any(each is taken for taken in own)]
+                misses += self.diagnosis.take(_caller(event), compilation, own)
+        misses += self.diagnosis.take(_caller(process.last), None, on_disk)
+        for miss in misses:
+            self._announce(miss)
+        for finding in self.diagnosis.new_findings():
+            self.add(finding, (finding.code, finding.message, finding.location))
 
     def _uneven_ranks(self) -> Iterator[Finding]:
         ranks = [process for process in self._processes.values() if (process.last.world_size or 1) > 1]
@@ -175,7 +190,7 @@ def _as_written(process: _Process, frame: str | None, location: Location | None)
     """Replace a frame and line of torch's own with the user's region and its line."""
     region = process.regions.get(process.last.region or "")
     if not (region and is_torchs_frame(frame)):
-        return frame, location
+        return frame and frame.rpartition("<locals>.")[2], location
     return process.last.region, location if location and "/torch/" not in location.file else region.location
 
 
@@ -190,6 +205,23 @@ def _violation(process: _Process, event: Event, violation: Violation) -> Finding
         location=location,
         fix="keep the guards, or let `magicc inspect-guards` and `magicc fix` find a graph that fits",
     )
+
+
+def _skipped_hook(event: Event, hook: SkippedHook) -> Finding:
+    module, _, holder = Guards(is_wrapped=True).in_users_names(hook.source).rpartition(".")
+    kind = holder.strip("_").removesuffix("s").replace("_", " ")
+    return Finding(
+        "skipped-hook",
+        f"the compiled code never runs the {kind} `{hook.name}`",
+        because=f"the graph that {event.region} runs was traced while {module} had no hook, and Dynamo does not check",
+        seen="its result may differ from eager's",
+        location=hook.location,
+        fix="set `torch._dynamo.config.skip_nnmodule_hook_guards = False` before the first call",
+    )
+
+
+def _caller(event: Event) -> Caller:
+    return Caller(event.pid, event.pid, event.rank, event.region, event.call)
 
 
 def _whereabouts(event: Event) -> str:

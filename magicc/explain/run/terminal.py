@@ -7,25 +7,27 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from rich.console import Console
-from rich.text import Text
 
-from magicc.explain.run.records import Miss, RunReport
-from magicc.location import Location
+from magicc.explain.compiles.records import Miss
+from magicc.explain.compiles.terminal import further, show_block, show_cause, show_repeats, show_slow_start
+from magicc.explain.run.records import RunReport
 from magicc.record.terminal import show_recording
 from magicc.report.records import Finding
-from magicc.report.terminal import labelled, plain, short_path, show_finding
+from magicc.report.terminal import labelled, show_finding
 from magicc.shapes.words import plural
 from magicc.trace.outcome import Counts
 
+_MAX_REPEATS = 3
+
 
 class Announcer:
-    """Shows a miss in five lines or fewer, or in one if another rank has had the same. Findings are always shown."""
+    """Shows the first miss of each cause, and leaves the rest to the summary. Findings are always shown."""
 
     def __init__(self, out: Console, quiet: bool = False, verbose: bool = False) -> None:
         self._out = out
         self._is_quiet = quiet
         self._is_verbose = verbose and not quiet
-        self._shown: set[tuple[object, ...]] = set()
+        self._shown: Counter[int | None] = Counter()
 
     def __call__(self, news: Miss | Finding | str) -> None:
         with _in_one_write(self._out):
@@ -37,25 +39,14 @@ class Announcer:
                 labelled(self._out, "magicc", news, indent=0)
 
     def _show_miss(self, miss: Miss) -> None:
-        out, identity = self._out, (miss.reason, miss.because, miss.frame, miss.backward)
-        head = Text.assemble((f"miss[{miss.reason}]", "bold yellow"), ": ", plain(_headline(miss), "bold"))
-        if identity in self._shown and not self._is_verbose:
-            out.print(head + Text(", as above"))
-            return
-        self._shown.add(identity)
-        out.print(head)
-        if miss.location:
-            place = Location(short_path(miss.location.file), miss.location.line)
-            line = Text.assemble(("  --> ", "blue"), plain(f"{place}  {miss.location.text}".rstrip()))
-            out.print(line, no_wrap=out.is_terminal, overflow="ellipsis" if out.is_terminal else None)
-        labelled(out, "because", _one_line(miss.because))
-        if self._is_verbose:
-            for cause in miss.also:
-                labelled(out, "also", _one_line(cause.because))
-        elif miss.also:
-            more = f", and {len(miss.also) - 1} more" if len(miss.also) > 1 else ""
-            labelled(out, "also", _one_line(miss.also[0].because) + more)
-        labelled(out, "fix", miss.fix)
+        self._shown[miss.cause] += 1
+        tag, times = f"miss[{miss.reason}]", self._shown[miss.cause]
+        if times == 1 or self._is_verbose:
+            also = further([cause.because for cause in miss.also], self._is_verbose)
+            details = [("because", miss.because), *(("also", each) for each in also), ("fix", miss.fix)]
+            show_block(self._out, tag, _headline(miss), miss.location, details)
+        elif times <= _MAX_REPEATS and not miss.changed:
+            show_block(self._out, tag, f"{_headline(miss)}, as above", None, ())
 
 
 def show_run(out: Console, report: RunReport) -> None:
@@ -75,6 +66,11 @@ def _in_one_write(out: Console) -> Iterator[None]:
 
 
 def _show_summary(out: Console, report: RunReport) -> None:
+    for cause in report.causes:
+        if cause.code == "retrace" and cause.level == "miss":
+            show_cause(out, cause)
+    show_repeats(out, report)
+    show_slow_start(out, report)
     for note in report.notes:
         labelled(out, "note", note, "yellow", indent=0)
     if report.unguarded:
@@ -88,10 +84,13 @@ def _show_summary(out: Console, report: RunReport) -> None:
     counts = report.counts
     if counts.traces or counts.missed or report.hits:
         seen = f"{plural(counts.traces, 'trace')}, {plural(report.hits, 'hit')}, {_work(counts, with_zeros=True)}"
-        style = "red" if not report.is_clean else "yellow" if counts.missed or report.notes else "green"
+        style = (
+            "red" if not report.is_clean else "yellow" if report.misses or report.findings or report.notes else "green"
+        )
         labelled(out, "magicc", seen, style, indent=0)
     if report.strict and not report.is_clean:
-        why = "something was compiled" if counts.missed else "see the error above"
+        why = "a cache is bypassed in every process" if report.has_repeated_work else "see the error above"
+        why = "something was compiled" if counts.missed else why
         labelled(out, "strict", f"failed: {why}", "red", indent=0)
     elif not (report.is_clean or report.status):
         status = "not ok: see the error above. The exit status 0 is the command's own; --strict would make it 1"
@@ -104,13 +103,11 @@ def _headline(miss: Miss) -> str:
     rank = "" if miss.rank is None else f" on rank {miss.rank}"
     lost = "" if miss.seconds is None else f" ({miss.seconds:.1f} s lost)"
     what = "compiled" if miss.counts.graph_compiles else f"needed {_work(miss.counts, with_zeros=False)}"
+    if not miss.counts.missed:
+        what = "was traced again" if miss.changed else "repeated part of its compile"
     return f"{subject} {what}{f' in call {miss.call}' if miss.call else ''}{rank}{lost}"
 
 
 def _work(counts: Counts, with_zeros: bool) -> str:
     kinds = {"graph compile": counts.graph_compiles, "kernel build": counts.kernel_builds, "autotune": counts.autotunes}
     return ", ".join(plural(count, noun) for noun, count in kinds.items() if count or with_zeros)
-
-
-def _one_line(text: str) -> str:
-    return " ".join(text.split())

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import tempfile
+import time
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
@@ -45,6 +46,7 @@ class RunRequest:
 
 def run(request: RunRequest, announce: Announce) -> RunReport:
     """Run the command. `announce` gets each step, miss and finding at once, since a service may never end."""
+    started = time.time()
     bundle, cache = (path.resolve() if path else None for path in (request.bundle, request.cache))
     with Lease(bundle) if bundle else nullcontext():
         manifest, refusal = _open_bundle(bundle) if bundle else (None, None)
@@ -67,6 +69,9 @@ def run(request: RunRequest, announce: Announce) -> RunReport:
         counts=tally.counts,
         hits=tally.hits,
         misses=tuple(tally.misses),
+        started=started,
+        causes=tally.diagnosis.causes(),
+        compiles=tuple(tally.diagnosis.compiles),
         regions=tally.regions(),
         unguarded=tuple(sorted(tally.checked_frames)),
         recording=finish_recording(request.record, status) if request.record else None,

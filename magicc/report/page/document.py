@@ -1,19 +1,25 @@
-"""Fill in `page.html.jinja`: the verdict, what was checked, the findings and the picture of the range."""
+"""Fill in a page: the verdict, the findings, and a picture of the range or of the compiles."""
 
+import shlex
+from collections.abc import Sequence
 from pathlib import Path
 
 import jinja2
 
 import magicc
 from magicc.config.records import Size
+from magicc.explain.compiles.records import CompilesReport, ExplainReport
+from magicc.explain.run.records import RunReport
 from magicc.report.conclusion import Conclusion
+from magicc.report.page import timeline
 from magicc.report.page.drawing import RADIUS, colour, graph_label
 from magicc.report.page.picture import Card, Picture
 from magicc.report.page.slices import EXCLUDED, HOLE
 from magicc.report.records import Declared
 from magicc.report.repository import Repository
+from magicc.report.terminal import short_path
 from magicc.report.wording import finding_details, visible
-from magicc.shapes.words import format_point
+from magicc.shapes.words import format_point, format_ranks, plural
 
 _MAX_LISTED = 12
 _TEMPLATES = jinja2.Environment(
@@ -28,9 +34,12 @@ _TEMPLATES = jinja2.Environment(
 )
 _TEMPLATES.globals.update(HOLE=HOLE, EXCLUDED=EXCLUDED, RADIUS=RADIUS, version=magicc.__version__)
 _TEMPLATES.globals.update({each.__name__: each for each in (colour, finding_details, graph_label, format_point)})
+_TEMPLATES.globals.update({each.__name__: each for each in (plural, short_path, format_ranks)})
 
 
 def html_page(conclusion: Conclusion) -> str:
+    if isinstance(conclusion.report, CompilesReport):
+        return _compiles_page(conclusion, conclusion.report)
     report, declared = conclusion.report, conclusion.report.declared
     cards = [Card(number, finding, None) for number, finding in enumerate(report.findings, start=1)]
     cards += [Card(number, each.finding, each.reason) for number, each in enumerate(report.accepted, len(cards) + 1)]
@@ -43,6 +52,45 @@ def html_page(conclusion: Conclusion) -> str:
         facts=declared and _facts(declared),
         cards=cards,
         pictures=pictures,
+    )
+
+
+def _compiles_page(conclusion: Conclusion, report: CompilesReport) -> str:
+    """For `run` and `explain`: the causes, a timeline and the frames."""
+    causes = [cause for cause in report.causes if cause.level != "info"]
+    findings = report.unranked_findings
+    errors = sum(finding.severity == "error" for finding in findings)
+    status = report.status if isinstance(report, RunReport) else 0
+    parts = {
+        f"the command ended with status {status}": status,
+        plural(errors, "error"): errors,
+        f"{plural(len(causes), 'cause')} cost {sum(cause.seconds for cause in causes):.1f} s": causes,
+        plural(len(findings) - errors, "warning"): len(findings) - errors,
+    }
+    headline = "; ".join(text for text, applies in parts.items() if applies) or "no recompile, miss or graph break seen"
+    lists: dict[str, Sequence[str]] = {"Notes": report.notes}
+    if isinstance(report, ExplainReport):
+        lists = {f"What differs from {report.earlier}": report.differences, "Requests that compiled": report.calls}
+        lists["Notes"] = [*report.notes, *(f"It does not hold {each}." for each in report.unknown)]
+    return _TEMPLATES.get_template("compiles.html.jinja").render(
+        conclusion=conclusion,
+        report=report,
+        subject=shlex.join(report.argv) if isinstance(report, RunReport) else conclusion.subject,
+        headline=headline[0].upper() + headline[1:],
+        tone="failed"
+        if status or not report.is_clean
+        else "skipped"
+        if causes or findings or report.notes
+        else "passed",
+        findings=findings,
+        lists=lists,
+        timeline=timeline.Timeline(report),
+        phases={phase for each in report.compiles for phase in each.phases},
+        frames=timeline.frames_of(report),
+        blamed={(cause.location.file, cause.location.line) for cause in causes if cause.location},
+        MAX_LANES=timeline.MAX_LANES,
+        MAX_FRAMES=timeline.MAX_FRAMES,
+        MAX_TRACES=timeline.MAX_TRACES,
     )
 
 

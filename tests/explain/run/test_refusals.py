@@ -41,8 +41,8 @@ print("pinned", _config.use_duck_shape)
 _config.use_duck_shape = True
 torch.set_num_threads(2)
 
-import magicc.dynamo.observer
-magicc.dynamo.observer.format_failure = None
+import magicc.dynamo.structured_log
+magicc.dynamo.structured_log._values_read = None
 
 block = torch.compile(Block(), backend="eager")
 for rows in (70, 5, 80):
