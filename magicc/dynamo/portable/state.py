@@ -1,0 +1,77 @@
+"""The state of a process that a trace takes for granted, as JSON."""
+
+import json
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch.utils import _device
+
+GlobalStateGuard: Any = torch._C._dynamo.guards.GlobalStateGuard
+THREADS = "num threads"
+
+
+def _distributed(ask: Callable[[], int]) -> int | None:
+    return ask() if torch.distributed.is_available() and torch.distributed.is_initialized() else None
+
+
+# Dynamo builds these in with no guard, because a process does not change them. Each counts where the traced code has
+# a name that could lead to it.
+_FOLDED: dict[str, tuple[str, Callable[[], Any]]] = {
+    "rank": ("rank|coordinate", lambda: _distributed(torch.distributed.get_rank)),
+    "world size": ("world|is_initialized|group", lambda: _distributed(torch.distributed.get_world_size)),
+    "CUDA's presence": ("^(cuda|accelerator)$", torch.cuda.is_available),
+    "number of GPUs": ("device_count", torch.cuda.device_count),
+    "current GPU": ("current_device", lambda: torch.cuda.current_device() if torch.cuda.is_available() else None),
+    "inference mode": ("is_inference", torch.is_inference_mode_enabled),
+}
+
+
+class ProcessState:
+    """As it is when a frame is entered. Dynamo changes some of it while it traces."""
+
+    def __init__(self) -> None:
+        self.guard = GlobalStateGuard()
+        self._included = torch._C._dispatch_tls_local_include_set()
+        self._excluded = torch._C._dispatch_tls_local_exclude_set()
+        self.modes = [torch._C._get_function_stack_at(at) for at in range(torch._C._len_torch_function_stack())]
+        self.facts = {name.replace("_", " "): each for name, each in json.loads(self.guard.__getstate__()).items()}
+        self.facts |= {
+            "default device": str(_device.CURRENT_DEVICE),
+            "torch function modes": [type(mode).__qualname__ for mode in self.modes],
+            "forward AD level": torch.autograd.forward_ad._current_level,
+            "torch.func transform": torch._C._are_functorch_transforms_active(),
+            "traced saved-tensor hooks": has_traced_hooks(),
+            "FX annotation": has_annotation(),
+        }
+
+    def dispatch_keys(self, keys: Any) -> int:
+        """A tensor's keys as they take effect on this thread."""
+        return int(((keys | self._included) - self._excluded).raw_repr())
+
+    def saved(self, names: Iterable[str], on_gpu: bool) -> dict[str, Any]:
+        """What counts for code that has these names."""
+        text = "\n".join([*names, *(["current_device"] if on_gpu else [])])
+        folded = {name: ask() for name, (pattern, ask) in _FOLDED.items() if re.search(pattern, text, re.MULTILINE)}
+        return self.facts | folded
+
+    def differences(self, saved: dict[str, Any]) -> list[str]:
+        here = {name: _FOLDED[name][1]() if name in _FOLDED else self.facts.get(name) for name in saved}
+        return [
+            f"torch's {name} is {here[name]} here and {saved[name]} in the bundle"
+            if isinstance(saved[name], int | str | None)
+            else f"torch's {name} is not as in the bundle"
+            for name in saved
+            if here[name] != saved[name]
+        ]
+
+
+def has_traced_hooks() -> bool:
+    """AOTAutograd puts saved-tensor hooks into a graph if they are graphs themselves."""
+    hooks = torch._C._autograd._top_saved_tensors_default_hooks(True)
+    return bool(hooks) and all(isinstance(hook, torch.fx.GraphModule) for hook in hooks)
+
+
+def has_annotation() -> bool:
+    return bool(torch.fx.traceback.current_meta.get("custom"))
