@@ -7,6 +7,7 @@ import sysconfig
 import traceback
 from collections.abc import Iterable
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,9 @@ from magicc.location import Location
 
 _PRINTED_FRAME = re.compile(r'File "([^"]+)", line (\d+)')
 _MARK = re.compile(r"<<(.+?):(\d+)>>")
-_NOT_THE_USERS = (f"{Path(torch.__file__).parent}/", f"{Path(__file__).parents[1]}/", "<")
+_TRITON = getattr(find_spec("triton"), "submodule_search_locations", None) or ()
+_NOT_THE_USERS = (*(f"{each}/" for each in (Path(torch.__file__).parent, Path(__file__).parents[1], *_TRITON)), "<")
+_GENERATED = re.compile(r"/\w\w/c\w{51}\.|/(__triton_launcher|cuda_utils|hip_utils)[^/]*\.so$")
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
 
@@ -46,7 +49,7 @@ def _installed_in(folder: str) -> frozenset[str]:
 
 def is_model_code(file: str) -> bool:
     """Whether `file` is the user's or a model library's, as opposed to torch's, magicc's or generated."""
-    if file.startswith(_NOT_THE_USERS) or re.search(r"/\w\w/c\w{51}\.|/triton/", file):
+    if file.startswith(_NOT_THE_USERS) or _GENERATED.search(file):
         return False
     return "-packages/" in file or not file.startswith(_STANDARD_LIBRARY)
 

@@ -14,12 +14,18 @@ from magicc.bundle.manifest import read_manifest
 from magicc.bundle.records import Manifest
 from magicc.errors import DamageError, InputError, MagiccError
 from magicc.serve.fit import require_model
+from magicc.serve.stand_in import stand_in
 
 _lock = threading.Lock()
 _leases: dict[Path, Lease] = {}  # held until the process ends
 
 
 def open_bundle(bundle: Path, model: Any, on_mismatch: str, native: bool, strict: bool) -> Any:
+    served = _open_or_compile(bundle, model, on_mismatch, native, strict)
+    return model if served is model else stand_in(model, served)
+
+
+def _open_or_compile(bundle: Path, model: Any, on_mismatch: str, native: bool, strict: bool) -> Any:
     if on_mismatch not in ("raise", "compile"):
         raise InputError("usage", f"on_mismatch is {on_mismatch!r}", hint='pass "raise" or "compile"')
     with _lock:
@@ -28,7 +34,7 @@ def open_bundle(bundle: Path, model: Any, on_mismatch: str, native: bool, strict
         except MagiccError as error:
             if on_mismatch == "raise" or error.code == "usage":
                 raise
-            warnings.warn(f"magicc compiles from scratch: {error}", RuntimeWarning, stacklevel=3)
+            warnings.warn(f"magicc compiles from scratch: {error}", RuntimeWarning, stacklevel=4)
         from magicc.serve.cached import apply_what_fits
 
         return _compiled(model, apply_what_fits(bundle))

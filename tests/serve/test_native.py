@@ -19,6 +19,7 @@ from magicc.prove.session import open_session
 from magicc.prove.validate import Sampling, validate
 from magicc.prove.warm import warm
 from magicc.serve.native.model import NativeModel
+from magicc.serve.stand_in import stand_in
 
 MODEL = """
 import dataclasses
@@ -111,7 +112,8 @@ def model(home, monkeypatch):
 
 def serving(home, model, strict=True):
     folder = home / "bundle/native"
-    return NativeModel(model, read_index(folder), folder, "cpu", None if strict else lambda: (model, "in eager"))
+    fallback = None if strict else lambda: (model, "in eager")
+    return stand_in(model, NativeModel(model, read_index(folder), folder, "cpu", fallback))
 
 
 def request(a=3, b=2, **changes):

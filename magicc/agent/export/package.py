@@ -2,12 +2,10 @@
 
 import re
 from pathlib import Path
-from types import FunctionType
 from typing import Any
 
 import torch
 
-from magicc.agent.export.model_state import attributes_read, require_no_side_effects
 from magicc.agent.export.structure import Leaves, as_tensor, put_together, take_apart
 from magicc.agent.worker.faults import fault_of, is_raised_by_magicc
 from magicc.agent.worker.inputs import Arguments
@@ -15,11 +13,13 @@ from magicc.dynamo.export import ExportError, build_package
 from magicc.dynamo.hosts import build_for_any_cpu
 from magicc.dynamo.modules import forward_hook_tables
 from magicc.dynamo.names import VEC_ISA_OK
+from magicc.dynamo.portable.objects import UnportableError
+from magicc.dynamo.queries import write_count
 from magicc.dynamo.settings import apply_setting
 from magicc.dynamo.symbols import without_modules
 from magicc.procs.job import Export, Exported
 from magicc.serve.native.records import Package, Part
-from magicc.serve.native.state import describe_attribute, describe_layer, describe_weight, layers_of, weight_slots
+from magicc.serve.native.state import describe_layer, describe_weight, layers_of, weight_slots
 from magicc.shapes.expr import ExpressionError, names_in
 
 _SOURCE = re.compile(r"L\['t(\d+)'\]\.(size|stride)\(\)\[(\d+)\]")
@@ -32,7 +32,7 @@ def export_package(job: Export, model: Any, arguments: Arguments, device: str, o
         build_for_any_cpu()
     try:
         return Exported(_export(job, model, arguments, device, options))
-    except (ExportError, ExpressionError) as error:
+    except (ExportError, ExpressionError, UnportableError) as error:
         return Exported(None, str(error), is_final=True)
     except Exception as error:
         fault = fault_of(error, compiled=True)
@@ -45,8 +45,6 @@ def _export(job: Export, model: Any, arguments: Arguments, device: str, options:
     layers = layers_of(model)
     if hooked := [path or "the model" for path, layer in layers.items() if any(forward_hook_tables(layer))]:
         raise ExportError(f"{hooked[0]} has a forward hook")
-    if not layers and not isinstance(model, FunctionType):
-        raise ExportError("it is neither a module nor a plain function, so its state cannot be checked")
     weights = {name: table[key] for name, (table, key) in weight_slots(layers).items()}
     leaves: Leaves = {}
     args, kwargs = take_apart("args", arguments.args, leaves), take_apart("kwargs", arguments.kwargs, leaves)
@@ -54,7 +52,8 @@ def _export(job: Export, model: Any, arguments: Arguments, device: str, options:
     if strays := [name for name, tensor in (weights | tensors).items() if tensor.device != torch.device(device)]:
         raise ExportError(f"{strays[0]} is not on {device}")
     carried = [path for path in leaves if f"{path}.value" in job.varying]
-    require_no_side_effects(model, arguments, weights | tensors)
+    model_guards = _model_guards(model, args, kwargs, leaves, weights)
+    _require_no_writes(model, arguments, weights | tensors)
     # Copies of the handles, so that tied weights are separate inputs and no mark of Dynamo's comes along.
     flat = [tensor.detach() for tensor in (*weights.values(), *tensors.values())]
     dynamic: list[list[int]] = [[] for _ in weights] + [
@@ -79,8 +78,7 @@ def _export(job: Export, model: Any, arguments: Arguments, device: str, options:
         outputs.append(take_apart("output", output, returned, is_output=True))
         return [as_tensor(leaf, device) for leaf in returned.values()]
 
-    with attributes_read(layers) as attributes:
-        conditions = build_package(call, flat, dynamic, job.oblivious, Path(job.file), options)
+    conditions = build_package(call, flat, dynamic, job.oblivious, Path(job.file), options)
     names = [None] * len(weights) + list(tensors)
     guard_inputs, guards = _guards(conditions, names, carried)
     for path, leaf in leaves.items():
@@ -99,8 +97,24 @@ def _export(job: Export, model: Any, arguments: Arguments, device: str, options:
         carried=tuple(f"{path}.value" for path in carried),
         weights={name: describe_weight(tensor) for name, tensor in weights.items()},
         layers={path: describe_layer(layer) for path, layer in layers.items()},
-        attributes=attributes if layers else {"": describe_attribute(model) or ""},
+        model_guards=model_guards,
     )
+
+
+def _model_guards(model: Any, args: Part, kwargs: Part, leaves: Leaves, weights: dict[str, torch.Tensor]) -> Any:
+    from magicc.dynamo.portable.model_guards import trace_guards
+
+    plain = {path: leaf.detach() if isinstance(leaf, torch.Tensor) else leaf for path, leaf in leaves.items()}
+    positional, named = put_together(args, "args", plain.get), put_together(kwargs, "kwargs", plain.get)
+    return trace_guards(model, positional, named, [*weights.values(), *plain.values()])
+
+
+def _require_no_writes(model: Any, arguments: Arguments, tensors: dict[str, torch.Tensor]) -> None:
+    before = {name: write_count(tensor) for name, tensor in tensors.items()}
+    with torch.no_grad():
+        model(*arguments.args, **arguments.kwargs)
+    if changed := [name for name, tensor in tensors.items() if write_count(tensor) != before[name]]:
+        raise ExportError(f"a call changes {changed[0]}")
 
 
 def _guards(conditions: list[str], paths: list[str | None], carried: list[str]) -> tuple[dict[str, str], list[str]]:

@@ -202,7 +202,7 @@ class Match:
         variables: Mapping[str, Any],
         scope: dict[str, Any],
         state: ProcessState | None,
-        spare: Callable[[str], bool] | None = None,
+        spare: Callable[[str], object] | None = None,
     ) -> None:
         self.saved, self.variables, self.state = saved, variables, state
         self.objects = ObjectMatcher(saved["objects"])
@@ -227,7 +227,7 @@ class Match:
             if not self.objects.matches(result, again):
                 raise self._differs(f"{self.objects.format(function)}()", again, result)
 
-    def _visit(self, node: Node, spare: Callable[[str], bool] | None) -> None:
+    def _visit(self, node: Node, spare: Callable[[str], object] | None) -> None:
         parent, step, key, name, checks = node
         try:
             key = make_function(key, self.globals) if step == "lambda" else self.objects.decode(key)

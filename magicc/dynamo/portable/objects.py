@@ -11,6 +11,7 @@ import dataclasses
 import enum
 import functools
 import hashlib
+import inspect
 import logging
 import marshal
 import sys
@@ -289,9 +290,10 @@ def _describe(value: Any) -> tuple[list[Any], list[Any]]:
 
 def _describe_class(cls: type) -> tuple[list[Any], list[Any]]:
     members = vars(cls)
-    own = (each for each in members.values() if type(each) is types.FunctionType)
-    scope = next((each.__globals__ for each in own if each.__globals__.get("__name__") == cls.__module__), None)
-    scope = scope or getattr(sys.modules.get(cls.__module__), "__dict__", {})
+    methods = (inspect.unwrap(each) for each in members.values() if type(each) is types.FunctionType)
+    scopes = (getattr(each, "__globals__", {}) for each in methods)
+    own = next((each for each in scopes if each.get("__name__") == cls.__module__ and "__builtins__" in each), None)
+    scope = own or getattr(sys.modules.get(cls.__module__), "__dict__", {})
     if not _is_written_in_python(cls) or is_fixed(scope.get("__file__") or ""):
         is_made_late = "parametrize" in cls.__module__ or cls.__module__ in ("abc", "types")
         return ["class", cls.__qualname__, cls.__module__], [*cls.__bases__] if is_made_late else []
@@ -300,7 +302,7 @@ def _describe_class(cls: type) -> tuple[list[Any], list[Any]]:
     fields = [each.name for each in dataclasses.fields(cls)] if dataclasses.is_dataclass(cls) else []
     facts = ["class", cls.__qualname__, *_source(scope), special, [*fields, *members.get("_fields", ())]]
     values = {name: each.value for name, each in cls.__members__.items()} if issubclass(cls, enum.Enum) else None
-    return facts, [*cls.__bases__, values]
+    return facts, [*cls.__bases__, values, own]
 
 
 def _describe_function(function: types.FunctionType) -> tuple[list[Any], list[Any]]:

@@ -34,6 +34,7 @@ from magicc.dynamo.portable.objects import ObjectWriter, UnportableError, is_fix
 from magicc.dynamo.portable.state import ProcessState
 
 ASSUME_CONSTANT = "torch._dynamo.variables.functions:invoke_and_store_as_constant"
+BUILD_GUARDS = "torch._dynamo.convert_frame:DynamoOutput.build_guards"
 
 # `ProcessState` has what these guard.
 _ABOUT_THE_PROCESS = (
@@ -48,32 +49,43 @@ _STRICTER = {
 }
 _KEYWORDS = ("attr", "key", "index", "global_name")
 _ConstantCall = tuple[Any, tuple[Any, ...], dict[str, Any], Any]
-_constant_calls: contextvars.ContextVar[list[_ConstantCall] | None] = contextvars.ContextVar("calls", default=None)
+# It gets the frame's code, its `OutputGraph`, and the calls under `assume_constant_result`, which have no guard.
+Listener = Callable[[types.CodeType, Any, list[_ConstantCall]], None]
+_listening: contextvars.ContextVar[tuple[Listener, list[_ConstantCall]] | None] = contextvars.ContextVar(
+    "listening", default=None
+)
 
 
 @contextmanager
-def noting_constants() -> Iterator[list[_ConstantCall]]:
-    """The calls that a trace in this block makes under `assume_constant_result`, which get no guard."""
-    _watch_constants()
-    token = _constant_calls.set(calls := list[_ConstantCall]())
+def when_guarded(listener: Listener) -> Iterator[None]:
+    """Call `listener` when a trace in this block has its guards, while Dynamo still holds the frame."""
+    _watch_traces()
+    token = _listening.set((listener, []))
     try:
-        yield calls
+        yield
     finally:
-        _constant_calls.reset(token)
+        _listening.reset(token)
 
 
 @functools.cache
-def _watch_constants() -> None:
+def _watch_traces() -> None:
     def invoke(original: Around, tx: Any, function: Any, *rest: Any) -> Any:
         def noted(*args: Any, **kwargs: Any) -> Any:
             result = function(*args, **kwargs)
-            if (calls := _constant_calls.get()) is not None:
-                calls.append((function, args, kwargs, result))
+            if listening := _listening.get():
+                listening[1].append((function, args, kwargs, result))
             return result
 
         return original(tx, noted, *rest)
 
+    def build(original: Around, traced: Any, code: types.CodeType, *args: Any, **kwargs: Any) -> Any:
+        built = original(traced, code, *args, **kwargs)
+        if listening := _listening.get():
+            listening[0](code, traced.tracer_output.output_graph, listening[1])
+        return built
+
     wrap(ASSUME_CONSTANT, invoke)
+    wrap(BUILD_GUARDS, build)
 
 
 class _Notes:
@@ -111,7 +123,7 @@ class _Notes:
 
 
 class GuardRecording:
-    """Call it once Dynamo has built the guards of `output`, its `OutputGraph`, and before it forgets the frame."""
+    """Takes what `when_guarded` gives, at once."""
 
     def __init__(self, code: types.CodeType, output: Any, state: ProcessState, constants: list[_ConstantCall]) -> None:
         self.writer = ObjectWriter()

@@ -35,7 +35,8 @@ class ProcessState:
         self.guard = GlobalStateGuard()
         self._included = torch._C._dispatch_tls_local_include_set()
         self._excluded = torch._C._dispatch_tls_local_exclude_set()
-        self.modes = [torch._C._get_function_stack_at(at) for at in range(torch._C._len_torch_function_stack())]
+        self._is_inference = torch.is_inference_mode_enabled()
+        self.modes = _function_modes()
         self.facts = {name.replace("_", " "): each for name, each in json.loads(self.guard.__getstate__()).items()}
         self.facts |= {
             "default device": str(_device.CURRENT_DEVICE),
@@ -45,6 +46,15 @@ class ProcessState:
             "traced saved-tensor hooks": has_traced_hooks(),
             "FX annotation": has_annotation(),
         }
+
+    def is_current(self) -> bool:
+        """A quick test that nothing has changed."""
+        return (
+            self.guard.check()
+            and _function_modes() == self.modes
+            and torch.is_inference_mode_enabled() == self._is_inference
+            and torch.autograd.forward_ad._current_level == self.facts["forward AD level"]
+        )
 
     def dispatch_keys(self, keys: Any) -> int:
         """A tensor's keys as they take effect on this thread."""
@@ -65,6 +75,10 @@ class ProcessState:
             for name in saved
             if here[name] != saved[name]
         ]
+
+
+def _function_modes() -> list[Any]:
+    return [torch._C._get_function_stack_at(at) for at in range(torch._C._len_torch_function_stack())]
 
 
 def has_traced_hooks() -> bool:

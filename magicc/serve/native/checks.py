@@ -64,6 +64,8 @@ def make_selector(package: Package, device: torch.device) -> Selector:
     for guard in package.guards:
         tree(guard)
         require(guard, f"it needs {_formatted(guard, names)}")
+    if package.model_guards and len(tensors) > 1:  # the model's code may ask whether two are one
+        require(f"len({{{', '.join(f'id({name})' for name in tensors)}}}) == {len(tensors)}", "a tensor is given twice")
     if package.carried:
         sizes = ", ".join(known[argument] for argument in package.carried)
         tensors.append(

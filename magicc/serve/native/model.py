@@ -1,4 +1,4 @@
-"""The callable that `magicc.load` returns for a bundle with native graphs."""
+"""Choose the native package for each call of a model, or say why there is none."""
 
 import inspect
 import threading
@@ -10,11 +10,11 @@ from typing import Any
 
 import torch
 
-from magicc.dynamo.modules import is_autocast_on, is_transformed, load_package
+from magicc.dynamo.modules import PackageRunner, is_autocast_on, is_transformed
 from magicc.errors import CannotRunError
 from magicc.serve.native.checks import class_named, make_selector, rebuild
 from magicc.serve.native.records import Index, Package, Part
-from magicc.serve.native.state import Binding
+from magicc.serve.native.state import Binding, ModelGuards
 
 _NAMED_DIFFERENCES = 4
 # Gives what serves a request that no package covers, and its name for the warning.
@@ -25,23 +25,17 @@ class _Graph:
     def __init__(self, package: Package, folder: Path, model: Any, device: torch.device) -> None:
         self.package = package
         self.binding = Binding(model, package, device)
+        self.guards = ModelGuards(model, package)
         self.select = make_selector(package, device)
         self.find_class = cache(lambda name: class_named(name, model))
-        self._file = folder / package.file
-        self._device = device
-        self._run: Callable[[list[torch.Tensor]], list[torch.Tensor]] | None = None
-        self._turn = threading.Lock()
+        self._runner = PackageRunner(str(folder / package.file), device)
 
     def run(self, inputs: list[torch.Tensor]) -> Any:
-        with self._turn:
-            if self._run is None:
-                self._run = load_package(str(self._file), self._device)
-            outputs = self._run(inputs)
-        return rebuild(self.package.output, iter(outputs), self.find_class)
+        return rebuild(self.package.output, iter(self._runner(inputs)), self.find_class)
 
 
 class NativeModel:
-    """Runs a request on the first package whose conditions it meets. Other attributes are the model's own."""
+    """Runs a request on the first package whose conditions it meets."""
 
     def __init__(self, model: Any, index: Index, folder: Path, device: str, fallback: Fallback | None) -> None:
         """Without a `fallback`, a request that no package covers raises."""
@@ -59,34 +53,18 @@ class NativeModel:
             raise CannotRunError(
                 "other-model",
                 f"the native graphs were built for another model: {'; '.join(list(differences)[:_NAMED_DIFFERENCES])}"
-                + f"; and {more} more" * (more > 0),
+                + (f"; and {more} more" if more > 0 else ""),
                 hint="pass the model as the config builds it, already on its device, or warm a bundle for this one",
             )
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         chosen = self.choose(args, kwargs)
         if isinstance(chosen, str):
             return self._uncovered(chosen)(*args, **kwargs)
         return chosen[0].run(chosen[1])
 
-    forward = __call__
-
     def __getattr__(self, name: str) -> Any:
-        value = getattr(vars(self).get("_model"), name)
-        if not inspect.ismethod(value):
-            return value
-
-        def method(*args: Any, **kwargs: Any) -> Any:
-            result = value(*args, **kwargs)
-            return self if result is self._model else result  # `served.eval()` must not hand back the eager model
-
-        return method
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if "_graphs" not in vars(self) or name in vars(self):
-            vars(self)[name] = value
-        else:
-            setattr(self._model, name, value)
+        return getattr(vars(self).get("_model"), name)
 
     def __reduce__(self) -> Any:
         raise TypeError("native graphs cannot be copied or pickled: copy the model, and pass that to magicc.load")
@@ -114,7 +92,7 @@ class NativeModel:
                 binding = graph.binding = Binding(self._model, graph.package, self._device)
             if binding.differences or binding.training:
                 return [*binding.differences, *binding.training][0]
-            return graph, binding.tensors + inputs
+            return graph.guards.difference() or (graph, binding.tensors + inputs)
         return reasons[0]
 
     def _as_exported(self, package: Package, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -129,7 +107,7 @@ class NativeModel:
             return args, kwargs
 
     def _differences(self, graph: _Graph) -> Iterator[str]:
-        yield from graph.binding.differences
+        yield from graph.binding.differences or filter(None, [graph.guards.difference_at_load()])
         for name in _classes(graph.package.output):
             if graph.find_class(name) is None:
                 yield f"its output's class {name} is not imported"
@@ -145,7 +123,8 @@ class NativeModel:
             self._warned.add(reason)
         if is_new:
             message = f"no native graph covers this request, so it runs {self._other[1]}: {reason}"
-            warnings.warn(message, RuntimeWarning, stacklevel=3)
+            is_module = isinstance(self._model, torch.nn.Module)
+            warnings.warn(message, RuntimeWarning, stacklevel=5 if is_module else 3)
         return self._other[0]
 
 

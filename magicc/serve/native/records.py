@@ -42,8 +42,10 @@ class Package:
     carried: tuple[str, ...]  # the ints that vary
     weights: dict[str, Weight]
     layers: dict[str, str]  # the class of each submodule
-    attributes: dict[str, str]  # each plain value that the model's code read, and so is built in
+    # Only in packages of the first release, which cannot read one without it: the plain values that the model read.
+    attributes: dict[str, str] | None = None
     point: Point = field(default_factory=dict)
+    model_guards: Any = None  # Dynamo's guards on all but the arguments, as `SavedGuards`
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,10 @@
-"""What a package takes for granted about the live model: its layers, weights, plain attributes and hooks."""
+"""What a package takes for granted about the live model: its layers, weights and hooks, and all that Dynamo guards."""
 
 import enum
 import functools
 import itertools
 import operator
+import re
 from collections.abc import Iterable, Iterator
 from types import CellType, FunctionType
 from typing import Any
@@ -12,10 +13,15 @@ import torch
 from torch import nn
 
 from magicc.dynamo.modules import forward_hook_tables, layout_check, member_tables
+from magicc.dynamo.portable.guards import Match
+from magicc.dynamo.portable.objects import MismatchError, is_fixed
+from magicc.dynamo.portable.snapshot import Snapshot
+from magicc.dynamo.portable.state import ProcessState
 from magicc.serve.native.records import Package, Weight
 
 _PLAIN = (bool, int, float, str, type(None), enum.Enum, torch.dtype)
 _MAX_DEPTH = 4
+_TRAINING = re.compile(r"(\.training|\['training'\])$")
 Slot = tuple[dict[str, Any], str]  # a value, as the table that holds it and its key there
 
 
@@ -89,7 +95,7 @@ class Binding:
             *(["a global forward hook is registered"] if any(forward_hook_tables(None)) else []),
         ]
         self.training: list[str] = []
-        for name, expected in package.attributes.items():
+        for name, expected in (package.attributes or {}).items():
             actual = describe_attribute(self._follow(layers, name) if name else model)
             if actual != expected:
                 found = self.training if name.rpartition(".")[2] == "training" else self.differences
@@ -130,6 +136,58 @@ class Binding:
             self._slots.append((getattr(value, "__dict__", {}), part))
             value = getattr(value, part, ...)
         return value
+
+
+class ModelGuards:
+    """Dynamo's guards on the model and the process. All are checked again only when something has changed."""
+
+    def __init__(self, model: Any, package: Package) -> None:
+        self._saved = package.model_guards
+        self._variables = {"model": model}
+        self._held: tuple[Snapshot, ProcessState] | None = None
+        # A package of the first release has no guards. Code that is replaced from now on can still be noticed.
+        self._code = [] if self._saved else _code_tables(model)
+
+    def difference_at_load(self) -> str | None:
+        """`eval()` and `no_grad()` may come after `load`, so neither counts yet."""
+        try:
+            if self._saved:
+                Match(self._saved, self._variables, {}, None, spare=_TRAINING.search)
+        except MismatchError as error:
+            return _without_model(error)
+        return None
+
+    def difference(self) -> str | None:
+        if not self._saved:
+            changed = (name for table, name, value in self._code if table.get(name) is not value)
+            return next((f"{name} has changed since the model was loaded" for name in changed), None)
+        held = self._held
+        if held and held[1].is_current() and held[0].is_current():
+            return None
+        try:
+            state = ProcessState()
+            self._held = Snapshot(Match(self._saved, self._variables, {}, state)), state
+        except MismatchError as error:
+            return _without_model(error)
+        return None
+
+
+def _without_model(error: MismatchError) -> str:
+    return re.sub(r"(?<![\w.])model\.(?!py\b)", "", str(error))
+
+
+def _code_tables(model: Any) -> list[tuple[Any, str, Any]]:
+    """The members of the model's classes and the globals that their functions name, each with where it is kept."""
+    classes = {base for layer in layers_of(model).values() for base in type(layer).__mro__[:-1]}
+    classes = {cls for cls in classes if not cls.__module__.startswith("torch.")}
+    members = [(vars(cls), name, each) for cls in classes for name, each in vars(cls).items()]
+    functions = [each for each in (model, *(value for *_, value in members)) if isinstance(each, FunctionType)]
+    return members + [
+        (each.__globals__, name, each.__globals__[name])
+        for each in functions
+        for name in each.__code__.co_names
+        if name in each.__globals__ and not is_fixed(each.__code__.co_filename)
+    ]
 
 
 def _layer_differences(layers: dict[str, nn.Module], package: Package) -> Iterator[str]:

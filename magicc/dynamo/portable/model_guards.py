@@ -1,0 +1,125 @@
+"""Trace one call of a model, to learn what a native package of it depends on."""
+
+from collections.abc import Collection, Iterator
+from types import CodeType, FunctionType
+from typing import Any
+
+import torch
+from torch._dynamo import config
+from torch._dynamo.exc import Unsupported, UserError
+from torch._dynamo.symbolic_convert import InstructionTranslator
+from torch._dynamo.variables.base import AttributeMutationExisting, ValueMutationExisting
+
+from magicc.dynamo.portable.guards import Match, SavedGuards, readable
+from magicc.dynamo.portable.objects import MismatchError, UnportableError
+from magicc.dynamo.portable.recording import GuardRecording, when_guarded
+from magicc.dynamo.portable.state import THREADS, ProcessState
+
+_Flag = tuple[Any, str, Any]  # the source of an object, one of its attributes, and that attribute's value
+
+
+class _TracedError(Exception):
+    """Ends the call before anything runs."""
+
+
+def _stop(*_: Any) -> None:
+    raise _TracedError
+
+
+def _call(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], extra: torch.Tensor) -> Any:
+    return model(*args, **kwargs), extra + 1  # so that there is a graph, whatever the model does
+
+
+def trace_guards(
+    model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], inputs: Collection[torch.Tensor]
+) -> SavedGuards:
+    """The guards on all but the arguments, over the variable `model`. `inputs` are the tensors that a package takes."""
+    outcome: list[SavedGuards | UnportableError] = []
+    flags: list[_Flag] = []
+    extra = torch.zeros(())
+
+    def backend(graph: Any, examples: list[Any]) -> Any:
+        try:
+            _require_known_tensors(graph, examples, [*inputs, extra])
+            flags[:] = _harmless_writes(InstructionTranslator.current_tx())
+        except UnportableError as error:
+            outcome.append(error)
+        return _stop
+
+    def save(code: CodeType, output: Any, constants: Any) -> None:
+        try:
+            recording = GuardRecording(code, output, state, constants)
+            for flag in flags:
+                recording.require_equal(*flag)
+            outcome.append(_for_a_package(recording))
+        except UnportableError as error:
+            outcome.append(error)
+
+    # A package has every number built in, and a module of its own keeps Dynamo's globals out of this one.
+    call = FunctionType(_call.__code__.replace(), {"__name__": "<model>"})
+    call.__globals__["__builtins__"] = __builtins__
+    with torch.no_grad(), config.patch(specialize_int=True, specialize_float=True), when_guarded(save):
+        state = ProcessState()
+        try:
+            torch.compile(call, backend=backend, fullgraph=True, dynamic=False)(model, args, kwargs, extra)
+        except _TracedError:
+            pass
+        except (Unsupported, UserError) as error:
+            raise UnportableError(f"Dynamo cannot trace it whole: {str(error).strip().splitlines()[0]}") from None
+    if not outcome:
+        raise UnportableError("Dynamo does not trace it")
+    if isinstance(saved := outcome[0], UnportableError):
+        raise saved
+    try:
+        Match(saved, {"model": model}, {}, state)
+    except MismatchError as error:
+        raise UnportableError(f"its guards fail on the model that they were made for: {error}") from None
+    return saved
+
+
+def _for_a_package(recording: GuardRecording) -> SavedGuards:
+    """A package never runs autograd, and brings its own threads, so it does not depend on those unless its code asks."""
+    saved = recording.save(on_gpu=False, leave_out=("args", "kwargs", "extra"))
+    saved["scope"] = None
+    if "get_num_threads" not in recording.names:
+        del saved["state"][THREADS]
+    for *_, checks in saved["nodes"]:
+        for traits in (check[2] for check in checks if check[0] == "tensor_match"):
+            del traits["dispatch keys"]
+            if "requires_grad" not in recording.names:
+                del traits["requires_grad"]
+    return saved
+
+
+def _require_known_tensors(graph: Any, examples: list[Any], inputs: list[torch.Tensor]) -> None:
+    known = set(map(id, inputs))
+    for node, example in zip(graph.graph.find_nodes(op="placeholder"), examples, strict=True):
+        if isinstance(example, torch.Tensor) and id(example) not in known:
+            name = _name(node._dynamo_source)
+            raise UnportableError(f"it reads {name}, which is not a parameter, buffer or attribute of its modules")
+
+
+def _harmless_writes(tx: Any) -> Iterator[_Flag]:
+    """A package does nothing but return. It may drop only a write of the value that is there already."""
+    if tx.output.random_calls:
+        raise UnportableError("it draws numbers from Python's `random`")
+    if tx.debug_locals:
+        raise UnportableError("a call prints or logs")
+    effects = tx.output.side_effects
+    for variable in effects._get_modified_vars():
+        if not isinstance(variable.mutation_type, AttributeMutationExisting | ValueMutationExisting):
+            continue
+        owner, value = _name(variable.source), getattr(variable, "value", None)
+        stores = effects.store_attr_mutations.get(variable)
+        if not stores or isinstance(value, dict | list | set):
+            raise UnportableError(f"a call changes {owner}")
+        for name, stored in stores.items():
+            before = getattr(value, name, ...)
+            is_plain = (before is None or type(before) in (bool, int, str)) and stored.is_python_constant()
+            if not is_plain or repr(stored.as_python_constant()) != repr(before):
+                raise UnportableError(f"a call changes {owner if owner == name else f'{owner}.{name}'}")
+            yield variable.source, name, before
+
+
+def _name(source: Any) -> str:
+    return readable(source.name) if source else "something that outlives it"
