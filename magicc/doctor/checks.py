@@ -8,12 +8,16 @@ import shlex
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
+from magicc.bundle.files import INDEX, NATIVE
+from magicc.bundle.manifest import read_manifest
+from magicc.bundle.native import WARM_AGAIN, advice_on_native
 from magicc.codec import decode
 from magicc.doctor.records import Diagnosis, DoctorReport
+from magicc.errors import MagiccError
 from magicc.procs.children import Children, package_folder, torch_has_bytecode
 from magicc.procs.launcher import Launcher
 from magicc.report.progress import Progress
@@ -26,7 +30,7 @@ _SECONDS = 600.0
 _OTHER_FOLDER = "set TMPDIR to another folder"
 
 
-def doctor(progress: Progress) -> DoctorReport:
+def doctor(progress: Progress, bundles: Sequence[Path] = ()) -> DoctorReport:
     progress.stage("Checking this machine")
     checks, log = [_python(), *_bytecode(), _temporary_folder()], None
     try:
@@ -35,6 +39,7 @@ def doctor(progress: Progress) -> DoctorReport:
             checks += _with_torch(Children({}, Path(scratch), launcher.log))
     except OSError as error:
         checks.append(Diagnosis("torch", "missing", f"it could not be checked: {error}", _OTHER_FOLDER))
+    checks += _old_bundles(bundles)
     findings = (
         Finding("missing", f"{check.name}: {check.detail}", fix=check.fix)
         for check in checks
@@ -48,6 +53,17 @@ def _python() -> Diagnosis:
         fix = "in magicc's checkout, run: pip install ."
         return Diagnosis("Python", "missing", f"{sys.executable} has no {', '.join(absent)}", fix)
     return Diagnosis("Python", "ok", f"{platform.python_version()} at {sys.executable}")
+
+
+def _old_bundles(named: Sequence[Path]) -> Iterator[Diagnosis]:
+    nearby = (index.parents[1] for depth in range(3) for index in Path().glob(f"{'*/' * depth}{NATIVE}/{INDEX}"))
+    for bundle in named or sorted(nearby):
+        try:
+            if advice := advice_on_native(bundle, read_manifest(bundle)):
+                yield Diagnosis(str(bundle), "warning", advice, WARM_AGAIN)
+        except MagiccError as error:
+            if named:
+                yield Diagnosis(str(bundle), "warning", error.message, error.hint)
 
 
 def _bytecode() -> Iterator[Diagnosis]:

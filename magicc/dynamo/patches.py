@@ -36,10 +36,10 @@ class Patchable:
     """One private function, with its listeners.
 
     `target` is `module:dotted.name`, which holds for every supported torch. Where releases differ, it maps the first
-    release that has each name to that name: `{"2.11": old, "2.17": new}`. An older torch needs no such patch.
+    release that has each name to that name: `{"2.11": old, "2.17": new}`. An older torch, or one with None, needs none.
     """
 
-    def __init__(self, target: str | dict[str, str], reason: str, is_optional: bool = False) -> None:
+    def __init__(self, target: str | dict[str, str | None], reason: str, is_optional: bool = False) -> None:
         self._targets = target
         self.reason = reason
         self.is_optional = is_optional
@@ -250,6 +250,24 @@ class Patch(Patchable, enum.Enum):
     HAS_BF16 = "torch.cpu:_is_avx512_bf16_supported", "to use the kernels of a CPU without BF16"
     HAS_VNNI = "torch.cpu:_is_vnni_supported", "to use the kernels of a CPU without VNNI"
     VECTOR_SETS = "torch._inductor.cpu_vec_isa:valid_vec_isa_list", "to make Inductor look at the CPU again"
+
+    # Saving guards, bytecode and graphs for another process: portable/
+    GUARD_FRAME = "torch._dynamo.convert_frame:DynamoOutput.build_guards", "to save a frame's guards"
+    ASSUME_CONSTANT = (
+        "torch._dynamo.variables.functions:invoke_and_store_as_constant",
+        "to note the results that a trace takes for constant",
+    )
+    LOAD_ATTRIBUTE = (
+        "torch._dynamo.symbolic_convert:InstructionTranslatorBase._load_attr",
+        "to guard an attribute whose absence raised an AttributeError",
+    )
+    DICT_ITEM = (
+        {
+            "2.11": "torch._dynamo.variables.dicts:ConstDictVariable.getitem_const_raise_exception_if_absent",
+            "2.16": None,
+        },
+        "to guard a key whose absence raised a KeyError",
+    )
 
     # Keeping a model in the process group that magicc gave it: groups.py
     INIT_GROUP = "torch.distributed:init_process_group", "to choose the rank and the backend"

@@ -11,7 +11,7 @@ from magicc.bundle.fingerprint import read_sources
 from magicc.bundle.home import default_store
 from magicc.bundle.leases import stamp_use
 from magicc.bundle.manifest import bundle_digest, read_manifest
-from magicc.bundle.native import copy_native
+from magicc.bundle.native import advice_on_native, copy_native
 from magicc.bundle.records import Manifest, Shard
 from magicc.bundle.staging import Staging, read_traces, staging_for
 from magicc.bundle.torch_cache.backends import backend_files
@@ -76,6 +76,8 @@ def warm(
         found, start = _begin(session, staging, found, pins, reuse, adopts=not shard)
         notes, earlier = list(start.notes), found.sound
         keeps_native = reuse is not None and _has_good_native(session, found, pins)
+        if keeps_native and native and found.manifest and advice_on_native(staging.out, found.manifest):
+            keeps_native = False
         if native and shard and shard.index < shard.count:  # the last has the fewest cells
             notes.append(f"shard {shard.count}/{shard.count} builds the native packages")
             native = False

@@ -172,9 +172,7 @@ def test_sizes_that_do_not_add_up_and_other_modes_are_kept_out(home, model):
     for mode, reason in [(torch.enable_grad, "grad mode"), (lambda: torch.autocast("cpu"), "autocast")]:
         with mode(), pytest.raises(MagiccError, match=reason):
             served(**request())
-    with pytest.raises(MagiccError, match="training is True"):
-        served.train()(**request())
-    assert served.eval()(**request()).extra["rows"] == 2
+    assert served.train()(**request()).extra["rows"] == 2  # its code never reads the flag
 
 
 CHANGES = {
@@ -187,7 +185,7 @@ CHANGES = {
     "proj.weight has stride": lambda model: setattr(model.proj.weight, "data", model.proj.weight.data.t()),
     "extra is ReLU here and absent": lambda model: model.add_module("extra", torch.nn.ReLU()),
     "settings.inner.scale is 3": lambda model: setattr(model.settings.inner, "scale", 3),
-    "floor is 1 here and -99": lambda model: setattr(model, "floor", 1),
+    "model has 'floor' here": lambda model: setattr(model, "floor", 1),
     "proj is Identity here": lambda model: setattr(model, "proj", torch.nn.Identity()),
 }
 
@@ -267,7 +265,7 @@ SMALL = "sizes: {n: 2..9}\ninputs: [{shape: [n]}]\ncompile: {dynamic: true}\n"
         ("TABLE = torch.ones(1)\ndef build(): return lambda x: x * TABLE", "not a parameter, buffer or attribute"),
         ("def build(): return lambda x: x.add_(1)", "a call changes args[0]"),
         ("def build(): return lambda x: {x.sum()}", "output is a set"),
-        ("def build(): return lambda x: x if x.sum() > 0 else -x", "data-dependent"),
+        ("def build(): return lambda x: x if x.sum() > 0 else -x", "Data-dependent"),
     ],
 )
 def test_what_cannot_be_exported_says_why(project, options, tmp_path, source, obstacle):

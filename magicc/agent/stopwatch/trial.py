@@ -138,7 +138,11 @@ def _dispatch_seconds(native: Any, arguments: Arguments) -> float:
     """What a native call costs before its graph runs."""
     with torch.no_grad():
         return statistics.median(
-            timeit.repeat(lambda: getattr(native, "_magicc_serve", native).choose(arguments.args, arguments.kwargs), number=1, repeat=200)
+            timeit.repeat(
+                lambda: getattr(native, "_magicc_serve", native).choose(arguments.args, arguments.kwargs),
+                number=1,
+                repeat=200,
+            )
         )
 
 

@@ -10,6 +10,7 @@ from magicc.bundle.layout import Contents, File, files_in, folder_bytes, require
 from magicc.bundle.leases import last_use
 from magicc.bundle.manage.records import ListedBundle, ListedGraph, ListedPackage, ListReport
 from magicc.bundle.manifest import bundle_digest, read_manifest
+from magicc.bundle.native import WARM_AGAIN, advice_on_native
 from magicc.bundle.records import Manifest
 from magicc.bundle.torch_cache.contents import listed_graph, listed_kernel, listed_packages, listed_tuning
 from magicc.bundle.torch_cache.entries import EntryError, key_fields, key_lines, read_fields
@@ -115,7 +116,10 @@ def _listed_bundle(bundle: Path, manifest: Manifest) -> ListedBundle:
 
 def _packages(bundle: Path, manifest: Manifest, findings: list[Finding]) -> list[ListedPackage]:
     try:
-        return listed_packages(bundle, manifest)
+        packages = listed_packages(bundle, manifest)
+        if advice := advice_on_native(bundle, manifest):
+            findings.append(Finding("old-native", f"{bundle}: {advice}", "warning", fix=WARM_AGAIN))
+        return packages
     except MagiccError as error:
         findings.append(Finding(error.code, error.message, fix="run `magicc warm --native` on it, or fetch it again"))
         return []

@@ -69,7 +69,9 @@ def listed_packages(bundle: Path, manifest: Manifest) -> list[ListedPackage]:
         name = f"{NATIVE}/{each.file}"
         if name not in manifest.files or not (bundle / name).is_file():
             raise DamageError("damaged", f"{bundle} is damaged: {name} is missing")
-        interface = digest([each.args, each.kwargs, each.output, each.weights, each.layers, each.attributes])
+        interface = digest(
+            [each.args, each.kwargs, each.output, each.weights, each.layers, each.model_guards or each.attributes]
+        )
         size = manifest.files[name].size
         packages.append(ListedPackage(str(bundle / name), each.point or each.local_sizes, each.guards, size, interface))
     return packages

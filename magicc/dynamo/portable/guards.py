@@ -23,6 +23,7 @@ from magicc.dynamo.portable.state import ProcessState
 # The parent's index, the step from it, that step's key, Dynamo's name for the value, and its checks.
 Node = tuple[int, str, Any, str, list[list[Any]]]
 ROOT = -1
+IMPORTED, MADE = "__import_", "__made_"  # how the names of the globals that Dynamo adds begin
 
 
 class SavedGuards(TypedDict):
@@ -170,7 +171,11 @@ def _compiled(text: str) -> types.CodeType:
 
 def make_function(text: str, scope: dict[str, Any]) -> Callable[[Any], Any]:
     """The lambda that `text` spells, with `scope` as its `G`."""
-    names = {name: _NAMES[name] for name in _compiled(text).co_names if re.search(rf"(?<![\w.'\"]){name}\b", text) and name != "G"}
+    names = {
+        name: _NAMES[name]
+        for name in _compiled(text).co_names
+        if re.search(rf"(?<![\w.'\"]){name}\b", text) and name != "G"
+    }
     return types.FunctionType(_compiled(text), {**names, "G": scope, "__builtins__": builtins})
 
 
@@ -193,7 +198,7 @@ class _Globals:
 class Match:
     """Saved guards that hold for a frame, with the live value of each node. Raises `MismatchError` if one does not.
 
-    Without a `state`, that of the process is not checked. The checks of a node whose name passes `spare` are not either.
+    Without a `state`, that of the process is not checked. Nor is a node whose name passes `spare`.
     """
 
     def __init__(
@@ -331,5 +336,6 @@ def _failure(name: str, kind: str, arguments: list[Any]) -> str:
 def readable(name: str) -> str:
     """`L['self']._modules['proj'].scale` as its author would write it: `self.proj.scale`."""
     name = re.sub(r"\.(?:_modules|_parameters|_buffers|__dict__)\['([^']+)'\]", r".\1", name)
+    name = re.sub(rf"G\['{MADE}\d+'\](?=\[')", "G", name)  # the builtins, or the globals of a function
     name = re.sub(r"\b[LG]\['(?:__import_)?([^']+)'\]", lambda found: found[1].replace("_dot_", "."), name)
     return name.removesuffix(".__code__").removesuffix(".__dict__")

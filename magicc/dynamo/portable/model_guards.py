@@ -78,7 +78,7 @@ def trace_guards(
 
 
 def _for_a_package(recording: GuardRecording) -> SavedGuards:
-    """A package never runs autograd, and brings its own threads, so it does not depend on those unless its code asks."""
+    """A package never runs autograd, and brings its own threads, so neither counts unless its code asks."""
     saved = recording.save(on_gpu=False, leave_out=("args", "kwargs", "extra"))
     saved["scope"] = None
     if "get_num_threads" not in recording.names:

@@ -1,14 +1,16 @@
 """Save the guards of a trace. Dynamo's own builder runs a second time, on a tree that only takes notes.
 
-A step or a check that has no row in `guards.py` raises `UnportableError`, so a new kind in a new torch is never dropped.
+A step or a check that has no row in `guards.py` raises `UnportableError`, so a new torch's new kind is never dropped.
 """
 
+import builtins
 import collections
 import contextvars
 import dataclasses
 import dis
 import functools
 import inspect
+import json
 import types
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,10 +19,14 @@ from typing import Any
 import torch
 from torch._dynamo import config
 from torch._dynamo import guards as dynamo_guards
+from torch._dynamo.exc import ObservedAttributeError
+from torch._dynamo.source import AttrSource
 
-from magicc.dynamo.hooks import Around, wrap
+from magicc.dynamo.patches import Around, Patch
 from magicc.dynamo.portable.guards import (
     CHECKS,
+    IMPORTED,
+    MADE,
     ROOT,
     STEPS,
     Node,
@@ -32,9 +38,6 @@ from magicc.dynamo.portable.guards import (
 )
 from magicc.dynamo.portable.objects import ObjectWriter, UnportableError, is_fixed
 from magicc.dynamo.portable.state import ProcessState
-
-ASSUME_CONSTANT = "torch._dynamo.variables.functions:invoke_and_store_as_constant"
-BUILD_GUARDS = "torch._dynamo.convert_frame:DynamoOutput.build_guards"
 
 # `ProcessState` has what these guard.
 _ABOUT_THE_PROCESS = (
@@ -62,7 +65,8 @@ def when_guarded(listener: Listener) -> Iterator[None]:
     _watch_traces()
     token = _listening.set((listener, []))
     try:
-        yield
+        with config.patch(skip_guards_on_constant_func_defaults=False):  # 2.11 skips them
+            yield
     finally:
         _listening.reset(token)
 
@@ -84,8 +88,31 @@ def _watch_traces() -> None:
             listening[0](code, traced.tracer_output.output_graph, listening[1])
         return built
 
-    wrap(ASSUME_CONSTANT, invoke)
-    wrap(BUILD_GUARDS, build)
+    def item(original: Around, table: Any, tx: Any, key: Any) -> Any:
+        if _listening.get() and key not in table:  # as in `os.environ.get`
+            table.install_dict_contains_guard(tx, [key])
+        return original(table, tx, key)
+
+    def attribute(original: Around, tx: Any, name: str) -> Any:
+        owner = tx.stack[-1]
+        try:
+            return original(tx, name)
+        except ObservedAttributeError:
+            if _listening.get() and owner.source:
+                dynamo_guards.install_guard(_has_attribute(owner.source, name))
+            raise
+
+    Patch.LOAD_ATTRIBUTE.listen(attribute)
+    Patch.ASSUME_CONSTANT.listen(invoke)
+    Patch.GUARD_FRAME.listen(build)
+    Patch.DICT_ITEM.listen(item)
+
+
+def _has_attribute(source: Any, name: str) -> Any:
+    check = dynamo_guards.GuardBuilder.HASATTR
+    if "attr" in inspect.signature(check).parameters:
+        return source.make_guard(functools.partial(check, attr=name))
+    return AttrSource(source, name).make_guard(check)  # 2.11
 
 
 class _Notes:
@@ -113,7 +140,10 @@ class _Notes:
         return self.child(step, key, source, example_value, is_ordered)
 
     def child(self, step: str, key: Any, name: str, value: Any, is_ordered: bool = False) -> "_Notes":
-        place = (step, key if isinstance(key, str | int | None) else repr(key) if type(key) in (tuple, slice) else id(key))
+        place = (
+            step,
+            key if isinstance(key, str | int | None) else repr(key) if type(key) in (tuple, slice) else id(key),
+        )
         return self.children.setdefault(place, _Notes(step, key, name, value, is_ordered))
 
     def walk(self) -> Iterator["_Notes"]:
@@ -143,7 +173,7 @@ class GuardRecording:
     def is_made(self, name: str) -> bool:
         """Whether Dynamo added this global, and the program did not."""
         is_named = any(name in each.co_names for each in self.traced)
-        return name in self._output.global_scope and (name.startswith("__import_") or not is_named)
+        return name in self._output.global_scope and (name.startswith(IMPORTED) or not is_named)
 
     def keep_global(self, name: str) -> None:
         value = self._output.global_scope[name]
@@ -191,7 +221,7 @@ class GuardRecording:
             if any(f"G[{name!r}]" in each for each in expressions) and self.is_made(name):
                 self.keep_global(name)
         functions = (each.value for each in root.walk() if isinstance(each.value, types.FunctionType))
-        return SavedGuards(
+        saved = SavedGuards(
             objects=self.writer.saved,
             state=self._state.saved([*self.names, *(each.__name__ for each in functions)], on_gpu),
             scope=self.writer.refer(self._output.global_scope),
@@ -206,6 +236,16 @@ class GuardRecording:
             sources=[self.writer.refer(scope) for scope in self._unguarded_sources()],
             constants=[self._encoded(each[0].__name__, self.writer.encode, each)[1:] for each in self._constants],
         )
+        text = json.dumps(saved)
+        for name, stable in self.stable_names().items():
+            text = text.replace(f'"{name}"', f'"{stable}"').replace(f"['{name}']", f"['{stable}']")
+        renamed: SavedGuards = json.loads(text)
+        return renamed
+
+    def stable_names(self) -> dict[str, str]:
+        """For the globals that Dynamo added. Its own names hold addresses and counters."""
+        counted = [name for name in self._made if not name.startswith(IMPORTED)]
+        return {name: f"{MADE}{at}" for at, name in enumerate(counted)}
 
     def _build(self, code: types.CodeType) -> None:
         output = self._output
@@ -249,9 +289,11 @@ class GuardRecording:
                 self._overlaps.append(([*map(reach, shared)], [*map(reach, apart)]))
 
     def _guard_what_dynamo_trusts(self) -> None:
-        """Within a process, Dynamo trusts a class to keep its methods, and a function its defaults and globals."""
+        """Within a process, Dynamo trusts a class to keep its methods, and constants, and a function its globals."""
         traced = set(self.traced)
         methods: dict[type, list[str]] = {}
+        if not is_fixed(self.traced[0].co_filename):
+            self._guard_builtins(self.traced[0], self._output.global_scope)
         for notes in list(self._root.walk()):
             is_class = isinstance(notes.value, type)
             if not any(kind in ("type_match", "id_match") for kind, _ in notes.checks):
@@ -259,6 +301,8 @@ class GuardRecording:
             cls = notes.value if is_class else type(notes.value)
             if cls not in methods:
                 methods[cls] = self._guard_methods(cls, traced)
+            if is_class:
+                self._guard_class_constants(cls)
             own = None if is_class or notes.is_ordered else _instance_dict(notes.value)
             for name in methods[cls] if own is not None else ():
                 if name not in own and not name.startswith("__"):  # type: ignore[operator]
@@ -291,6 +335,16 @@ class GuardRecording:
                     names.append(name)
         return list(dict.fromkeys(names))
 
+    def _guard_class_constants(self, cls: type) -> None:
+        """2.11 builds in a list or set of constants that is read from a class."""
+        for name in sorted(self.names.intersection(dir(cls))):
+            value = inspect.getattr_static(cls, name, None)
+            if type(value) in (list, set, tuple) and _is_constant(value) and not name.startswith("__"):
+                owner = self._root.child("object", cls, cls.__qualname__, cls)
+                owner.child("getattr", name, f"{cls.__qualname__}.{name}", value).checks[:] = [
+                    ("equals_match", (value,))
+                ]
+
     def _guard_function(self, notes: _Notes, function: types.FunctionType) -> None:
         code = notes.child("code", None, f"{notes.name}.__code__", function.__code__)
         self._by_id[id(function.__code__)] = function.__code__
@@ -301,14 +355,14 @@ class GuardRecording:
             self._by_id[id(function.__globals__)] = function.__globals__
             scope = notes.child("getattr", "__globals__", f"the module of {notes.name}", function.__globals__)
             scope.checks[:] = [("id_match", (id(function.__globals__),))]
-        tables = [("func_defaults", "getitem", "__defaults__"), ("func_kwdefaults", "dict_getitem", "__kwdefaults__")]
-        for step, item_step, attribute in tables:
-            table = getattr(function, attribute) or ()
-            for key, value in table.items() if isinstance(table, dict) else enumerate(table):
-                if _is_constant(value):
-                    holder = notes.child(step, None, f"{notes.name}.{attribute}", table)
-                    item = holder.child(item_step, key, f"{notes.name}.{attribute}[{key!r}]", value)
-                    item.checks = item.checks or [("equals_match", (value,))]
+            self._guard_builtins(function.__code__, function.__globals__)
+
+    def _guard_builtins(self, code: types.CodeType, scope: dict[str, Any]) -> None:
+        """No global may come to hide a builtin that the code uses."""
+        for name in loaded_globals(code):
+            if name not in scope and hasattr(builtins, name):
+                module = self._root.child("object", scope, f"the module {scope.get('__name__')}", scope)
+                module.checks.append(("dict_contains", (False, name, None, None)))
 
     def _unguarded_sources(self) -> list[dict[str, Any]]:
         guarded = [each.value for each in self._root.walk() if type(each.value) is types.CodeType]
@@ -396,7 +450,7 @@ def _instance_dict(value: Any) -> dict[str, Any] | None:
 
 
 def _is_constant(value: Any) -> bool:
-    if type(value) is tuple:
+    if type(value) in (tuple, list, set):
         return all(map(_is_constant, value))
     return value is None or type(value) in (bool, int, float, str, bytes, torch.dtype, torch.device)
 

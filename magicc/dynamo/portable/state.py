@@ -40,7 +40,7 @@ class ProcessState:
         self.facts = {name.replace("_", " "): each for name, each in json.loads(self.guard.__getstate__()).items()}
         self.facts |= {
             "default device": str(_device.CURRENT_DEVICE),
-            "torch function modes": [type(mode).__qualname__ for mode in self.modes],
+            "function mode": ", ".join(type(mode).__qualname__ for mode in self.modes) or None,
             "forward AD level": torch.autograd.forward_ad._current_level,
             "torch.func transform": torch._C._are_functorch_transforms_active(),
             "traced saved-tensor hooks": has_traced_hooks(),

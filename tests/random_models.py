@@ -1,7 +1,7 @@
 """Small models that keep a value in a random kind of Python place, each with a change to that value.
 
-    python tests/serve/random_models.py 1000             # the checks alone
-    python tests/serve/random_models.py 30 --packages    # with a real native package for each
+python tests/random_models.py 1000             # the checks alone
+python tests/random_models.py 30 --packages    # with a real native package for each
 """
 
 import argparse
@@ -77,6 +77,18 @@ def marked(item):
     def function(): pass
     function.item = item
     return function
+
+def lookup(table):
+    try: return table["k"]
+    except KeyError: return 2.0
+def fetch(holder):
+    try: return holder.extra
+    except AttributeError: return 2.0
+def first(items):
+    try: return items[0]
+    except IndexError: return 2.0
+@torch.compiler.assume_constant_result
+def assumed(): return SCALE
 
 class Double:
     def apply(self, x): return x * 2
@@ -174,6 +186,10 @@ SPECIAL = {
         "self.a.move_to_end('p')",
     ),
     "environment": ("pass", "x * float(os.environ.get('KEPT_SCALE', '2'))", "os.environ['KEPT_SCALE'] = '3'"),
+    "caught KeyError": ("self.a = {}", "x * lookup(self.a)", "self.a['k'] = 3.0"),
+    "caught AttributeError": ("self.a = Plain(1)", "x * fetch(self.a)", "self.a.extra = 3.0"),
+    "caught IndexError": ("self.a = []", "x * first(self.a)", "self.a.append(3.0)"),
+    "assumed constant": ("pass", "x * assumed()", "globals()['SCALE'] = 3.0"),
     "constant from the environment": ("pass", "x * SCALE", "globals()['SCALE'] = 3.0"),
 }
 MODEL = """
@@ -236,7 +252,8 @@ def draw(seed):
             read = reader.format(read)
         change = rng.choice(changes)
     source = PRELUDE + MODEL.format(helper=f"{module}_helper", setup=setup, read=read, result=result, change=change)
-    return Case(kinds, module, source, rng.random() < 0.5)
+    # The author of an assumed constant has promised that it does not change within a process.
+    return Case(kinds, module, source, rng.random() < 0.5 or kinds == ("assumed constant",))
 
 
 @contextmanager
@@ -254,7 +271,6 @@ def imported(case, folder):
         os.environ.pop("KEPT_SCALE", None)
         for name in (case.module, f"{case.module}_helper"):
             sys.modules.pop(name, None)
-
 
 
 def checks_alone(model, folder):
