@@ -43,11 +43,11 @@ def writing(statement):
 @pytest.mark.parametrize(
     ("statement", "why"),
     [
-        ("holder.scores = x.sum()", "a call changes holder.scores"),
-        ("holder.flag = True", "a call changes holder.flag"),
-        ("items.append(1)", "a call changes items"),
-        ("table['k'] = 1", "a call changes table"),
-        ("count = 1", "a call changes count"),
+        ("holder.scores = x.sum()", "a call changes writing_model.holder.scores"),
+        ("holder.flag = True", "a call changes writing_model.holder.flag"),
+        ("items.append(1)", "a call changes writing_model.items"),
+        ("table['k'] = 1", "a call changes writing_model.table"),
+        ("count = 1", "a call changes writing_model.count"),
         ("x = x * random.uniform(0, 1)", "Python's `random`"),
         ("print(1)", "cannot trace it whole"),
     ],

@@ -40,8 +40,8 @@ def trace_guards(
 
     def backend(graph: Any, examples: list[Any]) -> Any:
         try:
-            _require_known_tensors(graph, examples, [*inputs, extra])
             flags[:] = _harmless_writes(InstructionTranslator.current_tx())
+            _require_known_tensors(graph, examples, [*inputs, extra])
         except UnportableError as error:
             outcome.append(error)
         return _stop

@@ -277,8 +277,8 @@ def _describe(value: Any) -> tuple[list[Any], list[Any]]:
         return ["process group", value.group_name, value.size()], []
     if kind.__module__ == "typing" or kind in (types.GenericAlias, types.UnionType):
         return ["annotation", repr(value)], []
-    if (parts := _wrapped(value)) is not None:
-        return ["wrapper", f"a {kind.__name__}"], parts
+    if wrapped := _wrapped(value):
+        return ["wrapper", f"a {kind.__name__}"], wrapped
     if kind.__module__ == "torch._library.custom_ops":  # its code counts where a graph calls it
         return ["custom op", value._qualname], []
     if issubclass(kind, torch.nn.Module) or not all(map(_is_written_in_python, kind.__mro__[:-1])):
@@ -368,16 +368,17 @@ def _home(value: Any) -> list[str] | None:
     """Where to look for an object that no guard leads to: a module's name, its file's name, and attributes."""
     kind = type(value)
     if issubclass(kind, types.ModuleType) or kind is dict:
-        scope = value if kind is dict else vars(value)
+        scope = value if isinstance(value, dict) else vars(value)
         return [str(scope.get("__name__")), Path(scope.get("__file__") or "").name]
     if issubclass(kind, enum.Enum):
         return (home := _home(kind)) and [*home, value.name]
     if issubclass(kind, _OPERATORS):
         return ["torch", "", "ops", *str(value).split(".")]
-    module, name = sys.modules.get(getattr(value, "__module__", "")), getattr(value, "__qualname__", None)
-    if module is None or not isinstance(name, str) or "<" in name:
+    module, name = sys.modules.get(getattr(value, "__module__", "")), getattr(value, "__qualname__", "<")
+    short = getattr(value, "__name__", "")
+    path = [short] if getattr(module, short, None) is value else name.split(".")
+    if module is None or any("<" in each for each in path):
         return None
-    path = [value.__name__] if getattr(module, value.__name__, None) is value else name.split(".")
     return (home := _home(module)) and [*home, *path]
 
 
