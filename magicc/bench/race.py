@@ -2,12 +2,12 @@
 
 import json
 import statistics
-import sys
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from magicc.bench.children import Children, package_folder, share_bytecode
 from magicc.bench.records import (
     CONTENDERS,
     PARTS,
@@ -27,9 +27,11 @@ from magicc.codec import decode, encode
 from magicc.config.records import Config, Mode
 from magicc.errors import CannotRunError, Exit, InputError
 from magicc.procs.capacity import usable_cores
-from magicc.procs.children import Children, package_folder, share_bytecode
 from magicc.procs.job import Call
-from magicc.procs.launcher import new_log
+from magicc.procs.process import (
+    PYTHON,
+    new_log,
+)
 from magicc.prove.session import Options, searchable
 from magicc.record.read import read_recording
 from magicc.report.progress import Progress
@@ -325,7 +327,7 @@ def _problem(contender: Contender, reading: Measurement) -> str | None:
 def time_recording(children: Children, config: Config, call: Call) -> Overhead:
     question, answer, folder = (children.scratch / name for name in ("record.json", "overhead.json", "recording"))
     question.write_text(json.dumps(encode(Trial("loop", config, (call,)))))
-    program = [sys.executable, "-P", "-m", "magicc.agent.stopwatch.recording", str(question), str(answer)]
+    program = [*PYTHON, "-m", "magicc.agent.stopwatch.recording", str(question), str(answer)]
     finished = children.python(["-m", "magicc", "run", "--record", folder, "--", *program], config.timeout)
     if not answer.is_file():
         return Overhead(problem=finished.ending)

@@ -2,10 +2,8 @@
 
 import os
 import select
-import signal
 import socket
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Mapping, Sequence
@@ -18,7 +16,7 @@ from typing import Self
 
 from magicc.errors import CannotRunError, MagiccError
 from magicc.procs.job import Call, Placement, Setup
-from magicc.procs.launcher import finding_magicc
+from magicc.procs.process import PYTHON, finding_magicc, kill_group, start_python
 from magicc.procs.program import Meeting
 from magicc.procs.worker import SETUP_SECONDS, Worker, WorkerLostError
 from magicc.shapes.words import format_ranks
@@ -117,20 +115,12 @@ class Ranks:
     def _start(self) -> None:
         meeting = self._stack.enter_context(Meeting(self._folder))
         # Through files: torchrun's TCP store would listen on every interface.
-        command = [sys.executable, "-P", "-m", "torch.distributed.run", f"--nproc-per-node={len(self._placements)}"]
+        command = ["-m", "torch.distributed.run", f"--nproc-per-node={len(self._placements)}"]
         command += ["--rdzv-backend=c10d", "--rdzv-conf=store_type=file", f"--rdzv-endpoint={self._folder}/agents"]
         command += ["--local-addr=127.0.0.1", f"--monitor-interval={2 * _GRACE_SECONDS}", f"--log-dir={self._folder}"]
-        command += ["--no-python", sys.executable, "-P", "-m", "magicc.agent.worker", "rank", meeting.address]
+        command += ["--no-python", *PYTHON, "-m", "magicc.agent.worker", "rank", meeting.address]
         env = {**_LOOPBACK, "OMP_WAIT_POLICY": "PASSIVE", **os.environ, **self._env}
-        with self._log.open("ab") as log:
-            torchrun = subprocess.Popen(
-                command,
-                env=finding_magicc(env | {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"}),
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-            )
+        torchrun = start_python(command, finding_magicc(env | {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"}), self._log)
         self._stack.callback(_stop, torchrun, self._log)
         deadline = time.monotonic() + SETUP_SECONDS
         for _ in range(2 * len(self._placements)):
@@ -140,14 +130,9 @@ class Ranks:
             channel = self._stack.enter_context(meeting.listener.accept()[0])
             role, rank, pid = channel.recv(_HELLO_BYTES, socket.MSG_WAITALL).split()
             if role == b"jobs":
-                kill = partial(_kill_group, int(pid))
+                kill = partial(kill_group, int(pid))
                 self._workers[int(rank)] = Worker(channel, kill, lambda: 1, self._log)
                 self._stack.callback(kill)
-
-
-def _kill_group(leader: int) -> None:
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(leader, signal.SIGKILL)
 
 
 def _stop(torchrun: "subprocess.Popen[bytes]", log: Path) -> None:

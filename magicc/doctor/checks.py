@@ -12,13 +12,13 @@ from collections.abc import Iterator, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
+from magicc.bench.children import Children, package_folder, torch_has_bytecode
 from magicc.bundle.files import INDEX, NATIVE
 from magicc.bundle.manifest import read_manifest
 from magicc.bundle.native import WARM_AGAIN, advice_on_native
 from magicc.codec import decode
 from magicc.doctor.records import Diagnosis, DoctorReport
 from magicc.errors import MagiccError
-from magicc.procs.children import Children, package_folder, torch_has_bytecode
 from magicc.procs.launcher import Launcher
 from magicc.report.progress import Progress
 from magicc.report.records import Finding

@@ -7,7 +7,6 @@ import signal
 import socket
 import subprocess
 import sys
-import tempfile
 import threading
 import time
 from collections.abc import Mapping
@@ -15,12 +14,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
-from magicc.bundle.home import home
 from magicc.errors import CannotRunError, MagiccError
 from magicc.procs.gpus import VISIBLE
+from magicc.procs.process import (
+    finding_magicc,
+    kill_group,
+    new_log,
+    start_python,
+)
 from magicc.procs.worker import Worker
 
-KEPT_LOGS = 50
 _GRACE_SECONDS = 0.3
 _PATIENCE_SECONDS = 30.0
 # magicc chooses its workers' caches. It adds no other variable of torch's, as many are part of the cache key.
@@ -125,26 +128,11 @@ class Launcher:
         if self._closed:
             raise CannotRunError("stopped", "the command is stopping")
         ours, theirs = socket.socketpair()
-        # -P: a `torch.py` or `random.py` in the working folder must not shadow the real one.
-        command = [
-            sys.executable,
-            "-P",
-            "-m",
-            "magicc.agent.worker",
-            role,
-            str(theirs.fileno()),
-            str(self._lifeline),
-        ]
-        with theirs, self.log.open("ab") as log:
-            process = subprocess.Popen(
-                command,
-                env=finding_magicc({**self._env, **env}),
-                stdin=subprocess.DEVNULL,
-                stdout=self._relay.descriptor,
-                stderr=log,
-                pass_fds=(theirs.fileno(), self._lifeline),
-                start_new_session=True,
-            )
+        with theirs:
+            descriptors = theirs.fileno(), self._lifeline
+            arguments = ["-m", "magicc.agent.worker", role, *map(str, descriptors)]
+            env = finding_magicc({**self._env, **env})
+            process = start_python(arguments, env, self.log, stdout=self._relay.descriptor, pass_fds=descriptors)
         self._started.append(process)
         self._adopt(process.pid)
         return process, ours
@@ -175,8 +163,7 @@ class Launcher:
         with self._groups_lock:
             if group in self._groups:
                 self._groups.remove(group)
-                with suppress(ProcessLookupError, PermissionError):
-                    os.killpg(group, signal.SIGKILL)
+                kill_group(group)
 
     def _wait_for_forked(self, pid: int) -> int:
         with self._control_lock, suppress(OSError, CannotRunError):
@@ -184,27 +171,6 @@ class Launcher:
             self._template[1].send(b"%d" % pid)
             return self._answer()
         return -signal.SIGKILL
-
-
-def finding_magicc(env: dict[str, str]) -> dict[str, str]:
-    """Workers must import this copy of magicc, also when it runs from a checkout that is not installed."""
-    root = Path(__file__).parents[2]
-    if root.name.endswith("-packages"):
-        return env
-    return env | {"PYTHONPATH": os.pathsep.join(filter(None, [env.get("PYTHONPATH"), str(root)]))}
-
-
-def new_log() -> Path:
-    folder = home() / "logs"
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        for old in sorted(folder.glob("*.log"))[:-KEPT_LOGS]:
-            old.unlink(missing_ok=True)
-        descriptor, name = tempfile.mkstemp(".log", time.strftime("%Y%m%d-%H%M%S-"), folder)
-    except OSError:
-        descriptor, name = tempfile.mkstemp(".log", "magicc-")
-    os.close(descriptor)
-    return Path(name)
 
 
 class Relay:

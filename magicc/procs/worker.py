@@ -10,6 +10,7 @@ from typing import Self, TypeVar
 from magicc.codec import decode, encode
 from magicc.errors import CannotRunError, DamageError, InputError, MagiccError
 from magicc.procs.job import Built, Call, Job, JobMessage, Refusal, Reply, Setup
+from magicc.procs.process import status_name
 from magicc.trace.outcome import Fault, Outcome
 
 T = TypeVar("T")
@@ -94,9 +95,9 @@ def refused(refusal: Refusal) -> MagiccError:
 
 
 def _death(status: int) -> Fault:
+    name = status_name(status)
     if status >= 0:
-        return Fault("died", f"exit {status}", "the process ended in the middle of the call")
-    name = signal.Signals(-status).name
+        return Fault("died", name, "the process ended in the middle of the call")
     if -status == signal.SIGKILL:
         return Fault("died", name, "the process was killed, most likely for lack of memory")
     return Fault("died", name, signal.strsignal(-status) or "")

@@ -3,12 +3,8 @@
 import base64
 import os
 import re
-import signal
-import subprocess
-import sys
 import textwrap
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
@@ -29,6 +25,7 @@ from magicc.config.records import (
 )
 from magicc.dynamo.names import RECOMPILE_LIMIT
 from magicc.errors import InputError
+from magicc.procs.process import run_python
 from magicc.procs.worker import SETUP_SECONDS
 from magicc.repro.case import ILLEGAL_ACCESS, Case, CaseCall, FailureSignature, generalize
 from magicc.repro.player import Player
@@ -72,34 +69,14 @@ def export(player: Player, case: Case, report: ReproReport, file: Path) -> Repro
     file.parent.mkdir(parents=True, exist_ok=True)
     file.write_text(script_of(case, report.failure, report.environment.device, case.seen_in), encoding="utf-8")
     player.progress.stage("Running the script")
-    status, output = _run(file, player.scratch, len(case.calls) * (case.config.timeout + SETUP_SECONDS))
-    with player.launcher(case.config.env).log.open("a") as log:
-        log.write(output)
+    env, log = os.environ | {"TMPDIR": str(player.scratch)}, player.launcher(case.config.env).log
+    seconds = len(case.calls) * (case.config.timeout + SETUP_SECONDS)
+    ended = run_python([file.resolve()], env, log, seconds)
+    output = ended.ending if ended.seconds >= seconds else ended.stdout + ended.stderr
     errors = [line for line in output.splitlines() if line.partition(":")[0].endswith(("Error", "Exception"))]
     last_words = (errors or output.strip().splitlines() or [""])[-1][:300]
-    exported = ExportedScript(str(file), status != 0 and _shows(signature, output), last_words)
+    exported = ExportedScript(str(file), ended.status != 0 and _shows(signature, output), last_words)
     return replace(report, exported=exported, notes=tuple(notes))
-
-
-def _run(file: Path, scratch: Path, seconds: float) -> tuple[int, str]:
-    with subprocess.Popen(
-        [sys.executable, "-P", str(file.resolve())],
-        env=os.environ | {"TMPDIR": str(scratch)},
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        errors="replace",
-        start_new_session=True,
-    ) as process:
-        try:
-            output = process.communicate(timeout=seconds)[0]
-        except subprocess.TimeoutExpired:
-            return 1, f"no end within {seconds:g} s"
-        finally:
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-    return process.returncode, output
 
 
 def _shows(signature: FailureSignature, output: str) -> bool:

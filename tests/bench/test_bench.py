@@ -10,12 +10,12 @@ from kit import environment, magicc_json
 from rich.console import Console
 
 from magicc.bench import race as bench
+from magicc.bench.children import Children
 from magicc.bench.race import Starts
 from magicc.bench.records import CONTENDERS, SAVERS, BenchReport, Comparison, Measurement, Timing
 from magicc.bench.terminal import show_bench
 from magicc.codec import decode
 from magicc.config.load import load_config
-from magicc.procs.children import Children
 from magicc.procs.job import Call
 from magicc.report.progress import Progress
 
@@ -140,7 +140,7 @@ def test_a_child_ends_when_the_command_is_killed(tmp_path):
     child = f"import os, time; open({str(ready)!r}, 'w').write(str(os.getpid())); time.sleep(600)"
     command = f"""if 1:
         from pathlib import Path
-        from magicc.procs.children import Children
+        from magicc.bench.children import Children
         Children({{}}, Path(), Path("log")).python(["-c", {child!r}], 600)
     """
     with subprocess.Popen([sys.executable, "-c", command], cwd=tmp_path, env=environment()) as parent:

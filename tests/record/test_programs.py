@@ -6,9 +6,9 @@ import sys
 
 from kit import magicc, magicc_json
 
+from magicc.bench.children import Children
 from magicc.bench.race import time_recording
 from magicc.config.load import load_config
-from magicc.procs.children import Children
 from magicc.procs.job import Call
 from magicc.record.read import read_recording
 from magicc.repro.player import open_player

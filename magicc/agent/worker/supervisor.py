@@ -23,6 +23,7 @@ from magicc.bundle.torch_cache.backends import backend_files
 from magicc.codec import decode
 from magicc.config.records import Program
 from magicc.procs.job import Built, Call, Job, JobMessage, Placement, Reply, Setup, Spent
+from magicc.procs.process import PYTHON
 from magicc.trace.outcome import Outcome
 
 
@@ -100,7 +101,7 @@ class Supervisor:
         ours, theirs = socket.socketpair()
         with theirs:
             if not self._can_fork:
-                command = [sys.executable, "-P", "-m", "magicc.agent.worker", "live", str(theirs.fileno())]
+                command = [*PYTHON, "-m", "magicc.agent.worker", "live", str(theirs.fileno())]
                 pid = subprocess.Popen(command, pass_fds=[theirs.fileno()]).pid
             elif (pid := os.fork()) == 0:
                 ours.close()

@@ -2,8 +2,6 @@
 
 import json
 import os
-import subprocess
-import sys
 import tempfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -21,7 +19,12 @@ from magicc.bundle.remote.index import DIGEST, SUFFIX, archive_name, publish, re
 from magicc.bundle.remote.transport import Transport
 from magicc.codec import decode
 from magicc.errors import CannotRunError, DamageError, InputError
-from magicc.procs.launcher import finding_magicc
+from magicc.procs.process import (
+    finding_magicc,
+    new_log,
+    run_python,
+)
+from magicc.procs.worker import SETUP_SECONDS
 
 Machine = Callable[[Iterable[str]], dict[str, Environment]]  # this machine, as seen from each device
 
@@ -97,12 +100,12 @@ class ThisMachine:
 
     def __call__(self, devices: Iterable[str]) -> dict[str, Environment]:
         if asked := sorted(set(devices) - self._known.keys()):
-            command = [sys.executable, "-P", "-m", "magicc.agent.describe", *asked]
-            done = subprocess.run(command, env=finding_magicc(dict(os.environ)), capture_output=True, text=True)
-            if done.returncode:
+            arguments = ["-m", "magicc.agent.describe", *asked]
+            done = run_python(arguments, finding_magicc(os.environ), new_log(), SETUP_SECONDS)
+            if done.status:
                 raise CannotRunError(
                     "no-torch",
-                    f"torch could not describe this machine: {done.stderr.strip().rpartition(os.linesep)[2]}",
+                    f"torch could not describe this machine: {done.ending}",
                     hint="run `magicc doctor`, or pass --any-machine",
                 )
             found = json.loads(done.stdout.splitlines()[-1])

@@ -24,7 +24,7 @@ from magicc.cluster.ray.kinds import NodeKind, Surveyed, able_nodes, device_for,
 from magicc.cluster.records import FleetReport, KindSummary, NodeJob, WarmOrder
 from magicc.config.records import Config
 from magicc.errors import CannotRunError
-from magicc.procs.launcher import new_log
+from magicc.procs.process import new_log
 from magicc.procs.worker import refused
 from magicc.prove.resume import examine
 from magicc.prove.session import Options, searchable
