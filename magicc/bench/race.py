@@ -28,10 +28,7 @@ from magicc.config.records import Config, Mode
 from magicc.errors import CannotRunError, Exit, InputError
 from magicc.procs.capacity import usable_cores
 from magicc.procs.job import Call
-from magicc.procs.process import (
-    PYTHON,
-    new_log,
-)
+from magicc.procs.process import PYTHON, new_log
 from magicc.prove.session import Options, searchable
 from magicc.record.read import read_recording
 from magicc.report.progress import Progress

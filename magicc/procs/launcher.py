@@ -16,12 +16,7 @@ from typing import Self
 
 from magicc.errors import CannotRunError, MagiccError
 from magicc.procs.gpus import VISIBLE
-from magicc.procs.process import (
-    finding_magicc,
-    kill_group,
-    new_log,
-    start_python,
-)
+from magicc.procs.process import finding_magicc, kill_group, new_log, start_python
 from magicc.procs.worker import Worker
 
 _GRACE_SECONDS = 0.3

@@ -12,20 +12,19 @@ from magicc.codec import DecodeError, decode, encode
 from magicc.errors import InputError
 from magicc.location import Location
 from magicc.record import records as records
-from magicc.record.arguments import fits, is_sound
 from magicc.record.records import (
     FORMAT,
     HEAD_FILE,
     LOGS,
     VALUES,
     Bounds,
-    Form,
     Head,
     Process,
     RecordedRegion,
     RecordedRequest,
 )
 from magicc.shapes.words import plural
+from magicc.trace.call import Form, fits, is_sound
 from magicc.trace.outcome import Fault
 
 MAX_REQUESTS = 200_000  # distinct ones in a log, and calls whose order is kept

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from magicc.bundle.environment import Environment
 from magicc.location import Location
+from magicc.trace.call import Form
 from magicc.trace.outcome import Fault
 
 FORMAT = 1
@@ -15,23 +16,6 @@ RUN_REPORT = "report.json"
 LOGS, VALUES, CASES = "logs", "values", "cases"
 WITHHELD = "<withheld>"
 
-PartKind = Literal[
-    "tensor",  # its numbers are its sizes, then its strides, then its offset
-    "int",  # one number
-    "float",  # one number
-    "constant",  # None, a bool or a short word
-    "dtype",
-    "device",
-    "alias",  # the very tensor that was met as number `value` of the call, counting from 0
-    "list",
-    "tuple",
-    "dict",
-    "dataclass",
-    "namedtuple",
-    "mapping",  # of another class than dict
-    "object",  # anything else, by its class alone
-]
-
 
 @dataclass(frozen=True)
 class Head:
@@ -39,32 +23,6 @@ class Head:
     cwd: str
     exit_status: int | None = None  # None if `magicc run` itself did not finish
     recording: int = FORMAT
-
-
-@dataclass(frozen=True)
-class Part:
-    """An argument, or a member of one, without the numbers that change from call to call."""
-
-    kind: PartKind
-    value: Any = None  # a constant, a tensor's dtype, or the name of a class
-    items: tuple[Part, ...] = ()
-    keys: tuple[Any, ...] = ()
-    dims: int = 0
-    device: str = ""  # without its index
-    requires_grad: bool = False
-    inference: bool = False  # made under `torch.inference_mode`
-    parameter: bool = False
-    marks: tuple[tuple[str, tuple[int, ...]], ...] = ()
-
-
-@dataclass(frozen=True)
-class Context:
-    """What surrounds a call, and changes its graph."""
-
-    grad: bool = False
-    inference: bool = False
-    autocast: str | None = None  # the dtype
-    training: bool | None = None  # the flag of a compiled module
 
 
 @dataclass(frozen=True)
@@ -100,18 +58,6 @@ class RecordedRegion:
     parameters: tuple[str, ...] = ()  # the names of its positional arguments
     importable: Importable | None = None
     kind: Literal["region"] = "region"
-
-
-@dataclass(frozen=True)
-class Form:
-    """What calls have in common that differ only in their numbers."""
-
-    id: int
-    region: str
-    context: Context
-    args: Part
-    kwargs: Part
-    kind: Literal["form"] = "form"
 
 
 @dataclass(frozen=True)

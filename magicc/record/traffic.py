@@ -10,16 +10,16 @@ from magicc.config.records import Config, Input, ListInput, MappingInput, Mode, 
 from magicc.errors import InputError, did_you_mean
 from magicc.prove.cover import Cover
 from magicc.prove.session import Session
-from magicc.record.arguments import arguments_of, format_call, of_kind
 from magicc.record.draft.calls import mode_of
-from magicc.record.draft.matching import declared_differences, deduce, first_conflict, first_unrecorded, guard_inputs_of
+from magicc.record.draft.matching import declared_differences, deduce, first_conflict, first_unrecorded
 from magicc.record.draft.ranges import format_values
 from magicc.record.read import Recording, read_calls
-from magicc.record.records import Context, RecordedRequest
+from magicc.record.records import RecordedRequest
 from magicc.record.traffic_records import Stray, Traffic, TrafficCount
 from magicc.report.records import Finding
 from magicc.shapes.expr import holds, names_in
 from magicc.shapes.words import plural
+from magicc.trace.call import Context, arguments_of, format_call, guard_inputs_of, of_kind
 from magicc.trace.records import Piece
 
 MAX_STRAYS = 5  # of each status

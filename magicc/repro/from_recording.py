@@ -6,7 +6,6 @@ from pathlib import Path
 
 from magicc.codec import has_digest
 from magicc.config.records import Config, Program
-from magicc.record.arguments import arguments_of, format_call
 from magicc.record.draft.calls import Calls, gather
 from magicc.record.draft.config import draft_for_case
 from magicc.record.read import RecordedCall, RecordedProcess, Recording
@@ -14,6 +13,7 @@ from magicc.record.records import SavedCase
 from magicc.repro.case import Case, CaseCall, FailureSignature, RankInput, seen_in, signature_of
 from magicc.repro.sources import carry_program, libraries
 from magicc.repro.write import write_case
+from magicc.trace.call import arguments_of, format_call
 
 # A call that these cut short was stopped, and did not fail.
 _STOPS = {status for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) for status in (-number, 128 + number)}

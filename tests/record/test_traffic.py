@@ -17,13 +17,12 @@ from magicc.prove.session import open_session
 from magicc.prove.survey import opening
 from magicc.prove.validate import Sampling, validate
 from magicc.prove.warm import warm
-from magicc.record.arguments import arguments_of
-from magicc.record.draft.matching import guard_inputs_of
 from magicc.record.read import read_recording
 from magicc.record.terminal import show_traffic
 from magicc.record.traffic import judge_traffic, traffic_findings
 from magicc.record.traffic_records import TrafficCount
 from magicc.report.terminal import console
+from magicc.trace.call import arguments_of, guard_inputs_of
 
 MODEL = """
 import torch

@@ -9,8 +9,9 @@ import torch
 
 from magicc.bundle.secrets import is_secret_argument
 from magicc.dynamo.queries import marks_of
-from magicc.record.records import Bounds, Context, Part
+from magicc.record.records import Bounds
 from magicc.record.scrub import Scrubber
+from magicc.trace.call import Context, Part
 
 MAX_DEPTH = 8
 MAX_MEMBERS = 1024  # a larger container is recorded by its class alone

@@ -35,13 +35,13 @@ from magicc.record.records import (
     Differentiable,
     Event,
     Failed,
-    Form,
     Gap,
     Measured,
     ProcessState,
     RecordedRegion,
 )
 from magicc.record.scrub import Scrubber
+from magicc.trace.call import Form
 
 MAX_FORMS = 256  # in memory; one that was forgotten is written again
 MAX_BYTES = 256 << 20

@@ -2,7 +2,6 @@
 
 import dataclasses
 import enum
-import zlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -12,6 +11,7 @@ from magicc.agent.worker.inputs import Arguments, Inputs
 from magicc.dynamo.queries import base_of, marks_of
 from magicc.dynamo.symbols import run_symbolically
 from magicc.procs.job import Signed
+from magicc.trace.call import checksum, guard_inputs_at, mapping_form, tensor_form
 from magicc.trace.records import Piece
 
 _MAX_DEPTH = 8
@@ -64,18 +64,7 @@ def parts_of(arguments: Arguments) -> dict[str, Any]:
 
 def form_of(value: Any) -> int:
     """A checksum of all that is not a number in `value`, leaving out its members."""
-    if isinstance(value, torch.SymBool | torch.SymFloat):
-        value = bool(value) if isinstance(value, torch.SymBool) else float(value)
-    described: Any
-    if isinstance(value, torch.Tensor):
-        described = (value.dtype, value.device.type, value.dim(), value.requires_grad, marks_of(value))
-    elif isinstance(value, _PLAIN):
-        described = value
-    elif isinstance(value, Mapping):
-        described = (type(value).__name__, list(value))
-    else:
-        described = "int" if is_integer(value) else getattr(value, "__qualname__", type(value).__qualname__)
-    return zlib.crc32(repr(described).encode())
+    return checksum(_form(value))
 
 
 def measure(arguments: Arguments) -> dict[str, Any]:
@@ -83,21 +72,29 @@ def measure(arguments: Arguments) -> dict[str, Any]:
     guard_inputs: dict[str, Any] = {}
     seen: dict[int, str] = {}
     for path, value in parts_of(arguments).items():
-        guard_inputs[f"{path}.form"] = form_of(value)
-        if isinstance(value, torch.Tensor):
-            # Dynamo compiles one tensor passed twice differently from two tensors.
-            guard_inputs[f"{path}.alias"] = zlib.crc32(seen.setdefault(id(value), path).encode())
-        if is_integer(value):
-            guard_inputs[f"{path}.value"] = value
-        elif isinstance(value, float | torch.SymFloat):
-            guard_inputs[f"{path}.float"] = 1  # all that a graph needs of it, if it takes the value as an input
-        elif is_strided(value):
-            guard_inputs |= {f"{path}.size[{dim}]": size for dim, size in enumerate(value.shape)}
-            guard_inputs |= {f"{path}.stride[{dim}]": stride for dim, stride in enumerate(value.stride())}
-            guard_inputs[f"{path}.offset"] = value.storage_offset()
-        elif isinstance(value, list | tuple | Mapping):
-            guard_inputs[f"{path}.length"] = len(value)
+        guard_inputs |= guard_inputs_at(
+            path,
+            _form(value),
+            first_seen=seen.setdefault(id(value), path) if isinstance(value, torch.Tensor) else None,
+            layout=(value.shape, value.stride(), value.storage_offset()) if is_strided(value) else None,
+            value=value if is_integer(value) else None,
+            is_float=isinstance(value, float | torch.SymFloat),
+            length=len(value) if isinstance(value, list | tuple | Mapping) else None,
+        )
     return guard_inputs
+
+
+def _form(value: Any) -> str:
+    if isinstance(value, torch.SymBool | torch.SymFloat):
+        value = bool(value) if isinstance(value, torch.SymBool) else float(value)
+    if isinstance(value, torch.Tensor):
+        dtype = str(value.dtype).removeprefix("torch.")
+        return tensor_form(dtype, value.device.type, value.dim(), value.requires_grad, marks_of(value))
+    if isinstance(value, _PLAIN):
+        return repr(value)
+    if isinstance(value, Mapping):
+        return mapping_form(type(value).__name__, value)
+    return repr("int" if is_integer(value) else getattr(value, "__qualname__", type(value).__qualname__))
 
 
 def sign(inputs: Inputs, local_sizes: Mapping[str, int], symbolic: bool) -> Signed:

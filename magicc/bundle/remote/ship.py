@@ -19,11 +19,7 @@ from magicc.bundle.remote.index import DIGEST, SUFFIX, archive_name, publish, re
 from magicc.bundle.remote.transport import Transport
 from magicc.codec import decode
 from magicc.errors import CannotRunError, DamageError, InputError
-from magicc.procs.process import (
-    finding_magicc,
-    new_log,
-    run_python,
-)
+from magicc.procs.process import finding_magicc, new_log, run_python
 from magicc.procs.worker import SETUP_SECONDS
 
 Machine = Callable[[Iterable[str]], dict[str, Environment]]  # this machine, as seen from each device

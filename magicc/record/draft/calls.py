@@ -8,7 +8,8 @@ from magicc.config.records import Mode
 from magicc.errors import InputError, did_you_mean
 from magicc.record.draft.variants import Measurement, Sent
 from magicc.record.read import RecordedProcess, Recording
-from magicc.record.records import Context, Form, RecordedRegion, RecordedRequest
+from magicc.record.records import RecordedRegion, RecordedRequest
+from magicc.trace.call import Context, Form
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,6 @@ from magicc.config.compiling import KEYWORDS
 from magicc.config.dump import to_document
 from magicc.config.edit import section
 from magicc.config.records import Config, ListInput, Program, Reference
-from magicc.record.arguments import OF_THE_PROGRAM, arguments_of, of_kind
 from magicc.record.draft.calls import Calls, traced_calls
 from magicc.record.draft.ranges import format_values
 from magicc.record.draft.requests import Draft, draft_requests
@@ -19,6 +18,7 @@ from magicc.record.draft.variants import PROCESSES, VARIANT, Sent
 from magicc.record.records import WITHHELD, Importable, ProcessState
 from magicc.shapes.words import plural
 from magicc.starter.init import Drafted
+from magicc.trace.call import OF_THE_PROGRAM, arguments_of, of_kind
 
 MODEL_FILE = "magicc_model.py"
 _ALWAYS = ("device", "modes", "inputs")

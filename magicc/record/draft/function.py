@@ -5,9 +5,9 @@ import re
 import textwrap
 from collections.abc import Iterator, Sequence
 
-from magicc.record.arguments import Argument
 from magicc.record.draft.variants import FIRST_CALL, VARIANT, Names, Variant
 from magicc.shapes.expr import names_in
+from magicc.trace.call import Argument
 
 _MARKERS = {
     "dynamic": "torch._dynamo.mark_dynamic({}, {})",

@@ -1,36 +1,12 @@
 """Find the sizes at which a config's inputs are a recorded call's arguments."""
 
-import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 from magicc.config.records import ConstantInput, Input, IntInput, ListInput, MappingInput, Point, TensorInput
-from magicc.record.arguments import Argument, format_argument, of_kind
-from magicc.record.records import Part
 from magicc.shapes.expr import evaluate, names_in
-
-_SEQUENCES, _MAPPINGS = ("list", "tuple", "namedtuple"), ("dict", "mapping")
-
-
-def guard_inputs_of(roots: Sequence[Argument], numbers: Sequence[Any]) -> dict[str, int]:
-    """Named and valued as a worker measures them, with sizes and ints first."""
-    first: dict[str, int] = {}
-    rest: dict[str, int] = {}
-    tensors = of_kind(roots, "tensor")
-    for argument in (each for root in roots for each in root):
-        path, own = argument.path, tensors[argument.part.value] if argument.part.kind == "alias" else argument
-        if (form := _form(own, numbers)) is not None:
-            rest[f"{path}.form"] = zlib.crc32(form.encode())
-        if own.part.kind == "tensor":
-            first |= {f"{path}.size[{dim}]": numbers[at] for dim, at in enumerate(own.sizes)}
-            rest |= {f"{path}.stride[{dim}]": numbers[at] for dim, at in enumerate(own.strides)}
-            rest |= {f"{path}.offset": numbers[own.offset], f"{path}.alias": zlib.crc32(own.path.encode())}
-        elif own.part.kind == "int":
-            first[f"{path}.value"] = numbers[own.start]
-        elif own.part.kind in (*_SEQUENCES, *_MAPPINGS):
-            rest[f"{path}.length"] = len(own.members)
-    return first | rest
+from magicc.trace.call import MAPPINGS, SEQUENCES, Argument, Part, format_argument
 
 
 def deduce(expressions: Mapping[str, str], guard_inputs: Mapping[str, int], given: Point) -> Point:
@@ -84,12 +60,12 @@ def declared_differences(declared: Input, argument: Argument, numbers: Sequence[
             wanted = None if part.kind == "int" else "an int"
         case ConstantInput(value):
             wanted = None if format_argument(argument, numbers) == repr(value) else repr(value)
-        case ListInput(items) if part.kind in _SEQUENCES and len(items) == len(argument.members):
+        case ListInput(items) if part.kind in SEQUENCES and len(items) == len(argument.members):
             for item, member in zip(items, argument.members, strict=True):
                 yield from declared_differences(item, member, numbers, device)
         case ListInput(items):
             wanted = f"a list of {len(items)}"
-        case MappingInput(named) if part.kind in _MAPPINGS and named.keys() == set(part.keys):
+        case MappingInput(named) if part.kind in MAPPINGS and named.keys() == set(part.keys):
             for member in argument.members:
                 yield from declared_differences(named[member.key], member, numbers, device)
         case MappingInput(named):
@@ -108,21 +84,6 @@ def _tensor_difference(declared: TensorInput, part: Part, device: str) -> str | 
         "other dimensions marked dynamic or unbacked": dict(part.marks) != marks,
     }
     return next((text for text, differs in differences.items() if differs), None)
-
-
-def _form(argument: Argument, numbers: Sequence[Any]) -> str | None:
-    """The text that `worker.arguments.form_of` sums up, where a recording has all of it."""
-    part = argument.part
-    if part.kind == "tensor":
-        marks = {mark: list(dims) for mark, dims in part.marks}
-        return f"(torch.{part.value}, {part.device!r}, {part.dims}, {part.requires_grad}, {marks})"
-    if part.kind in _MAPPINGS:
-        return repr(((part.value or "dict").rpartition(".")[2], list(part.keys)))
-    if part.kind in ("constant", "float"):
-        return format_argument(argument, numbers)
-    if part.kind == "dtype":
-        return f"torch.{part.value}"
-    return None if part.kind in ("object", "device") else repr(part.value or part.kind)
 
 
 def _solved(expression: str, value: int, name: str, local_sizes: Point) -> Point:

@@ -24,7 +24,6 @@ from magicc.config.records import (
 )
 from magicc.config.sizes import SPLITS
 from magicc.errors import InputError
-from magicc.record.arguments import OF_THE_PROGRAM, Argument, arguments_of, of_kind
 from magicc.record.draft import ranges
 from magicc.record.draft.calls import Calls
 from magicc.record.draft.function import function_source
@@ -33,6 +32,7 @@ from magicc.record.records import RecordedRequest
 from magicc.shapes.expr import MAX_LENGTH, any_of, evaluate, names_in
 from magicc.shapes.splits import local_size_expressions
 from magicc.shapes.words import plural
+from magicc.trace.call import OF_THE_PROGRAM, Argument, arguments_of, of_kind
 
 INPUTS_FILE = "magicc_inputs.py"
 MAX_VARIANTS = 8

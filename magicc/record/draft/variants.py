@@ -12,10 +12,10 @@ from typing import Any, Literal
 
 from magicc.config.records import Point
 from magicc.config.sizes import RESERVED
-from magicc.record.arguments import Argument, arguments_of, dense_strides, is_dense, of_kind
-from magicc.record.records import Bounds, Form, RecordedRequest
+from magicc.record.records import Bounds, RecordedRequest
 from magicc.shapes.expr import evaluate, names_in, tidy
 from magicc.shapes.relations import Table, infer_relations
+from magicc.trace.call import Argument, Form, arguments_of, dense_strides, is_dense, of_kind
 
 Sent = tuple[RecordedRequest, int]  # with its rank
 Measurement = tuple[Sent, Sequence[Bounds | None]]
