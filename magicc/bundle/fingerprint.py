@@ -18,7 +18,7 @@ from magicc.errors import InputError
 from magicc.prove.session import Session
 from magicc.trace.pins import Pins
 
-ENVIRONMENT = "the environment"
+ENVIRONMENT, THREADS = "the environment", "the thread count"
 
 # These say which graphs are needed or how they are checked, not what is in them.
 _NOT_IN_FINGERPRINT = (
@@ -110,7 +110,7 @@ def differences(old: Fingerprint, new: Fingerprint, needs: Needs, edited: Sequen
         files = _other_data(old.code.data, new.code.data)
     checks = {
         "the config": old.config != new.config,
-        "the thread count": needs.same_cpu and old.threads != new.threads,
+        THREADS: needs.same_cpu and old.threads != new.threads,
         ENVIRONMENT: hosts[0] != hosts[1] or too_old(new.environment.symbol_versions, needs.symbol_versions),
         "an installed library": old.code.libraries != new.code.libraries
         or (not is_explained and set(old.code.model.values()) != set(new.code.model.values())),

@@ -59,7 +59,7 @@ def describe_ops(module: Any, with_backward: bool) -> tuple[dict[str, str], bool
 
     for name, op in ops.items():
         # An op may have been a composite when it was warmed, and be opaque now.
-        facts[f"the code of the custom op {name}"] = reach_digest([op], expand) + " traced" * hidden
+        facts[f"the code of the custom op {name}"] = reach_digest([op], expand) + (" traced" if hidden else "")
     return facts, hidden
 
 

@@ -7,6 +7,8 @@ from magicc.config.records import Point
 from magicc.shapes.expr import all_of, comparisons
 from magicc.shapes.search import Search
 
+EQUAL_SIZES = "equal sizes"
+
 
 def boundary_points(
     search: Search, conditions: Sequence[str], guard_inputs: Sequence[str], *, far: bool = True
@@ -37,7 +39,7 @@ def _wishes(
         for value in (0, 1, 2):
             yield f"{guard_input} is {value}", f"({guard_input}) == {value}", ()
     for first, second in itertools.combinations(guard_inputs, 2):
-        yield "equal sizes", f"({first}) == ({second}) > 1", ()
+        yield EQUAL_SIZES, f"({first}) == ({second}) > 1", ()
     for condition in conditions:
         for left, sign, right in comparisons(condition):
             # A bound of 2 or less was met above. The other side belongs to another region, whose edge it is.

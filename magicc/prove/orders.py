@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from magicc.config.records import Config, Mode, Point
-from magicc.prove.boundaries import boundary_points
+from magicc.prove.boundaries import EQUAL_SIZES, boundary_points
 from magicc.prove.cover import Cover
 from magicc.shapes.classes import class_of
 
@@ -76,7 +76,7 @@ def arrange(cover: Cover, config: Config, probes: Sequence[Probe], seed: int) ->
         "smallest first": [min(group, key=tokens) for group in members],
         "largest first": [max(group, key=tokens) for group in members[::-1]],
         "equal sizes first, shuffled": [
-            max(group, key=lambda probe: (probe.why == "equal sizes", generator.random()))
+            max(group, key=lambda probe: (probe.why == EQUAL_SIZES, generator.random()))
             for group in generator.sample(members, len(members))
         ],
     }

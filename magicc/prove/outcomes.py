@@ -8,7 +8,7 @@ from magicc.config.records import Mode, Point
 from magicc.report.records import Effect, Finding
 from magicc.shapes.range import Range
 from magicc.shapes.words import plural
-from magicc.trace.outcome import Counts, Fault, FaultKind, Outcome
+from magicc.trace.outcome import WRONG_NUMBERS, Counts, Fault, FaultKind, Outcome
 
 _DATA_DEPENDENT = ("data-dependent", "data dependent", "dynamic shape operator", "DataDependent")
 _MAX_NOTES = 8
@@ -81,7 +81,7 @@ def fault_finding(fault: Fault) -> Finding:
         )
     elif fault.evidence:
         fix = "the graph must not serve this request; `--save-case` keeps it for `magicc repro` to shrink and bisect"
-    elif fault.kind == "wrong-result" and fault.name not in ("wrong value", "wrong gradient"):
+    elif fault.kind == "wrong-result" and fault.name not in WRONG_NUMBERS:
         fix = (
             "this line acts differently at such a size: name the dimension it means, or stop marking the size unbacked"
         )

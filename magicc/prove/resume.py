@@ -115,7 +115,9 @@ def resume(session: Session, staging: Staging, found: Found, seeds: Sequence[Par
             return Start(notes=[f"{', '.join(reasons)} changed, {reused}"])
     if changed:
         return Start(notes=[f"built again, because {', '.join(changed[0])} changed"])
-    return Start(notes=["the bundle that was there is damaged, so it is built again"] * any(staging.out.glob("*")))
+    if any(staging.out.glob("*")):
+        return Start(notes=["the bundle that was there is damaged, so it is built again"])
+    return Start()
 
 
 def _joined(session: Session, staging: Staging, parts: Sequence[Part]) -> Start:

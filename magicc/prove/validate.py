@@ -34,7 +34,7 @@ from magicc.prove.planner import UNPINNED_DOUBT
 from magicc.prove.ranks import uneven_finding, uneven_in_cover
 from magicc.prove.real_ranks import RealRanks, require_ranks
 from magicc.prove.session import Options, Session, open_session
-from magicc.prove.verdicts import Sent, check_of, judge, notes_on
+from magicc.prove.verdicts import ALONE, Sent, check_of, judge, notes_on
 from magicc.record.read import Recording
 from magicc.record.traffic import check_traffic, judge_traffic, traffic_findings
 from magicc.report.records import Finding, ValidateReport, declared_in
@@ -210,7 +210,7 @@ def _retry_smaller(session: Session, bundle: Path, sent: Sequence[Sent]) -> list
         if not probes:
             break
         session.progress.stage("Looking for the largest requests that fit", len(probes))
-        results = [each for probe in probes for each in _send(session, bundle, "alone", [probe])]
+        results = [each for probe in probes for each in _send(session, bundle, ALONE, [probe])]
         retried += results
         probes = []
         for probe in (each.probe for each in results if each.is_too_large):

@@ -10,6 +10,8 @@ from magicc.report.records import Check, Finding
 from magicc.shapes.words import format_point, plural
 from magicc.trace.outcome import Outcome
 
+ALONE = "alone"  # the order of a request that has a process to itself
+
 
 @dataclass(frozen=True)
 class Sent:
@@ -61,7 +63,7 @@ def check_of(sent: Sent) -> Check:
 
 def notes_on(sent: Sequence[Sent]) -> list[str]:
     notes = []
-    if large := [each for each in sent if each.is_too_large and each.order == "alone"]:
+    if large := [each for each in sent if each.is_too_large and each.order == ALONE]:
         notes.append(
             f"skipped {plural(len(large), 'request')} that did not fit in memory beside eager's result, "
             f"down to {format_point(large[-1].probe.point)}"

@@ -34,6 +34,8 @@ from magicc.report.accept import apply_ignores_to_warm
 from magicc.repro.save_case import keep_cases
 from magicc.trace.pins import Pins
 
+NOT_WRITTEN = "nothing was written"
+
 
 @dataclass(frozen=True)
 class Reuse:
@@ -96,7 +98,7 @@ def warm(
             staging.clear()
         published = earlier if unchanged else _publish(session, staging, plan, manifest, earlier)
         if published is None:
-            notes.append(f"nothing was written to {out}; a rerun resumes from the points that did compile")
+            notes.append(f"{NOT_WRITTEN} to {out}; a rerun resumes from the points that did compile")
         else:
             stamp_use(staging.out)
             if withheld := manifest.serving.withheld:

@@ -180,7 +180,7 @@ class _TrafficJudge:
 
 def _notes(config: Config, cover: Cover, recording: Recording, region: str) -> Iterator[str]:
     if others := {name: count for name, count in recording.calls.items() if name != region}:
-        named: Sequence[str] = [*list(others)[:3], *["..."] * (len(others) > 3)]
+        named: Sequence[str] = [*list(others)[:3], "..."] if len(others) > 3 else list(others)
         yield f"{plural(sum(others.values()), 'call')} of other regions ({', '.join(named)}) are not counted"
     roots = [root for form in recording.forms if form.region == region for root in arguments_of(form)]
     if classes := sorted({each.part.value for each in of_kind(roots, "object")}):

@@ -52,7 +52,8 @@ def format_coverage(coverage: Coverage, noun: str = "graph") -> str:
     sampled = f"sampled at {plural(coverage.samples or 0, 'point')}, because {coverage.reason}"
     if coverage.complete is None:
         return f"not proved: {graphs}, {sampled}"
-    return f"incomplete with {graphs}" + f"; the rest is only {sampled}" * (coverage.evidence == "sampled")
+    rest = f"; the rest is only {sampled}" if coverage.evidence == "sampled" else ""
+    return f"incomplete with {graphs}{rest}"
 
 
 def format_served(checks: Sequence[Check], noun: str | None = None) -> str:

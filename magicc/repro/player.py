@@ -35,7 +35,7 @@ from magicc.repro.case import (
 )
 from magicc.repro.records import Failure, ReproReport, Run, Timed
 from magicc.shapes.range import Range
-from magicc.trace.outcome import Outcome
+from magicc.trace.outcome import WRONG_NUMBERS, Outcome
 
 UNCOMPILED = "uncompiled"
 
@@ -302,7 +302,7 @@ def _obstacle(case: Case, runs: tuple[Run, ...]) -> str | None:
         return "no compiled graph ran; check TORCHDYNAMO_DISABLE and `suppress_errors`"
     if case.failure and not any(run.failure for run in runs):
         uncompared = next((run.uncompared for run in runs if run.uncompared), None)
-        if uncompared and case.failure.name in ("wrong value", "wrong gradient"):
+        if uncompared and case.failure.name in WRONG_NUMBERS:
             return f"its failure is a {case.failure.name}, and values cannot be compared: {uncompared}"
         if wanted == "timeout" and case.config.has_collectives:
             return "a rank never waits in a fake process group; `validate --real-ranks` runs real ones"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import astuple, dataclass, field
+from enum import StrEnum
 from typing import Literal
 
 from magicc.location import Location
@@ -17,6 +18,19 @@ FaultKind = Literal[
     "died",  # the process ended without an answer
     "timeout",
 ]
+
+
+class Wrong(StrEnum):
+    """The names of a wrong result. Cases store them."""
+
+    STRUCTURE = "wrong structure"
+    SHAPE = "wrong shape"
+    DTYPE = "wrong dtype"
+    VALUE = "wrong value"
+    GRADIENT = "wrong gradient"
+
+
+WRONG_NUMBERS = (Wrong.VALUE, Wrong.GRADIENT)
 
 
 @dataclass(frozen=True)

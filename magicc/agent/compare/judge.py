@@ -11,7 +11,7 @@ from magicc.agent.compare.rounding import Errors, is_gross, measure_errors
 from magicc.agent.compare.running import Result
 from magicc.agent.compare.values import Opaque, dense_parts
 from magicc.config.records import Tolerance
-from magicc.trace.outcome import Fault
+from magicc.trace.outcome import Fault, Wrong
 
 # rtol and atol alike, for the one that a config's `tolerance` leaves out.
 _TOLERANCES = {torch.float64: 1e-7, torch.complex128: 1e-7, torch.float16: 1e-2, torch.bfloat16: 5e-2}
@@ -80,7 +80,7 @@ def compare(got: Result, expected: Result, tolerance: Tolerance | None, arbiter:
     """Without a tolerance, only structure, shapes and dtypes are compared. An empty one leaves it to the arbiter."""
     outputs = [[path for path in result.values if path.startswith("output")] for result in (got, expected)]
     if outputs[0] != outputs[1]:
-        return Verdict(_wrong("structure", f"got {outputs[0][:4]}, eager gives {outputs[1][:4]}"))
+        return Verdict(_wrong(Wrong.STRUCTURE, f"got {outputs[0][:4]}, eager gives {outputs[1][:4]}"))
     unjudged: list[str] = []
     for name, mine, theirs in _named_values(got, expected):
         found: Fault | str | None = _difference_in_kind(name, mine, theirs, with_values=tolerance is not None)
@@ -123,15 +123,15 @@ def _difference_in_kind(name: str, got: Any, expected: Any, with_values: bool) -
     if not (isinstance(got, torch.Tensor) and isinstance(expected, torch.Tensor)):
         is_exact = with_values and not isinstance(got, float | complex)
         same = type(got) is type(expected) and (not is_exact or got == expected)
-        return None if same else _wrong("value", f"{name} is {got!r:.40}, eager gives {expected!r:.40}")
+        return None if same else _wrong(Wrong.VALUE, f"{name} is {got!r:.40}, eager gives {expected!r:.40}")
     shapes = [
         [list(part.shape) for part in each.unbind()] if each.is_nested else list(each.shape) for each in (got, expected)
     ]
     if shapes[0] != shapes[1]:
-        return _wrong("shape", f"{name} has shape {shapes[0]}, eager gives {shapes[1]}")
+        return _wrong(Wrong.SHAPE, f"{name} has shape {shapes[0]}, eager gives {shapes[1]}")
     for mine, theirs in ((got.dtype, expected.dtype), (got.device.type, expected.device.type)):
         if mine != theirs:
-            return _wrong("dtype", f"{name} is {mine}, eager gives {theirs}")
+            return _wrong(Wrong.DTYPE, f"{name} is {mine}, eager gives {theirs}")
     return None
 
 
@@ -310,9 +310,9 @@ def _wrong_values(pair: _Pair, count: int, gap: float, tolerance: Tolerance) -> 
         if gap <= min(100 * atol, rtol * (largest := _largest(pair.expected))):
             detail += f", beside values up to {largest:.3g}"
             enough = 10.0 ** math.ceil(math.log10(2 * gap))
-    fault = _wrong("gradient" if pair.is_gradient else "value", detail)
+    fault = _wrong(Wrong.GRADIENT if pair.is_gradient else Wrong.VALUE, detail)
     return replace(fault, enough_atol=enough) if enough and enough <= _LARGEST_ADVICE else fault
 
 
-def _wrong(what: str, message: str) -> Fault:
-    return Fault("wrong-result", f"wrong {what}", message)
+def _wrong(what: Wrong, message: str) -> Fault:
+    return Fault("wrong-result", what.value, message)

@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 
 from magicc.bundle.environment import Environment
 from magicc.bundle.files import CACHE, SOURCES, TRACES, listing, read_checked
-from magicc.bundle.fingerprint import ENVIRONMENT, config_digest, differences
+from magicc.bundle.fingerprint import ENVIRONMENT, THREADS, config_digest, differences
 from magicc.bundle.fit import needs_of, relevant
 from magicc.bundle.leases import Lease
 from magicc.bundle.manage.records import ShipReport
@@ -79,7 +79,7 @@ def _require_alike(first: tuple[Path, Manifest], other: tuple[Path, Manifest]) -
     needs = replace(needs_of(other[1]), symbol_versions=())
     if found := differences(first[1].fingerprint, other[1].fingerprint, needs):
         hint = "`magicc cache diff` shows how; to ship both, push them to one URL"
-        if found == ["the thread count"]:
+        if found == [THREADS]:
             hint = "set `threads` in the config, so that it does not follow each machine's cores"
         hosts = [vars(relevant(each[1].fingerprint.environment, needs)) for each in (first, other)]
         fields = [name for name in hosts[0] if hosts[0][name] != hosts[1][name] and name != "symbol_versions"]

@@ -28,7 +28,7 @@ from magicc.procs.process import new_log
 from magicc.procs.worker import refused
 from magicc.prove.resume import examine
 from magicc.prove.session import Options, searchable
-from magicc.prove.warm import default_place, would_lose_cover
+from magicc.prove.warm import NOT_WRITTEN, default_place, would_lose_cover
 from magicc.report.progress import Progress
 from magicc.trace.outcome import Counts
 
@@ -136,14 +136,16 @@ def _receive(build: _ClusterBuild, parts: Sequence[Done | Lost], whole: Done | L
     notes = [f"a shard was lost, and the joining task did its work: {p.why}" for p in parts if isinstance(p, Lost)]
     # The joining task knows only its own scratch folder, and counts the shards' points as reused.
     notes += [note for each in built[:1] for note in each.notes if "changed" in note]
-    notes += [note for note in report.notes if not note.startswith("nothing was written")]
+    notes += [note for note in report.notes if not note.startswith(NOT_WRITTEN)]
     is_written = whole.archive is not None and _put_in_place(build, whole.archive, report)
+    if not is_written:
+        notes.append(f"{NOT_WRITTEN} to {build.out}")
     counts = sum((each.counts for each in built), report.counts)
     report = replace(
         report,
         bundle=str(build.out) if is_written else None,
         digest=report.digest if is_written else None,
-        notes=tuple(dict.fromkeys([*notes, *[f"nothing was written to {build.out}"] * (not is_written)])),
+        notes=tuple(dict.fromkeys(notes)),
         counts=counts,
         jobs=sum(each.jobs for each in built) or report.jobs,
         reused=min(each.reused for each in [*built, report]),

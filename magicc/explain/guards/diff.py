@@ -60,7 +60,7 @@ def _meanings(frame: Frame) -> dict[str, str]:
 def _guards(frame: Frame) -> list[str]:
     """Guards and asserts, without the constants and lower bounds that the sizes' rows already show."""
     return [
-        plain_source(over_sources(tidy(condition.text), frame)) + " (assert)" * (condition.kind == "assert")
+        plain_source(over_sources(tidy(condition.text), frame)) + (" (assert)" if condition.kind == "assert" else "")
         for condition in frame.conditions
         if condition.kind != "static" and not re.fullmatch(r"q\d+ (>=|==) \d", tidy(condition.text))
     ]

@@ -36,7 +36,8 @@ def _bounds(search: Search, name: str, condition: str) -> list[str]:
     (low, high), (least, most) = (_extent(search, name, each) for each in (condition, "True"))
     if low == high:
         return [f"{name} == {low}"] if least != most else []
-    return [f"{name} >= {low}"] * (low > least) + [f"{name} <= {high}"] * (high < most)
+    bounds = {f"{name} >= {low}": low > least, f"{name} <= {high}": high < most}
+    return [bound for bound, narrows in bounds.items() if narrows]
 
 
 def _extent(search: Search, name: str, condition: str) -> tuple[int, int]:
