@@ -27,7 +27,7 @@ class GuardInput:
     symbol: str | None = None  # its symbolic value in the graph; None if static
     # For what a request holds and no signature measures, such as a set's members: where else an `inputs` function
     # can make it differ. On another of its branches, or at any size.
-    unmeasured: Literal["branch", "size"] | None = None
+    unmeasured: Literal["branch", "size"] | None = added(None)
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class Frame:
     ranges: dict[str, str] = field(default_factory=dict)  # of each symbol
     broadcasts: tuple[Broadcast, ...] | None = None  # None: not looked for
     kernels: tuple[str, ...] = ()  # Triton kernels that the call launched itself, not through Inductor's code
-    code: str | None = None  # what Dynamo converted, such as a decorator's wrapper. None: `name` is that.
+    code: str | None = added(None)  # what Dynamo converted, such as a decorator's wrapper. None: `name` is that.
     # The model's own state that its guards read, and that it changes. Each goes by its last name, such as `scale`,
     # since one object may be reached in several ways.
     reads: tuple[str, ...] = added(())

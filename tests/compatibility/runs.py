@@ -89,6 +89,7 @@ RUNS = {
     "cache-gc": Run("cache gc store/to_collect --max-size 1kB"),
     "cache-gc-dry-run": Run("cache gc store/bundle --max-age 5200w --dry-run"),
     "cache-gc-no-limit": Run("cache gc store/bundle"),
+    "cache-gc-absent": Run("cache gc nowhere --max-size 1kB"),
     "cache-key": Run("cache key block.yaml", loose=(*MACHINE, "key")),
     "cache-key-mistaken": Run("cache key mistaken.yaml"),
     "cache-merge": Run("cache merge bundle store/bundle/bundle --out merged", loose=("digest",)),
