@@ -118,8 +118,7 @@ def test_a_recording_is_measured_as_a_worker_measures(tmp_path):
     record(tmp_path / "recording", [(args, kwargs)])
     recording = read_recording(tmp_path / "recording")
     [request] = recording.logs[0].requests
-    measured = {name: value for name, value in measure(Arguments(args, kwargs)).items() if not name.endswith(".float")}
-    assert guard_inputs_of(arguments_of(recording.forms[0]), request.numbers) == measured
+    assert guard_inputs_of(arguments_of(recording.forms[0]), request.numbers) == measure(Arguments(args, kwargs))
 
 
 def test_validate_warns_of_what_is_not_covered(folder, tmp_path, options, monkeypatch):

@@ -14,11 +14,11 @@ from magicc.explain.compiles.records import CompilesReport, CompileSummary, Expl
 from magicc.explain.logs.lookups import Earlier, hits_of, misses_of
 from magicc.explain.logs.reader import LogReader, is_log
 from magicc.file_kinds import REPORT, kind_of_file
-from magicc.record.arguments import arguments_of, format_call
 from magicc.record.read import read_recording
 from magicc.record.records import HEAD_FILE, RUN_REPORT
 from magicc.report.records import Finding
 from magicc.shapes.words import format_ranks, plural
+from magicc.trace.call import arguments_of, format_call
 from magicc.trace.outcome import Counts
 
 _HINT = "name the folder of TORCH_TRACE=DIR or a log in it, a recording, or the --report of `magicc run`"
