@@ -10,7 +10,9 @@ import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 
@@ -30,10 +32,19 @@ from magicc.bundle.records import Fingerprint, Manifest
 from magicc.bundle.strangers import require_bundle_or_nothing, require_replaceable
 from magicc.bundle.torch_cache.backends import DEBUG_DUMPS
 from magicc.codec import DecodeError, decode, encode
-from magicc.trace.records import Trace, Traces
+from magicc.trace.records import Sample, Trace, Traces
 
 SIGNATURE = "signature.json"
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+
+
+@dataclass(frozen=True)
+class SavedSurvey:
+    """What a run learned before it compiled anything. The fingerprint has the pins."""
+
+    fingerprint: Fingerprint
+    config: dict[str, Any]
+    runs: tuple[tuple[Sample, ...], ...]
 
 
 def read_traces(bundle: Path, manifest: Manifest) -> tuple[Trace, ...]:
@@ -70,6 +81,7 @@ class Staging:
         self.cache = self._folder / CACHE
         self.native = self._folder / NATIVE
         self._journal = self._folder / "journal.jsonl"
+        self._survey = self._folder / "survey.json"
         self._opening: Callable[[], tuple[Fingerprint | Trace, ...]] | None = None
 
     def unfinished(self) -> tuple[Fingerprint, list[Trace]] | None:
@@ -100,6 +112,16 @@ class Staging:
             self._opening = None
         with self._journal.open("a") as journal:
             journal.write(json.dumps(encode(trace)) + "\n")
+
+    def keep_survey(self, survey: SavedSurvey) -> None:
+        draft = self._survey.with_suffix(".tmp")
+        draft.write_text(json.dumps(encode(survey)))
+        draft.replace(self._survey)
+
+    def saved_survey(self) -> SavedSurvey | None:
+        with suppress(OSError, ValueError, DecodeError):
+            return decode(SavedSurvey, json.loads(self._survey.read_bytes()))
+        return None
 
     def adopt(self, bundle: Path) -> None:
         """Put a copy of a sound bundle in place of any earlier one."""

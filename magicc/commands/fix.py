@@ -8,12 +8,12 @@ from magicc.config.load import config_file_of, load_config
 
 @click.command("fix")
 @config_argument
-@click.option("--write", is_flag=True, help="Put the best remedy in the config, keeping its comments.")
+@click.option("--write", is_flag=True, help="Apply the best remedy to the config or the code.")
 @click.option("--quick", is_flag=True, help="Stop at the first remedy that is verified, for a large model.")
 @set_option
 @checking
 def command(invocation: Invocation, config_file: Path, write: bool, quick: bool, overrides: tuple[str, ...]) -> None:
-    """Try the remedies that need no change of code, and verify each against eager.
+    """Try remedies, in settings and in the code, and verify each against eager.
 
     Exits 0 when a remedy was verified or none is needed.
 

@@ -11,6 +11,7 @@ from dataclasses import asdict
 from typing import Any
 
 from magicc.config.records import (
+    DECIDED_BY_A_PROGRAM,
     Config,
     ConstantInput,
     ContextParallel,
@@ -29,7 +30,7 @@ from magicc.config.records import (
 def to_document(config: Config) -> dict[str, Any]:
     model, parallel = config.model, config.context_parallel
     document = {
-        "model": str(model) if isinstance(model, Reference) else None,
+        config.model_key: str(model) if isinstance(model, Reference) else None,
         "command": _program(model) if isinstance(model, Program) else None,
         "model_args": config.model_args or None,
         "device": config.device,
@@ -53,6 +54,8 @@ def to_document(config: Config) -> dict[str, Any]:
         "ignore": [_present({"code": each.code, "place": each.place, "reason": each.reason}) for each in config.ignore]
         or None,
     }
+    if config.is_program:
+        document |= dict.fromkeys(DECIDED_BY_A_PROGRAM)
     return deepcopy(_present(document))
 
 

@@ -12,14 +12,14 @@ from magicc.config.expressions import read_condition, read_point
 from magicc.config.inputs import is_one_input, read_inputs
 from magicc.config.overrides import apply_override
 from magicc.config.program import read_program
-from magicc.config.records import Config, Program, Reference
+from magicc.config.records import DECIDED_BY_A_PROGRAM, Config, IntInput, ListInput, MappingInput, Program, Reference
 from magicc.config.references import read_reference
 from magicc.config.running import READERS
 from magicc.config.sizes import read_context_parallel, read_sizes
 from magicc.location import Location
 
 FILE_NAME = "magicc.yaml"
-KEYS = ("model", "command", "inputs", "sizes", "where", "context_parallel", "first", *READERS)
+KEYS = ("model", "program", "command", "inputs", "sizes", "where", "context_parallel", "first", *READERS)
 
 
 def load_config(path: Path, overrides: Sequence[str] = ()) -> Config:
@@ -41,7 +41,7 @@ def from_document(document: Any, folder: Path, origin: str, overrides: Sequence[
 def from_node(root: Node, folder: Path, overrides: Sequence[str] = ()) -> Config:
     """Read a config mapping, which may be one key of a larger document. Its paths start from `folder`."""
     if not isinstance(root, MappingNode):
-        hint = "a config has at least `model:` and `inputs:`; `magicc init` writes one"
+        hint = "a config has `program:`, or `model:` and `inputs:`; `magicc init` writes one"
         raise root.must_be("a mapping", hint)
     origin = Location(root.location.file)
     # `x-` keys are a home for anchors, and `$schema` is for editors.
@@ -70,17 +70,25 @@ def _read(root: Node, folder: Path) -> Config:
         names += ["cp", "rank"]
     if "where" in fields:
         given["where"] = tuple(read_condition(item, names) for item in fields["where"].items())
-    declared = fields.require("inputs", "[{shape: [8, 512]}]")
-    inputs = read_inputs(declared, folder, names, given.get("dtype"), given.get("context_parallel"))
+    inputs: Reference | ListInput | MappingInput
+    if "program" in fields:
+        for key in (key for key in DECIDED_BY_A_PROGRAM if key in fields):
+            raise fields[key].error(f"`program` takes no `{key}`: {DECIDED_BY_A_PROGRAM[key]}", f"remove `{key}`")
+        given |= {"is_program": True, "compile": None}
+        inputs = MappingInput({size.name: IntInput(size.name) for size in sizes})
+    else:
+        declared = fields.require("inputs", "[{shape: [8, 512]}]")
+        inputs = read_inputs(declared, folder, names, given.get("dtype"), given.get("context_parallel"))
     config = Config(str(folder), model, inputs, sizes, **given)
     return replace(config, first=read_point(fields["first"], config)) if "first" in fields else config
 
 
 def _read_model(fields: Fields, folder: Path) -> Reference | Program:
+    given = [key for key in ("model", "program", "command") if key in fields]
+    if len(given) > 1:
+        raise fields[given[1]].error(f"the config has both `{given[0]}` and `{given[1]}`", "keep one")
     if "command" not in fields:
-        return read_reference(fields.require("model", "model.py:build"), folder)
-    if "model" in fields:
-        raise fields["command"].error("the config has both `model` and `command`", "keep one")
+        return read_reference(fields.require(given[0] if given else "model", "model.py:build"), folder)
     return read_program(fields["command"])
 
 

@@ -14,6 +14,13 @@ from magicc.location import Location
 from magicc.shapes.point import Mode as Mode
 from magicc.shapes.point import Point as Point
 
+# The keys that `program:` leaves no room for, each with what does that job.
+DECIDED_BY_A_PROGRAM = {
+    "inputs": "the function that it returns makes its own inputs from the sizes",
+    "compile": "it calls torch.compile itself",
+    "modes": "it sets its own grad mode",
+    "dtype": "it chooses its own dtypes",
+}
 Split = Literal["contiguous", "padded", "zigzag", "per-modality"]
 
 
@@ -161,12 +168,19 @@ class Config:
     timeout: float = 900.0  # seconds for one call, its compile included
     gpu_indices: tuple[int, ...] = ()  # the GPUs that a bundle must serve; none: only that of `device`
     ignore: tuple[Ignore, ...] = ()
+    # `program:`. Then `model` builds a function that serves a request, and `inputs` gives that the sizes as keywords.
+    is_program: bool = False
+    edits: dict[str, str] = field(default_factory=dict)  # the text that `fix` tries in place of each of these files
     # Where each key was written: "" is the file, then "model", "where.0", "settings.torch.a.b", "inputs.0"...
     places: dict[str, Location] = field(default_factory=dict, compare=False)
 
     @property
     def has_collectives(self) -> bool:
         return self.context_parallel is not None and self.context_parallel.collectives
+
+    @property
+    def model_key(self) -> str:
+        return "program" if self.is_program else "model"
 
     def place(self, key: str) -> Location | None:
         """Where `key` was written, or else its nearest parent."""

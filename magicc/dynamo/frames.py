@@ -8,7 +8,7 @@ import inspect
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from types import CodeType, FrameType
@@ -24,6 +24,7 @@ from magicc.dynamo.symbols import as_first_seen, print_symbolic, symbolic_expres
 from magicc.dynamo.writes import keep_side_effects, written_state
 from magicc.location import Location
 
+_overruled: list[bool] = []
 _BOTH_BOUNDS = re.compile(r"(?P<lower>-?\d+ <= (.+)) and (?P<upper>\2 <= -?\d+)")
 
 
@@ -51,11 +52,11 @@ class CompiledFrame:
         self.code = code
         self.scope: dict[str, Any] = output.local_scope
         self.name = name_frame(code, self.scope)
-        self._graph_names = [name for name in output.installed_globals if name.startswith("__compiled_fn")]
-        self.has_graph = bool(self._graph_names)
+        self.graph_names = [name for name in output.installed_globals if name.startswith("__compiled_fn")]
+        self.has_graph = bool(self.graph_names)
         self.keeps_every_guard = len(kept) >= len(output.guards)
         kinds = {guard.create_fn_name() for guard in output.guards} & {"SHAPE_ENV", "TENSOR_MATCH"}
-        self.guarded = kinds <= {guard.create_fn_name() for guard in kept}
+        self.guarded = kinds <= {guard.create_fn_name() for guard in kept} and not any(_overruled)
         self.graph: torch.fx.Graph = output.graph
         self._output = output
         self._shape_env = output.shape_env
@@ -73,8 +74,15 @@ class CompiledFrame:
 
     def wrap_graph(self, wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> None:
         """Make the frame's bytecode call `wrap(graph)` in place of its graph."""
-        for name in self._graph_names:
+        for name in self.graph_names:
             self._output.global_scope[name] = wrap(self._output.global_scope[name])
+
+    def symbolic_sources(self) -> set[str]:
+        return set(self._symbols)
+
+    def source_scope(self) -> dict[str, Any]:
+        """The globals in which a source's name can be evaluated, given the frame's locals as `L`."""
+        return {**Patch.GUARD_HELPERS.find()(), "G": self._output.global_scope}
 
     def source(self, code: str) -> Source | None:
         """The source that a shape guard or `over_sources` prints as `code`."""
@@ -245,17 +253,44 @@ def watch_frames(
     Patch.FINISH_GUARDS.listen(finish, safely)
 
 
+def standing_in(backend: str) -> AbstractContextManager[None]:
+    """Give graphs to another backend. `set_stance(force_backend=...)` would also lose `guard_filter_fn`."""
+    from torch._dynamo import lookup_backend
+
+    def call(original: Around, output: Any, *args: Any, **kwargs: Any) -> Any:
+        output.compiler_fn = lookup_backend(backend)
+        return original(output, *args, **kwargs)
+
+    return Patch.CALL_BACKEND.listening(call)
+
+
+def keep_every_guard() -> None:
+    """Overrule the program's `guard_filter_fn`. A frame that had one still reads as unguarded."""
+
+    def build(original: Around, *args: Any, **kwargs: Any) -> None:
+        call = inspect.signature(Patch.BUILD_GUARDS.find()).bind(*args, **kwargs)
+        _overruled[:] = [call.arguments.pop("guard_filter_fn", None) is not None]
+        original(*call.args, **call.kwargs)
+
+    Patch.BUILD_GUARDS.listen(build)
+
+
 def _build_no_guards(original: Around, *args: Any, **kwargs: Any) -> None:
     call = inspect.signature(Patch.BUILD_GUARDS.find()).bind(*args, **kwargs)
     call.arguments["guard_filter_fn"] = lambda guards: [False] * len(guards)
     original(*call.args, **call.kwargs)
 
 
-def watch_graph_runs(on_run: Callable[[str], object], on_unguarded: Callable[[str], object] | None = None) -> None:
+def watch_graph_runs(
+    on_run: Callable[[str], object],
+    on_unguarded: Callable[[str], object] | None = None,
+    on_entry: Callable[[str, FrameType], object] | None = None,
+) -> None:
     """Call `on_run` with the frame's name whenever a compiled graph runs: the only sure sign of no fall-back.
 
     `on_unguarded` hears of it too if the caller ran Dynamo's bytecode itself, as MagiCompiler and vLLM do.
     Where the first bundles have another name for the frame, `on_run` is called with that too.
+    `on_entry` gets the graph's own name, one of `CompiledFrame.graph_names`, and the Python frame that calls it.
     """
 
     def install(original: Around, output: Any, name: str, value: Any) -> None:
@@ -267,6 +302,8 @@ def watch_graph_runs(on_run: Callable[[str], object], on_unguarded: Callable[[st
                 on_run(each)
             if on_unguarded and not _is_under_dynamo(sys._getframe(2)):
                 on_unguarded(frame.name)
+            if on_entry:
+                on_entry(name, sys._getframe(2))
             return value(*args, **kwargs)
 
         original(output, name, torch.compiler.disable(graph) if name.startswith("__compiled_fn") else value)

@@ -42,6 +42,11 @@ def only_relabels(operator: Any) -> bool:
     return operator.is_view or torch.Tag.inplace_view in operator.tags or operator in _NO_ARITHMETIC
 
 
+def may_draw(operator: Any) -> bool:
+    """Whether it may use a random generator."""
+    return isinstance(operator, torch._ops.OpOverload) and torch.Tag.nondeterministic_seeded in operator.tags
+
+
 def written_by(operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[torch.Tensor]:
     """The tensors that it declares that it writes."""
     if not isinstance(operator, torch._ops.OpOverload) or not operator._schema.is_mutable:

@@ -201,6 +201,8 @@ class Patch(Patchable, enum.Enum):
         "torch.fx.experimental.symbolic_shapes:ShapeGuardPythonPrinter.print_source",
         "to get the sources that shape guards name",
     )
+    CALL_BACKEND = "torch._dynamo.output_graph:OutputGraph.call_user_compiler", "to put a stand-in in its place"
+    GUARD_HELPERS = "torch._dynamo.guards:_get_closure_vars", "to evaluate a source as a guard would"
     INSTALL_GRAPH = "torch._dynamo.output_graph:OutputGraph.install_global_unsafe", "to see a graph run"
     STACK_SUMMARY = (
         "torch.fx.experimental.symbolic_shapes:ShapeEnv._get_stack_summary",

@@ -1,5 +1,6 @@
 """Find the user's line behind a guard or an error."""
 
+import itertools
 import linecache
 import re
 import sys
@@ -67,6 +68,13 @@ def innermost(frames: Iterable[tuple[str, int | None]]) -> Location | None:
 
 def in_stack(stack: Iterable[traceback.FrameSummary] | None) -> Location | None:
     return innermost((frame.filename, frame.lineno) for frame in stack or ())
+
+
+def callers() -> tuple[Location, ...]:
+    """The nearest lines of the user's own on this thread's stack."""
+    frames = ((frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(sys._getframe()))
+    own = (frame for frame in frames if is_model_code(frame[0]) and not is_installed(frame[0]))
+    return tuple(place(*frame) for frame in itertools.islice(own, 4))
 
 
 def in_text(text: str | None) -> Location | None:

@@ -2,6 +2,7 @@
 
 import inspect
 import sys
+import traceback
 from collections.abc import Mapping
 from types import CodeType
 from typing import Any
@@ -42,6 +43,11 @@ def graph_may_break() -> bool:
 
 # What `assume_constant_result` does, without importing Dynamo: it is called during the trace, not traced.
 graph_may_break._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+def is_in_compiled_region() -> bool:
+    """Whether a function from `torch.compile` is on the stack, even if it was told to run in eager."""
+    return any(frame.f_code.co_name == "compile_wrapper" for frame, _ in traceback.walk_stack(None))
 
 
 def has_compiled() -> bool:

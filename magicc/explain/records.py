@@ -69,6 +69,7 @@ class Remedy:
     assumptions: int | None = None  # causes that a first request can leave in a graph
     seconds_per_call: float | None = None
     detail: str | None = None
+    diff: str | None = None  # of the user's code, for `patch -p1` in the config's folder
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -43,6 +43,7 @@ class Setup:
     packages: str | None = None  # serve from this folder of native packages, with other weights
     inputs_only: bool = False  # do not build the model
     placement: Placement | None = None  # with collectives and no placement, the worker takes that of each call
+    surveys: bool = False  # let torch learn what is dynamic, and keep the guards that the program would drop
     keeps_backend: bool = False  # another compile backend's cache is in `cache` too, not new for each first call
     weights: str | None = None  # the file through which another worker lends its weights
     temporary: str | None = None  # the folder in which `load` keeps its copy of the bundle's cache

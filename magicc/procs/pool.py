@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import replace
@@ -43,20 +44,25 @@ class Pool:
         for worker in self._idle:
             worker.dismiss()
 
-    def run(self, calls: Sequence[Call]) -> Iterator[tuple[int, Outcome]]:
-        """Each call's index and outcome, as it finishes."""
+    def run(self, calls: Sequence[Call], deadline: float = math.inf) -> Iterator[tuple[int, Outcome]]:
+        """Each call's index and outcome, as it finishes. After the deadline, none starts but the first."""
+
+        def in_time(index: int) -> Outcome | None:
+            return self.call(calls[index]) if not index or time.monotonic() < deadline else None
+
         # No more workers than finish in the same number of rounds: each costs a CUDA context and a first compile.
         rounds = max(1, math.ceil(len(calls) / self.size))
         threads = ThreadPoolExecutor(max(1, len(self._idle), math.ceil(len(calls) / rounds)))
-        futures = {threads.submit(self.call, call): index for index, call in enumerate(calls)}
+        futures = {threads.submit(in_time, index): index for index in range(len(calls))}
         crowded = []
         try:
             for future in as_completed(futures):
-                fault = future.result().fault
-                if fault and fault.is_lack_of_memory and self.size > 1:
+                if (outcome := future.result()) is None:
+                    continue
+                if outcome.fault and outcome.fault.is_lack_of_memory and self.size > 1:
                     crowded.append(futures[future])
                 else:
-                    yield futures[future], future.result()
+                    yield futures[future], outcome
         finally:
             threads.shutdown(wait=False, cancel_futures=True)
         # Their neighbours may have taken the memory, so these get a turn alone.

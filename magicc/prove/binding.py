@@ -131,7 +131,7 @@ class Binder:
 
     def _bind_frame(self, scope: "Scope") -> BoundFrame:
         frame, bound, untied = scope.frame, [], set()
-        doubts = [*_unseen_code(frame), *(f"the guard `{code}` could not be read" for code in frame.unread)]
+        doubts = [*unseen_code(frame), *(f"the guard `{code}` could not be read" for code in frame.unread)]
         for condition in frame.conditions:
             text = scope.condition(condition.text)
             if text is None:
@@ -193,7 +193,7 @@ def _meaning(piece: Piece, argument: str) -> str | None:
     return piece.values.get(argument)
 
 
-def _unseen_code(frame: Frame) -> list[str]:
+def unseen_code(frame: Frame) -> list[str]:
     """Python that runs outside a graph has no guards, so nothing says where else it may lead."""
     if frame.graph_break:
         return [f"{format_graph_break(frame)}, and the code between graphs has no guards to read"]

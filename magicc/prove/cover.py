@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from magicc.config.records import Mode, Point
-from magicc.prove.binding import Binder, Bound, BoundFrame
+from magicc.prove.binding import Binder, Bound, BoundFrame, unseen_code
+from magicc.prove.program import ProgramCover
 from magicc.prove.records import Cell, Coverage, Graph, Region
 from magicc.prove.signature import Signature
 from magicc.shapes.expr import all_of, negate
 from magicc.shapes.search import Search
-from magicc.trace.records import Trace
+from magicc.trace.records import Trace, survey_in
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,11 @@ class Cover:
         self.search = search
         self.signature = signature
         self.binder = Binder(signature, [*traces, *observed])
+        self.programs: dict[Mode, ProgramCover] = {}
+        for mode in dict.fromkeys(trace.mode for trace in traces if trace.rounds):
+            own = [trace for trace in traces if trace.mode == mode]
+            if survey := [run for run in survey_in(traces) if run[0].mode == mode]:
+                self.programs[mode] = ProgramCover(search, signature, own, survey)
         self._graphs: list[tuple[Graph, BoundFrame]] = []
         self._on_ranks: set[tuple[str, int]] = set()
         self.served = [self._add(trace) for trace in traces]
@@ -70,6 +76,13 @@ class Cover:
         satisfies = self.search.range.satisfies
         return next((served for served in self.parts(mode) if satisfies(point, served.condition)), None)
 
+    def frames_run(self, served: Served, point: Point) -> tuple[str, ...]:
+        """The frames in which a request that `served` accepts must run a graph."""
+        program = self.programs.get(served.trace.mode)
+        entered = program.frames_at(point) if program else None
+        frames = [frame for frame in served.trace.frames if frame.has_graph]
+        return tuple(frame.name for frame in frames if entered is None or frame.is_entry or frame.name in entered)
+
     def blocker(self, point: Point, mode: Mode) -> Bound | None:
         """The guard that keeps an uncovered point from the graphs that come nearest to serving it."""
         broken = [
@@ -84,6 +97,7 @@ class Cover:
         """Every reason why "no uncovered point" would not be a proof."""
         doubts = [self.signature.doubt, *_changing_state([served.trace for served in self.served])]
         doubts += [doubt for served in self.served for frame in served.frames for doubt in frame.doubts]
+        doubts += [doubt for program in self.programs.values() for doubt in program.doubts()]
         if any(served.trace.ignored_backward_guards for served in self.served):
             doubts.append("a backward graph was compiled late, and torch did not keep its guards")
         doubts += [
@@ -92,12 +106,16 @@ class Cover:
             for frame in served.trace.frames
             for kernel in frame.kernels
         ]
-        return list(dict.fromkeys(filter(None, [*doubts, self.search.doubt])))
+        return list(dict.fromkeys(filter(None, [*doubts, self.search.any_doubt])))
 
     def coverage(self, has_hole: bool, more_doubts: Sequence[str] = (), samples: int | None = None) -> Coverage:
         if doubts := [*self.doubts(), *more_doubts]:
             samples = len(self.served) if samples is None else samples
             return Coverage("sampled", False if has_hole else None, self.graph_count, samples, doubts[0])
+        if self.programs:
+            relations = tuple(each for program in self.programs.values() for each in program.relations())
+            count = sum(program.samples for program in self.programs.values())
+            return Coverage("inferred", not has_hole, self.graph_count, count, relations=relations)
         enumerated = self.search.enumerated or self.signature.enumerated
         return Coverage("enumerated" if enumerated else "proved", not has_hole, self.graph_count)
 
@@ -126,12 +144,19 @@ class Cover:
 
     def _add(self, trace: Trace) -> Served:
         frames, before = self.binder.bind(trace), len(self._on_ranks)
+        if program := self.programs.get(trace.mode):
+            watched = [program.bind(trace, at) for at in range(len(frames))]
+            frames = tuple(new or _surveyed(old) for new, old in zip(watched, frames, strict=True))
         rank_condition = self.search.range.rank_condition(trace.point)
         search = self.search.within(rank_condition)
         guards = [[guard for guard in frame.guards if not search.always(guard.text)] for frame in frames]
         ids = [self._graph_id(trace, *pair) for pair in zip(frames, guards, strict=True)]
         graphs = tuple(id_ for id_, frame in zip(ids, frames, strict=True) if frame.frame.has_graph)
         every_guard = tuple(guard for group in guards for guard in group)
+        if program:
+            own = [guard for new, group in zip(watched, guards, strict=True) if not new for guard in group]
+            distinct = {(guard.text, id(guard.origin)): guard for guard in program.guards(trace)}
+            every_guard = (*own, *(guard for guard in distinct.values() if not search.always(guard.text)))
         self._on_ranks |= {(rank_condition, id_) for id_ in ids}
         return Served(trace, frames, every_guard, graphs, len(self._on_ranks) > before, search)
 
@@ -171,3 +196,9 @@ def _changing_state(traces: Sequence[Trace]) -> list[str]:
         for name in frame.writes
         if name in read
     ]
+
+
+def _surveyed(bound: BoundFrame) -> BoundFrame:
+    """The survey has seen where the code after a frame leads. A frame with no graph has nothing that could miss."""
+    settled = unseen_code(bound.frame) if bound.frame.is_entry or bound.frame.has_graph else bound.doubts
+    return replace(bound, doubts=tuple(doubt for doubt in bound.doubts if doubt not in settled))

@@ -1,6 +1,7 @@
 """Findings about a cover as a whole."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from magicc.config.records import Config, Mode
 from magicc.explain.guards.causes import float_account
@@ -55,6 +56,14 @@ def missing_findings(cover: Cover, mode: Mode) -> list[Finding]:
         findings.append(hole_finding(cover, mode, all_of(explained), None, None))
         explained.append(findings[-1].assumes or "False")
     return findings
+
+
+def budget_findings(cover: Cover, mode: Mode) -> list[Finding]:
+    message, fix = "--budget ran out, and no graph covers a part of the range", "the same `warm` goes on from here"
+    return [
+        replace(finding, code="time-budget", message=message, severity="warning", fix=fix)
+        for finding in missing_findings(cover, mode)
+    ]
 
 
 def mixed_modes_finding(config: Config) -> Finding | None:

@@ -46,9 +46,7 @@ def probe_of(cover: Cover, point: Point, mode: Mode, why: str) -> Probe | None:
     served = cover.serving(point, mode)
     if served is None:
         return None
-    return Probe(
-        point, mode, why, served.condition, tuple(frame.name for frame in served.trace.frames if frame.has_graph)
-    )
+    return Probe(point, mode, why, served.condition, cover.frames_run(served, point))
 
 
 def native_probes(cover: Cover, config: Config, random_points: int, seed: int) -> list[Probe]:

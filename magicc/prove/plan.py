@@ -15,8 +15,7 @@ from magicc.report.records import PlanReport
 def plan(config: Config, options: Options) -> PlanReport:
     started = time.monotonic()
     with open_session(config, options, share_weights=True) as session:
-        first_wave = opening(session)
-        result = Planner(session, replace(session.setup(), pins=choose_pins(session))).run(first_wave)
+        result = Planner(session, replace(session.setup(), pins=choose_pins(session))).run(opening(session))
         return PlanReport(command="plan", **plan_fields(session, result, started))
 
 

@@ -1,6 +1,7 @@
 """Compile points until the solver finds none that no graph covers. `plan`, `warm` and `fix` share this loop."""
 
 import itertools
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,9 +12,10 @@ from magicc.procs.job import Call, Setup
 from magicc.procs.pool import Pool
 from magicc.prove import schedule
 from magicc.prove.cover import Cover
-from magicc.prove.holes import assert_findings, hole_finding, limit_finding, unchecked_finding
+from magicc.prove.holes import assert_findings, budget_findings, hole_finding, limit_finding, unchecked_finding
 from magicc.prove.outcomes import at, fault_finding, one_per_cause, uncacheable_finding
 from magicc.prove.records import Coverage
+from magicc.prove.sampling import stand_in, survey_program
 from magicc.prove.session import Session
 from magicc.prove.survey import Request, branch_points, kernel_points, spread_points, trace_of
 from magicc.report.records import Finding
@@ -26,6 +28,7 @@ from magicc.trace.pins import Pins
 from magicc.trace.records import Trace
 
 SAMPLES = 8  # further points for each mode, when the cover cannot be proved
+_OUT_OF_TIME = "--budget ran out before every check was made"
 UNPINNED_DOUBT = "with `pins: off`, a disk hit depends on the order of the requests"
 
 
@@ -71,7 +74,9 @@ class Planner:
         self._findings: list[Finding] = []
         self._counts = Counts()
         self._sources: dict[str, str] = {}
-        self._cover = Cover(session.search, session.signature, known)
+        self._is_surveyed_for_real = False
+        session.survey.adopt(known)
+        self._update_cover()
 
     def run(self, first_wave: Sequence[Request], probes: int = schedule.MAX_PROBES, title: str = "Compiling") -> Plan:
         """Up to `probes` covered classes are also tried as the first request. With none, it only counts graphs."""
@@ -83,11 +88,44 @@ class Planner:
             if probes:
                 extras = [partial(self._probes, probes), confirmations, confirmations]
             while not (stop := self._reason_to_stop()):
-                if not self._visit(pool, self._holes(), title):
+                if self._is_out_of_time:
+                    return self._conclude(None, is_cut_short=True)
+                if probes or self._config.is_program:
+                    self._survey()
+                if not self._visit(pool, self._holes() or self._unsettled(), title):
                     if not extras:
                         break
                     self._visit(pool, extras.pop(0)(), "Checking other first requests")
         return self._conclude(stop)
+
+    @property
+    def _is_out_of_time(self) -> bool:
+        return bool(self._tried) and time.monotonic() > self._session.options.deadline
+
+    def _update_cover(self) -> None:
+        self._traces = self._session.survey.attached(self._traces)
+        self._cover = Cover(self._session.search, self._session.signature, self._traces)
+
+    def _survey(self) -> None:
+        """Settle the relations of the frames that do not take the request's own arguments."""
+        session = self._session
+        if self._config.pins == "off" or not any(trace.rounds for trace in self._traces):
+            return
+        setup = stand_in(session, self._pins)
+        if not self._is_surveyed_for_real and any(each.is_contradicted() for each in self._cover.programs.values()):
+            self._is_surveyed_for_real = True
+            session.survey.runs.clear()
+        if self._is_surveyed_for_real:
+            setup = replace(self._setup, pins=setup.pins)
+        if survey_program(session, setup, spread_points(session, 2), self._traces):
+            self._update_cover()
+
+    def _unsettled(self) -> list[Request]:
+        """Requests that failed in the survey, and those that may give a free number a value that no graph accepts."""
+        wanted = [(mode, point) for mode, point, fault in self._session.survey.failed if not fault.is_lack_of_memory]
+        wanted += [(mode, hole.point) for mode, each in self._cover.programs.items() for hole in each.free_holes]
+        allowed = [each for each in wanted if self._session.range.satisfies(each[1], self._avoid(each[0]))]
+        return [each for each in allowed if each not in self._tried][: max(0, self._spare)]
 
     def _uncovered(self, requests: Sequence[Request]) -> list[Request]:
         return [(mode, point) for mode, point in requests if not self._cover.serving(point, mode)]
@@ -190,18 +228,19 @@ class Planner:
         ]
         session.progress.stage(title, len(calls))
         outcomes = {}
-        for index, outcome in pool.run(calls):
+        for index, outcome in pool.run(calls, session.options.deadline):
             outcomes[index] = outcome
             if not (outcome.fault or uncacheable_finding(outcome)):
                 trace = trace_of(session, *requests[index], outcome)
                 self._on_trace(trace)
                 # The search remembers its answers, so ask about this graph while the others still compile.
-                Cover(session.search, session.signature, [trace]).cells()
+                if not trace.rounds:
+                    Cover(session.search, session.signature, [trace]).cells()
             verdict = outcome.fault.kind if outcome.fault else f"{outcome.seconds:.1f} s"
             session.progress.step(f"{format_point(requests[index][1])}: {verdict}")
-        for index, request in enumerate(requests):
-            self._absorb(pool, request, calls[index], outcomes[index])
-        self._cover = Cover(session.search, session.signature, self._traces)
+        for index in sorted(outcomes):
+            self._absorb(pool, requests[index], calls[index], outcomes[index])
+        self._update_cover()
         return True
 
     def _absorb(self, pool: Pool, request: Request, call: Call, outcome: Outcome) -> None:
@@ -218,7 +257,7 @@ class Planner:
         else:
             self._traces.append(trace_of(self._session, mode, point, outcome))
 
-    def _conclude(self, stop: Finding | None) -> Plan:
+    def _conclude(self, stop: Finding | None, is_cut_short: bool = False) -> Plan:
         config, cover, within = self._config, self._cover, self._within
         if not self._traces and self._findings and all(finding.code == "model-error" for finding in self._findings):
             raise model_never_runs(self._session, self._findings[0])
@@ -226,10 +265,13 @@ class Planner:
         # A point that was compiled and still is not covered: its guards were misread, or change with each call.
         with_holes = [mode for mode in config.modes if cover.search.any(cover.outside(mode)) is not None]
         unexplained = [mode for mode in with_holes if cover.search.any(cover.outside(mode), within[mode]) is not None]
-        if unexplained and not findings:
+        if is_cut_short:
+            findings += [finding for mode in unexplained for finding in budget_findings(cover, mode)]
+        elif unexplained and not findings:
             findings.append(hole_finding(cover, unexplained[0], within[unexplained[0]], None, None))
         pinned = config.pins == "auto"
-        coverage = cover.coverage(bool(findings or with_holes), [] if pinned else [UNPINNED_DOUBT])
+        doubts = [doubt for doubt, holds in ((UNPINNED_DOUBT, not pinned), (_OUT_OF_TIME, is_cut_short)) if holds]
+        coverage = cover.coverage(bool(findings or with_holes), doubts)
         if not pinned and (warning := limit_finding(cover, self._session.built.recompile_limit)):
             findings.append(warning)
         return Plan(
@@ -255,9 +297,11 @@ def model_never_runs(session: Session, finding: Finding) -> InputError:
     return InputError(
         "user-code",
         f"the model fails on these inputs without torch.compile: {finding.seen}",
-        location=session.config.place("inputs"),
+        location=session.config.place("program" if session.config.is_program else "inputs"),
         context=[f"at {format_point(finding.witness or {})}", *([f"{place}  {place.text}"] if place else [])],
-        hint="make `inputs` match the arguments, shapes and dtypes that the model takes",
+        hint="the function that `program` returns must serve every request in `sizes`, given as keywords"
+        if session.config.is_program
+        else "make `inputs` match the arguments, shapes and dtypes that the model takes",
     )
 
 

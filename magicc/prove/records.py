@@ -3,11 +3,22 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from magicc.codec import STORED_AS
+from magicc.codec import STORED_AS, added
 from magicc.location import Location
 from magicc.shapes.point import Mode, Point
 
-Evidence = Literal["proved", "enumerated", "sampled"]
+Evidence = Literal["proved", "enumerated", "inferred", "sampled"]
+
+
+@dataclass(frozen=True)
+class Relation:
+    """How a number that a frame is given follows from the sizes. It was fitted to requests, not proved."""
+
+    frame: str
+    source: str  # in the frame's own names, or `entered` for whether or how often it is called
+    expression: str
+    samples: int  # the requests that it holds for
+    held: int  # those among them that it was not fitted to
 
 
 @dataclass(frozen=True)
@@ -15,8 +26,9 @@ class Coverage:
     evidence: Evidence
     complete: bool | None  # None: no hole was found, but one may exist
     graphs: int
-    samples: int | None = None  # the points that `sampled` rests on
+    samples: int | None = None  # the points that `sampled` or `inferred` rests on
     reason: str | None = None  # why no more than sampling was possible
+    relations: tuple[Relation, ...] = added(())  # those that `inferred` rests on
 
 
 @dataclass(frozen=True)

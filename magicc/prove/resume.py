@@ -13,21 +13,24 @@ from magicc.bundle.fit import needs_of
 from magicc.bundle.manifest import read_manifest
 from magicc.bundle.records import Manifest
 from magicc.bundle.salvage import sound_part
-from magicc.bundle.staging import Staging, read_traces
+from magicc.bundle.staging import SavedSurvey, Staging, read_traces
 from magicc.bundle.torch_cache.unused import mark_unused, records_reads
 from magicc.errors import CannotRunError, MagiccError
 from magicc.prove.session import Session
+from magicc.prove.warm_manifest import stored_document
 from magicc.shapes.point import Mode
 from magicc.shapes.range import Range
 from magicc.shapes.words import plural
 from magicc.trace.pins import Pins
-from magicc.trace.records import Trace
+from magicc.trace.records import Trace, survey_in
 
 # Such code can change a graph's result and leave its key alone.
 _EXTENDS_THE_COMPILER = re.compile(
     rb"torch\.library|import library|custom_op|custom_\w*pass|_inductor|_functorch|_decomp|register_backend"
     rb"|allow_in_graph|cpp_extension|load_library|triton"
 )
+
+_RANGE = ("sizes", "where", "context_parallel", "modes")
 
 Part = tuple[Path, Manifest]
 
@@ -67,6 +70,22 @@ def bundle_changes(session: Session, manifest: Manifest, pins: Pins) -> list[str
         structure = {name: sha256 for name, sha256 in (session.built.code.data or {}).items() if name == STRUCTURE}
         old = replace(old, code=replace(old.code, data=structure))
     return changes(session, old, pins, needs_of(manifest))
+
+
+def earlier_pins(session: Session, staging: Staging, found: Found) -> Pins | None:
+    """Those of an earlier run of the same code and range, whose survey the session takes over as well."""
+    earlier = [*filter(None, [staging.saved_survey()])]
+    if (manifest := found.sound) and not bundle_changes(session, manifest, manifest.fingerprint.pins):
+        earlier.append(
+            SavedSurvey(manifest.fingerprint, manifest.config, survey_in(read_traces(staging.out, manifest)))
+        )
+    now = stored_document(session.config)
+    for each in earlier:
+        pins = each.fingerprint.pins
+        if all(each.config.get(key) == now.get(key) for key in _RANGE) and not changes(session, each.fingerprint, pins):
+            session.survey.runs = [list(run) for run in each.runs]
+            return pins
+    return None
 
 
 def keeping_keys(session: Session, found: Found, pins: Pins) -> Pins:

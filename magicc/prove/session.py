@@ -1,9 +1,10 @@
 """What every command that runs a model needs first: the range, the model's size, and its arguments' signature."""
 
 import copy
+import math
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
@@ -11,6 +12,7 @@ from functools import cached_property
 from pathlib import Path
 
 from magicc.bundle.environment import Environment, gpu_index
+from magicc.codec import digest
 from magicc.config.records import Config, Point, Reference
 from magicc.errors import InputError
 from magicc.procs.capacity import card_limit, host_limit, is_worth_sharing, take_turns, worker_count
@@ -22,8 +24,11 @@ from magicc.procs.worker import Worker
 from magicc.prove.signature import Signature, declared_signature, function_signature
 from magicc.report.progress import Progress
 from magicc.repro.write import check_destination
+from magicc.shapes.point import Mode
 from magicc.shapes.range import Range
 from magicc.shapes.search import Search
+from magicc.trace.outcome import Fault
+from magicc.trace.records import Sample, Trace, survey_in
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,36 @@ class Options:
     launcher: Launcher | None = None  # lets several commands share one import of torch
     save_case: Path | None = None  # the folder for a case of each finding
     cores: int | None = None  # those granted by a scheduler that does not enforce it
+    deadline: float = math.inf  # on the monotonic clock. After it, `warm` starts no further request.
+
+
+@dataclass
+class Survey:
+    """What the requests that were sent only to watch a program have shown."""
+
+    runs: list[list[Sample]] = field(default_factory=list)  # each process's, in order
+    traces: list[Trace] = field(default_factory=list)  # the frames that they compiled
+    failed: list[tuple[Mode, Point, Fault]] = field(default_factory=list)
+
+    @property
+    def attempts(self) -> int:
+        return max([-1, *(sample.number for run in self.runs for sample in run)]) + 1 + len(self.failed)
+
+    def runs_of(self, mode: Mode) -> list[list[Sample]]:
+        return [run for run in self.runs if run[0].mode == mode]
+
+    def tried(self, mode: Mode) -> list[Point]:
+        points = [sample.point for run in self.runs_of(mode) for sample in run]
+        return points + [point for each, point, _ in self.failed if each == mode]
+
+    def adopt(self, traces: Sequence[Trace]) -> None:
+        """Go on from an earlier run's survey, unless this one has begun."""
+        self.runs = self.runs or [list(run) for run in survey_in(traces)]
+
+    def attached(self, traces: Sequence[Trace]) -> list[Trace]:
+        """The traces with the survey in the first, so that it goes wherever they do."""
+        survey = tuple(map(tuple, self.runs))
+        return [replace(trace, survey=() if at else survey) for at, trace in enumerate(traces)]
 
 
 @contextmanager
@@ -100,6 +135,7 @@ class Session:
         self.range = search.range
         self.launcher = launcher
         self.scratch = scratch
+        self._surveys: dict[str, Survey] = {}
         self.progress.stage("Building the model")
         self._gpus = background.submit(
             lambda: Gpus() if config.device == "cpu" else visible_gpus(os.environ | config.env)
@@ -111,6 +147,11 @@ class Session:
 
     def setup(self) -> Setup:
         return Setup(self.config, cache=str(self.scratch / "cache"))
+
+    @property
+    def survey(self) -> Survey:
+        """Variants share it, unless they edit the code."""
+        return self._surveys.setdefault(digest(self.config.edits), Survey())
 
     @property
     def built(self) -> Built:

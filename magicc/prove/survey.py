@@ -15,6 +15,7 @@ from magicc.prove.pinning import (
     varying_sources,
     with_sources,
 )
+from magicc.prove.sampling import samples_of, stand_in, survey_program
 from magicc.prove.session import Session
 from magicc.shapes.classes import zero_one_classes
 from magicc.shapes.expr import all_of
@@ -28,7 +29,9 @@ Request = tuple[Mode, Point]
 
 
 def trace_of(session: Session, mode: Mode, point: Point, outcome: Outcome) -> Trace:
-    return Trace(mode, point, session.range.local_sizes(point), outcome.frames, outcome.ignored_backward_guards)
+    local_sizes = session.range.local_sizes(point)
+    rounds = samples_of(mode, point, local_sizes, outcome)
+    return Trace(mode, point, local_sizes, outcome.frames, outcome.ignored_backward_guards, rounds)
 
 
 def observe(session: Session, points: Sequence[Point], pins: Pins | None, backend: str = "eager") -> list[Trace]:
@@ -97,12 +100,17 @@ def equal_size_points(session: Session) -> list[Point]:
     return points
 
 
-def choose_pins(session: Session) -> Pins:
+def choose_pins(session: Session, earlier: Pins | None = None) -> Pins:
     """The pins to compile with. With `pins: off` they only stand in for what torch would learn from traffic."""
     config = session.config
     pins = setting_pins(config) if config.pins == "auto" else Pins(portable_kernels=False)
     if not learns_dynamism(config):
         return pins
+    if earlier:
+        return replace(pins, dynamic=earlier.dynamic)
+    if config.is_program:
+        survey_program(session, stand_in(session, pins), spread_points(session, 2))
+        return replace(pins, dynamic=varying_sources(session.signature, session.survey.traces))
     session.progress.stage("Finding the dynamic dimensions")
     points = with_every_argument(session, spread_points(session, 2))
     is_declared = not isinstance(config.inputs, Reference)
@@ -131,7 +139,8 @@ def opening(session: Session, near: Point | None = None) -> list[Request]:
     config = session.config
     inputs, usual = config.inputs, near or session.typical
     oblivious = any(value and ("oblivious" in name or "unbacked" in name) for name, value in config.settings.items())
-    if config.guards == "dropped" or config.compile is None:  # a model that compiles itself may drop them too
+    may_drop_guards = config.compile is None and not _keeps_guards(session)
+    if config.guards == "dropped" or may_drop_guards:
         points = [usual if config.first is None else config.first]
     elif oblivious or isinstance(inputs, Reference) or _has_unbacked(inputs):
         points = [usual]
@@ -139,6 +148,12 @@ def opening(session: Session, near: Point | None = None) -> list[Request]:
         classes = zero_one_classes(session.search, session.signature.varying)
         points = list(schedule.points_in(session.search, classes, max(1, config.max_graphs // len(config.modes)), near))
     return list(itertools.product(config.modes, points))
+
+
+def _keeps_guards(session: Session) -> bool:
+    """Whether the survey has seen every frame of the program keep its guards."""
+    traces = session.survey.traces
+    return bool(traces) and all(frame.guarded for trace in traces for frame in trace.frames)
 
 
 def _has_unbacked(declared: Input) -> bool:

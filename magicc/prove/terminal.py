@@ -10,6 +10,7 @@ from rich.text import Text
 from magicc.cluster.records import FleetReport
 from magicc.cluster.terminal import show_delivery, show_shard
 from magicc.dynamo.names import RECOMPILE_LIMIT
+from magicc.prove.records import Relation
 from magicc.record.terminal import show_traffic
 from magicc.report.records import Check, PlanReport, ValidateReport, WarmReport
 from magicc.report.terminal import labelled, show_closing, show_finding, show_native, show_table
@@ -71,7 +72,21 @@ def _show_summary(out: Console, report: PlanReport) -> None:
     size = f"{report.range_size:,}" if report.range_size < 10**6 else f"{report.range_size:.1e}".replace("e+", "e")
     labelled(out, "range", f"up to {size} points; {plural(len(report.points), 'request')} to compile", indent=0)
     labelled(out, "pins", "\n".join(_format_pins(report.pins)) if report.pins else "off", indent=0)
+    if report.coverage and report.coverage.relations:
+        labelled(out, "relations", "\n".join(_format_relations(report.coverage.relations)), indent=0)
     show_closing(out, report)
+
+
+def _format_relations(relations: Sequence[Relation]) -> list[str]:
+    """One line for each frame and expression, since a KV cache has the same one in every layer."""
+    alike: dict[tuple[str, str], list[Relation]] = {}
+    for each in relations:
+        alike.setdefault((each.frame, each.expression), []).append(each)
+    return [
+        f"{first.frame}: {first.source}{f' and {len(more)} more' if more else ''} = {first.expression} "
+        f"({plural(first.samples, 'request')}, {first.held} held out)"
+        for first, *more in alike.values()
+    ]
 
 
 def _format_pins(pins: Pins) -> list[str]:

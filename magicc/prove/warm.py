@@ -24,7 +24,7 @@ from magicc.prove.native import NativeBuild, not_native_finding, summarize
 from magicc.prove.plan import plan_fields
 from magicc.prove.planner import Plan
 from magicc.prove.records import Coverage
-from magicc.prove.resume import Found, Start, adopt, bundle_changes, examine, keeping_keys, resume
+from magicc.prove.resume import Found, Start, adopt, bundle_changes, earlier_pins, examine, keeping_keys, resume
 from magicc.prove.session import Options, Session, open_session
 from magicc.prove.stored_signature import dump_signature
 from magicc.prove.survey import choose_pins, opening
@@ -72,9 +72,9 @@ def warm(
         if shard and found.sound and not found.sound.shard and found.sound.coverage.complete is not False:
             raise InputError("usage", f"a shard would replace the whole bundle at {out}", hint="name another folder")
         require_gpus(session)
-        first_wave = opening(session)
-        pins = choose_pins(session)
+        pins = choose_pins(session, earlier_pins(session, staging, found) if reuse else None)
         pins = keeping_keys(session, found, pins) if reuse and not shard else pins
+        first_wave = opening(session)
         found, start = _begin(session, staging, found, pins, reuse, adopts=not shard)
         notes, earlier = list(start.notes), found.sound
         keeps_native = reuse is not None and _has_good_native(session, found, pins)

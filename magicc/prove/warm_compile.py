@@ -6,7 +6,7 @@ from itertools import product, zip_longest
 
 from magicc.bundle.fingerprint import relative_sources
 from magicc.bundle.records import Manifest, Shard
-from magicc.bundle.staging import Staging
+from magicc.bundle.staging import SavedSurvey, Staging
 from magicc.bundle.torch_cache.backends import backend_files
 from magicc.bundle.torch_cache.unused import drop_unused
 from magicc.cluster.gpu_indices import on_gpu, repeat_on_others
@@ -16,11 +16,12 @@ from magicc.prove.planner import Plan, Planner
 from magicc.prove.resume import Start
 from magicc.prove.session import Session
 from magicc.prove.survey import Request
-from magicc.prove.warm_manifest import full_fingerprint, manifest_of
+from magicc.prove.warm_manifest import full_fingerprint, manifest_of, stored_document
 from magicc.prove.warm_restart import restart_until_warm
 from magicc.report.records import Finding
 from magicc.shapes.point import Point
 from magicc.trace.pins import Pins
+from magicc.trace.records import Trace
 
 
 def compile_missing(
@@ -29,13 +30,26 @@ def compile_missing(
     """The plan, the manifest that the bundle would have, and notes."""
     config = session.config
     staging.begin(start.traces, lambda: full_fingerprint(session, pins, start.sources))
+
+    def keep_survey() -> None:
+        if pins.dynamic or session.survey.runs:
+            runs = tuple(map(tuple, session.survey.runs))
+            staging.keep_survey(
+                SavedSurvey(full_fingerprint(session, pins, start.sources), stored_document(config), runs)
+            )
+
+    def record(trace: Trace) -> None:
+        staging.record(trace)
+        keep_survey()
+
+    keep_survey()
     setup = replace(session.setup(), cache=str(staging.cache), pins=pins, keeps_backend=True)
     part = part_of(session, shard, pins, start.traces) if shard else None
     planner = Planner(
         session,
         setup,
         start.traces,
-        staging.record,
+        record,
         within=part.within if part else None,
         confirmed=bool(start.warm_on),
     )

@@ -48,7 +48,8 @@ def restart_until_warm(
 
 
 def _start(session: Session, setup: Setup, requests: Sequence[Request]) -> list[Outcome]:
-    calls = [Call(session.range.local_sizes(point), mode, first=True) for mode, point in requests]
+    repeats = 2 if session.config.is_program else 0  # its later requests may have graphs of their own
+    calls = [Call(session.range.local_sizes(point), mode, first=True, repeats=repeats) for mode, point in requests]
     session.progress.stage("Starting from the bundle", len(calls))
     outcomes = {}
     with session.pool(setup) as pool:

@@ -47,6 +47,11 @@ def format_finding(finding: Finding) -> str:
 
 def format_coverage(coverage: Coverage, noun: str = "graph") -> str:
     graphs = plural(coverage.graphs, noun)
+    if coverage.complete and coverage.evidence == "inferred":
+        return (
+            f"complete with {graphs} (inferred from {plural(coverage.samples or 0, 'request')}; "
+            "frames were searched for at the corners of the range and at random)"
+        )
     if coverage.complete:
         return f"complete with {graphs} ({coverage.evidence})"
     sampled = f"sampled at {plural(coverage.samples or 0, 'point')}, because {coverage.reason}"

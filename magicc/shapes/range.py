@@ -7,6 +7,7 @@ import itertools
 import math
 import random
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache
 
 from magicc.config.records import Config, ContextParallel, Point, Size
@@ -28,6 +29,7 @@ def as_on_rank(expression: str, parallel: ContextParallel, rank: int) -> str:
 
 class Range:
     def __init__(self, config: Config) -> None:
+        self._config = config
         self.sizes = config.sizes
         self.names = tuple(size.name for size in config.sizes)
         self.parallel = config.context_parallel
@@ -47,6 +49,9 @@ class Range:
     def count(self) -> int:
         """The number of points, before `where` removes any."""
         return len(self.placements) * math.prod(len(size.values) for size in self.sizes)
+
+    def with_sizes(self, more: tuple[Size, ...]) -> "Range":
+        return Range(replace(self._config, sizes=(*self.sizes, *more)))
 
     def over_whole(self, expression: str) -> str:
         return substitute(expression, {name: whole(name) for name in self.names})

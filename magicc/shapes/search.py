@@ -48,6 +48,7 @@ class Search:
         self.doubt: str | None = None  # why some "none" rests on a sample
         self._answers: dict[tuple[str, tuple[str, ...]], Point | None] = {}
         self._hard: dict[str, str] = {}
+        self._wider: dict[tuple[Size, ...], Search] = {}
         context = z3.Context()
         self._terms = Terms(context)
         self._solver = z3.SimpleSolver(ctx=context)
@@ -62,6 +63,16 @@ class Search:
     def within(self, condition: str) -> "Search":
         """The same search, over the part of the range in which `condition` holds."""
         return self if condition == "True" else _Part(self, condition)
+
+    def with_sizes(self, more: tuple[Size, ...]) -> "Search":
+        """A search over further numbers as well."""
+        if more and more not in self._wider:
+            self._wider[more] = Search(self.range.with_sizes(more))
+        return self._wider[more] if more else self
+
+    @property
+    def any_doubt(self) -> str | None:
+        return next(filter(None, (each.doubt for each in (self, *self._wider.values()))), None)
 
     def any(self, *conditions: str) -> Point | None:
         return self._best(all_of(conditions), ())

@@ -7,7 +7,7 @@ from enum import StrEnum
 from typing import Literal
 
 from magicc.location import Location
-from magicc.trace.records import Frame
+from magicc.trace.records import Frame, Visit
 
 FaultKind = Literal[
     "crash",  # the compiled call raised
@@ -93,3 +93,5 @@ class Outcome:
     kind: Literal["outcome"] = "outcome"
     left: tuple[Layout, ...] = ()  # the tensors that the call changed or put in its arguments
     unjudged: tuple[str, ...] = ()  # each single value that was not compared with eager, and why
+    rounds: tuple[tuple[Visit, ...], ...] = ()  # with `read_frames`: the frames entered by the call and each repeat
+    was_first: bool = False  # its process had no graph before it

@@ -1,5 +1,6 @@
 """What Dynamo assumed when it compiled a call. Bundles store these records."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -73,6 +74,7 @@ class Frame:
     # since one object may be reached in several ways.
     reads: tuple[str, ...] = added(())
     writes: tuple[str, ...] = added(())
+    callers: tuple[Location, ...] = added(())  # the user's nearest lines on the stack, unless it is the entry
 
     @property
     def identity(self) -> tuple[str, int | None, str | None]:
@@ -81,14 +83,53 @@ class Frame:
 
 
 @dataclass(frozen=True)
+class Stretch:
+    """Consecutive entries of a frame that were given the same numbers and ran the same graph."""
+
+    start: int  # how often the site had been entered before
+    steps: int
+    values: dict[str, int]  # by source
+    graph: int  # its place among the frames that the process has compiled
+
+
+@dataclass(frozen=True)
+class Visit:
+    """What one request did at some sites. A site is a frame, with the stack and the module that it is called from."""
+
+    frame: str
+    sites: tuple[str, ...]  # several where they were all alike, as repeated blocks are
+    stretches: tuple[Stretch, ...]  # a long loop's are thinned out
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One request, as the frames saw it that do not take the request's own arguments."""
+
+    mode: Mode
+    point: Point
+    local_sizes: Point
+    is_first: bool  # of its process
+    visits: tuple[Visit, ...]
+    number: int = 0  # its turn in the survey, over all processes
+
+
+@dataclass(frozen=True)
 class Trace:
-    """The frames that a request compiles when it is the first of a process."""
+    """The frames that a request compiles when it is the first of a process, and for a program when it is repeated."""
 
     mode: Mode
     point: Point
     local_sizes: Point = field(metadata={STORED_AS: "shares"})
     frames: tuple[Frame, ...]
     ignored_backward_guards: int = 0
+    rounds: tuple[Sample, ...] = added(())  # the request each time that it was sent
+    # Other requests, in the order of each process. One trace holds them for all.
+    survey: tuple[tuple[Sample, ...], ...] = added(())
+
+
+def survey_in(traces: Iterable[Trace]) -> tuple[tuple[Sample, ...], ...]:
+    """Bundles that were merged have one each, of which the longest is the most settled."""
+    return max((trace.survey for trace in traces), key=lambda runs: sum(map(len, runs)), default=())
 
 
 @dataclass(frozen=True)

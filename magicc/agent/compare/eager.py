@@ -18,7 +18,11 @@ from magicc.agent.worker.inputs import Arguments
 from magicc.agent.worker.model import build_model, place_model
 from magicc.config.records import Config, Mode
 from magicc.dynamo.faults import read_fault
+from magicc.dynamo.operators import Intercept, may_draw
+from magicc.dynamo.queries import is_in_compiled_region
 from magicc.serve.backends import backend_bypassed
+
+_RANDOM = "it draws random numbers"
 
 
 @dataclass(frozen=True)
@@ -48,7 +52,8 @@ class Eager:
             before = _random_state()
             result = run_once(model, model, arguments, mode, snapshot).copied()
         is_random = not all(map(torch.equal, before, _random_state()))
-        uncompared = "it draws random numbers" if is_random else None
+        # A program draws its own inputs, and those are the same in both runs.
+        uncompared = _RANDOM if is_random and not self._config.is_program else None
         return Expected(result, make_arguments, mode, start, start.lost(), uncompared)
 
     def judge(self, got: Result, expected: Expected) -> Verdict:
@@ -58,9 +63,12 @@ class Eager:
         if not uncompared:
             # Running the model again may write to what an output is a view of.
             verdict = compare(got.copied(), expected.result, self._config.tolerance, reruns)
-            if not (verdict.fault and expected.lost):
+            if verdict.fault and expected.lost:
+                uncompared = f"a call writes to {expected.lost[0]}, so eager and compiled start from different weights"
+            elif verdict.fault and self._config.is_program and self._draws_in_a_region(expected):
+                uncompared = f"{_RANDOM} in compiled code"
+            else:
                 return verdict
-            uncompared = f"a call writes to {expected.lost[0]}, so eager and compiled start from different weights"
         return replace(compare(got, expected.result, None, reruns), uncompared=uncompared)
 
     def seconds(self, arguments: Arguments, mode: Mode) -> float:
@@ -68,6 +76,18 @@ class Eager:
             started = settled_clock()
             run_once(model, model, arguments, mode)
             return time.perf_counter() - started
+
+    def _draws_in_a_region(self, expected: Expected) -> bool:
+        drawn = []
+
+        def watch(operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            before = _random_state() if may_draw(operator) and is_in_compiled_region() else []
+            result = operator(*args, **kwargs)
+            drawn.append(bool(before) and not all(map(torch.equal, before, _random_state())))
+            return result
+
+        self._run_again(expected, Intercept(watch))
+        return any(drawn)
 
     def _run_again(self, expected: Expected, changed: AbstractContextManager[None]) -> Result:
         """From the state that eager started in, though the compiled call has moved on since."""

@@ -73,7 +73,8 @@ class Widening:
             return operator(*args, **kwargs)
         written = operators.written_by(operator, args, kwargs)
         # A lookup is exact, and a seeded generator gives other numbers for another dtype.
-        if operator in _LOOKUPS or kwargs.get("generator") is not None:
+        is_drawn = operators.may_draw(operator) and not tensors_in(args)
+        if operator in _LOOKUPS or is_drawn or kwargs.get("generator") is not None:
             return operator(*args, **kwargs) if written else self.widen(operator(*args, **kwargs))
         if operator in operators.SOFTMAXES and args[0].dtype in self._widths:
             args = (*args[:2], False)

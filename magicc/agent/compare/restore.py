@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch.nn.modules.lazy import LazyModuleMixin
 from torch.nn.parameter import is_lazy
+from torch.optim.lr_scheduler import LRScheduler
 
 from magicc.agent.compare.values import filled_slots, same_bytes, slots_of
 from magicc.agent.worker.arguments import is_strided
@@ -28,6 +29,7 @@ _MACHINERY = (sys.stdlib_module_names | {"torch", "triton", "magicc"}) - {
     "argparse",
     "builtins",
 }
+_STATEFUL = (torch.nn.Module, torch.optim.Optimizer, LRScheduler)  # torch's own, and yet the model's
 _ABSENT = object()
 
 
@@ -40,13 +42,19 @@ class ModelState:
         self._copies: dict[str, torch.Tensor] = {}
         self._watched: dict[int, list[str]] = {}  # by storage
         self._budget = _COPY_BUDGET
+        trained: dict[int, torch.Tensor] = {}
         for path, value in _reach(model):
+            if isinstance(value, torch.optim.Optimizer):
+                trained |= {id(each): each for group in value.param_groups for each in group["params"]}
             if isinstance(value, torch.Tensor):
                 if not is_lazy(value) and not value.is_meta:
                     self._tensors[path] = value
             elif undo := self._undoer(value):
                 self._undo.append(undo)
         self._writes = {path: write_count(tensor) for path, tensor in self._tensors.items()}
+        # A training step writes its parameters, and may leave gradients for the next.
+        self._copies |= {path: each.detach().clone() for path, each in self._tensors.items() if id(each) in trained}
+        self._undo += [_gradient_restorer(each) for each in trained.values()]
         changeable = [path for path, tensor in self._tensors.items() if not isinstance(tensor, torch.nn.Parameter)]
         for path in sorted(changeable, key=lambda path: self._tensors[path].numel()):
             tensor = self._tensors[path]
@@ -135,8 +143,14 @@ def parameters_of(model: Any) -> dict[str, torch.Tensor]:
     return {path: tensor for path, tensor in tensors.items() if tensor.is_leaf and tensor.requires_grad}
 
 
+def modules_of(model: Any) -> list[torch.nn.Module]:
+    if isinstance(model, torch.nn.Module):
+        return list(model.modules())
+    return [value for _, value in _reach(model) if isinstance(value, torch.nn.Module)]
+
+
 def _is_plain(tensor: torch.Tensor) -> bool:
-    return type(tensor) is torch.Tensor and is_strided(tensor) and not tensor.is_quantized
+    return type(tensor) in (torch.Tensor, torch.nn.Parameter) and is_strided(tensor) and not tensor.is_quantized
 
 
 def _write(tensor: torch.Tensor, copy: torch.Tensor) -> None:
@@ -173,6 +187,18 @@ def _restore_members(base: Any, container: Any, members: list[Any]) -> None:
     if not _are_same(list(base.__iter__(container)), members):
         base.clear(container)
         (base.update if base is set else base.extend)(container, members)
+
+
+def _gradient_restorer(parameter: torch.Tensor) -> Callable[[], None]:
+    gradient = parameter.grad
+    copy = None if gradient is None else gradient.clone()
+
+    def restore() -> None:
+        parameter.grad = gradient
+        if gradient is not None and copy is not None:
+            _write(gradient, copy)
+
+    return restore
 
 
 def _restore_generator(generator: torch.Generator, state: torch.Tensor) -> None:
@@ -279,7 +305,7 @@ def _object_members(value: Any) -> Iterator[tuple[str, Any]]:
     kind: Any = type(value)
     if kind.__module__ == "builtins":
         return
-    if not isinstance(value, torch.nn.Module) and str(kind.__module__).partition(".")[0] in _MACHINERY:
+    if not isinstance(value, _STATEFUL) and str(kind.__module__).partition(".")[0] in _MACHINERY:
         return
     # A lazy layer's first call makes it another class, for good.
     if isinstance(value, LazyModuleMixin):

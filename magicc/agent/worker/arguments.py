@@ -93,7 +93,8 @@ def _form(value: Any) -> str:
     if isinstance(value, _PLAIN):
         return repr(value)
     if isinstance(value, Mapping):
-        return mapping_form(type(value).__name__, value)
+        # An optimizer's keys are parameters, whose text would change with every step.
+        return mapping_form(type(value).__name__, ["tensor" if isinstance(key, torch.Tensor) else key for key in value])
     return repr("int" if is_integer(value) else getattr(value, "__qualname__", type(value).__qualname__))
 
 

@@ -22,6 +22,7 @@ from magicc.agent.worker.ownership import Owner, Ownership, Place
 from magicc.dynamo.frames import CompiledFrame, ShapeGuard
 from magicc.dynamo.guard_kinds import Reading, Source, SourceGuard, Step
 from magicc.dynamo.origins import Origins
+from magicc.dynamo.places import callers
 from magicc.dynamo.symbols import symbolic_expression, without_modules
 from magicc.location import Location
 from magicc.shapes.expr import FUNCTIONS, ExpressionError, tree
@@ -88,6 +89,7 @@ def read_frame(
         ranges=compiled.ranges(),
         broadcasts=None if broadcasts is None else tuple(broadcasts),
         code=compiled.name.code_name,
+        callers=() if reader.is_entry else callers(),
         reads=tuple(sorted(reader.reads)),
         writes=tuple(sorted(reader.writes)),
     )

@@ -56,6 +56,8 @@ class Inputs:
             numpy.random.seed(seed)
         declared = self._config.inputs
         made = self._call(local_sizes) if isinstance(declared, Reference) else self._declared(declared, local_sizes)
+        if self._config.is_program:
+            made |= {name: local_sizes[name] for name in ("cp", "rank") if name in local_sizes}
         given = [*self._first_call.args, *self._first_call.kwargs.values()] if self._first_call else []
         return replace(
             self._as_arguments(made), models=tuple(each for each in given if isinstance(each, torch.nn.Module))

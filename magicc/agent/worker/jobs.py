@@ -13,10 +13,11 @@ import psutil
 import torch
 
 from magicc.agent.canary import require_working_hooks
+from magicc.agent.compare.restore import modules_of
 from magicc.agent.export.package import export_package
 from magicc.agent.worker.arguments import sign
 from magicc.agent.worker.inputs import Arguments, Inputs
-from magicc.agent.worker.model import SourceWatch, build_model, choose_device, place_model, weight_bytes
+from magicc.agent.worker.model import SourceWatch, build_model, choose_device, import_edited, place_model, weight_bytes
 from magicc.agent.worker.ranks import join_group, rank_variables
 from magicc.agent.worker.subject import Subject
 from magicc.agent.worker.weights import build_with_borrowed_weights, lend_weights, vary_weights
@@ -101,6 +102,8 @@ class Jobs:
             os.environ.update(rank_variables(setup.placement, config))
         require_working_hooks(str(torch.__version__))
         self._device = choose_device(config)
+        if config.edits:
+            import_edited(config.edits)
         _limit_memory(self._device)
         # The meter sees only this process, and the workers are the parallelism already.
         apply_setting(COMPILE_THREADS, 1)
@@ -127,17 +130,18 @@ class Jobs:
             raise InputError(
                 "user-code",
                 f"the model's code sets {_CACHE_VARIABLE}, so its graphs would go past the bundle",
-                location=config.place("model" if compiled is None else "command"),
+                location=config.place(config.model_key if compiled is None else "command"),
                 hint="use os.environ.setdefault there, or remove the line",
             )
         self._model, self._compiled = model, compiled
         self._inputs = Inputs(config, self._device, first_call)
+        layers = modules_of(model) if config.is_program or isinstance(model, torch.nn.Module) else []
         return Built(
             device=self._device,
             threads=torch.get_num_threads(),
-            weight_bytes=weight_bytes(self._model),
+            weight_bytes=weight_bytes(layers),
             process_bytes=psutil.Process().memory_info().rss,
-            code=self._sources.code(self._model, config),
+            code=self._sources.code(self._model, layers, config),
             recompile_limit=read_setting(RECOMPILE_LIMIT),
             sources_take_dims=sources_take_dims(),
             takes_first_call=self._inputs.takes_first_call,
@@ -164,7 +168,8 @@ def _configure(setup: Setup, device: str) -> None:
         require_compiler(config.compile, device)
     builds.build_atomically()
     if setup.pins:
-        apply_pins(replace(setup.pins, dynamic={EVERY_FRAME: ()} | setup.pins.dynamic))
+        learns = setup.surveys and not setup.pins.dynamic
+        apply_pins(setup.pins if learns else replace(setup.pins, dynamic={EVERY_FRAME: ()} | setup.pins.dynamic))
     if setup.diagnose:
         places.mark_guards()
         # The probe of the CPU takes seconds, and has no bearing on any guard.

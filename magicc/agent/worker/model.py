@@ -1,17 +1,22 @@
 """Import the user's code and build the model."""
 
 import importlib.util
+import inspect
+import linecache
 import re
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from importlib import import_module
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 import torch
 
+from magicc.agent.worker.faults import calls_the_model
 from magicc.agent.worker.model_data import DataWatch, structure_digest
 from magicc.bundle.environment import STRUCTURE, Code, gpu_index
 from magicc.codec import content_digest
@@ -21,6 +26,9 @@ from magicc.dynamo.preload import start_gpu
 from magicc.errors import CannotRunError, InputError, did_you_mean
 from magicc.serve.fit import model_digests
 
+_edited: dict[str, bytes] = {}
+_RETURNS = {"model": "the module or function to compile", "program": "the function that serves one request"}
+_OPTIONAL = ("device", "cp", "rank")  # what a program's function gets if it names them
 _EXTENDS_THE_COMPILER = re.compile(rb"torch\.library|from torch import library|custom_graph_pass|_custom_\w*pass")
 
 
@@ -58,24 +66,66 @@ def resolve(config: Config, key: str, reference: Reference) -> Callable[..., Any
     return found  # type: ignore[no-any-return]
 
 
+def import_edited(edits: Mapping[str, str]) -> None:
+    """From now on, import these texts in place of their files, which stay as they are."""
+    from_disk = SourceFileLoader.get_code
+
+    def get_code(loader: SourceFileLoader, name: str) -> CodeType | None:
+        text = _edited.get(loader.path)
+        return from_disk(loader, name) if text is None else compile(text, loader.path, "exec", dont_inherit=True)
+
+    for file, text in edits.items():
+        _edited[file] = text.encode()
+        linecache.cache[file] = (len(text), None, text.splitlines(keepends=True), file)
+    SourceFileLoader.get_code = get_code  # type: ignore[assignment,method-assign]
+
+
 def build_model(config: Config) -> Any:
     assert isinstance(config.model, Reference)
-    factory = resolve(config, "model", config.model)
+    key = config.model_key
+    factory = resolve(config, key, config.model)
     torch.manual_seed(0)
     try:
         model = factory(**config.model_args)
     except (Exception, SystemExit) as error:
-        raise user_code_error(config, "model", f"{config.model} failed", error) from None
+        raise user_code_error(config, key, f"{config.model} failed", error) from None
     if not callable(model):
         raise InputError(
             "config",
             f"{config.model} returned {type(model).__name__}, which cannot be called",
-            location=config.place("model"),
-            hint="name a function that returns the module or function to compile",
+            location=config.place(key),
+            hint=f"name a function that returns {_RETURNS[key]}",
         )
+    if config.is_program:
+        _require_sizes(config, model)
+        return partial(_serve_request, model, torch.device(choose_device(config)))
     if config.dtype and isinstance(model, torch.nn.Module):
         model.to(getattr(torch, config.dtype))
     return model
+
+
+def _require_sizes(config: Config, request: Callable[..., Any]) -> None:
+    signature = inspect.signature(request)
+    given = [*(size.name for size in config.sizes), *(name for name in _OPTIONAL if name in signature.parameters)]
+    try:
+        signature.bind(**dict.fromkeys(given))
+    except TypeError as error:
+        raise InputError(
+            "config",
+            f"{config.model} returned a function that cannot take the sizes as keywords: {error}",
+            location=config.place("sizes"),
+            hint=f"its parameters are {signature}; they must be the sizes, and any of {', '.join(_OPTIONAL)}",
+        ) from None
+
+
+@calls_the_model
+def _serve_request(
+    request: Callable[..., Any], device: torch.device, /, cp: int = 1, rank: int = 0, **sizes: int
+) -> Any:
+    named = inspect.signature(request).parameters
+    extras = {name: value for name, value in zip(_OPTIONAL, (device, cp, rank), strict=True) if name in named}
+    with torch.enable_grad():  # as in any process, until the program says otherwise
+        return request(**(extras | sizes))
 
 
 def place_model(model: Any, device: str) -> None:
@@ -85,10 +135,9 @@ def place_model(model: Any, device: str) -> None:
         model.to(device)
 
 
-def weight_bytes(model: Any) -> int:
-    if not isinstance(model, torch.nn.Module):
-        return 0
-    return sum(tensor.nbytes for tensor in (*model.parameters(), *model.buffers()) if not tensor.is_sparse)
+def weight_bytes(layers: Sequence[torch.nn.Module]) -> int:
+    tensors = {id(each): each for layer in layers for each in (*layer.parameters(False), *layer.buffers(False))}
+    return sum(tensor.nbytes for tensor in tensors.values() if not tensor.is_sparse)
 
 
 def user_code_error(config: Config, key: str, what: str, error: BaseException) -> InputError:
@@ -103,7 +152,7 @@ def user_code_error(config: Config, key: str, what: str, error: BaseException) -
     elif own:
         hint = "mend the line above; it fails without torch.compile"
     else:
-        hint = f"its parameters must match `{'model_args' if key == 'model' else 'sizes'}`"
+        hint = f"its parameters must match `{'model_args' if key != 'inputs' else 'sizes'}`"
     return InputError(
         "user-code",
         f"{what}: {type(error).__name__}: {error}",
@@ -131,9 +180,8 @@ class SourceWatch:
             if places.is_model_code(file) and not places.is_installed(file) and Path(file).is_file()
         }
 
-    def code(self, model: Any, config: Config) -> Code:
+    def code(self, model: Any, layers: Sequence[torch.nn.Module], config: Config) -> Code:
         """The user's files, and the installed files and packages that define its layers, ops and passes."""
-        layers = model.modules() if isinstance(model, torch.nn.Module) else []
         homes = {type(layer).__module__ for layer in layers} | {getattr(model, "__module__", "")}
         homes |= {name for name in set(sys.modules) - self._seen if _extends_the_compiler(sys.modules[name])}
         libraries = {}
@@ -171,5 +219,5 @@ def _import(folder: Path, reference: Reference) -> ModuleType:
     assert spec is not None and spec.loader is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     # From the source: a `.pyc` is trusted by size and time, so it can hide an edit.
-    exec(compile(file.read_bytes(), str(file), "exec"), vars(module))
+    exec(compile(_edited.get(str(file)) or file.read_bytes(), str(file), "exec"), vars(module))
     return module

@@ -19,10 +19,11 @@ from magicc.agent.worker.faults import fault_of_call
 from magicc.agent.worker.inputs import Arguments, Inputs
 from magicc.agent.worker.model import place_model
 from magicc.agent.worker.saved import load_arguments
+from magicc.agent.worker.visits import Visits
 from magicc.bundle.native import read_index
 from magicc.bundle.torch_cache.backends import backend_files
 from magicc.dynamo.broadcasts import BroadcastWatch
-from magicc.dynamo.frames import CompiledFrame, watch_frames, watch_graph_runs
+from magicc.dynamo.frames import CompiledFrame, keep_every_guard, standing_in, watch_frames, watch_graph_runs
 from magicc.dynamo.meter import Launches, Meter
 from magicc.dynamo.origins import Origins
 from magicc.dynamo.queries import entry_codes, has_bytecode_hooks, is_call_of
@@ -33,6 +34,8 @@ from magicc.serve.load import load
 from magicc.serve.native.model import NativeModel
 from magicc.trace.outcome import Counts, Outcome
 from magicc.trace.records import Frame
+
+_MAX_LATER_ROUNDS = 2
 
 
 class Subject:
@@ -53,7 +56,7 @@ class Subject:
         self._meter = Meter()
         self._launches = Launches(self._meter.counts)
         self._built_in_eager: dict[str, Counts] = defaultdict(Counts)
-        self._entry_codes = entry_codes(model) | backend_entry_codes(model)
+        self._entry_codes = set() if setup.config.is_program else entry_codes(model) | backend_entry_codes(model)
         self._unguarded: set[str] = set()
         self._cache = (
             Path(os.environ.get("TORCHINDUCTOR_CACHE_DIR", "")) if setup.bundle or setup.keeps_backend else None
@@ -64,8 +67,11 @@ class Subject:
         self._history: tuple[object, ...] | None = None  # the calls that explain every graph in this process
         self._broadcasts = BroadcastWatch() if setup.broadcasts else None
         self._origins = Origins() if setup.diagnose else None
-        watch_frames(self._on_frame, drop_guards=self._config.guards == "dropped")
-        watch_graph_runs(self._ran.setdefault, self._unguarded.add)
+        self._visits = Visits()
+        watch_frames(self._on_frame, drop_guards=self._config.guards == "dropped" and not setup.surveys)
+        if setup.surveys:
+            keep_every_guard()
+        watch_graph_runs(self._ran.setdefault, self._unguarded.add, self._visits.entered)
         self._compiled: Callable[..., Any] = self._serve(setup) if compiled is None else compiled
 
     def is_spent_for(self, call: Call) -> bool:
@@ -150,29 +156,39 @@ class Subject:
     def _run_compiled(self, call: Call) -> tuple[Outcome, Result | None]:
         if call.first:
             torch.compiler.reset()
-        self._has_compiled = True
+            self._visits.forget_graphs()
+        was_first, self._has_compiled = call.first or not self._has_compiled, True
         stored = self._backend_files()
         meter = self._meter
         before, ignored = meter.counts(), meter.ignored_backward_guards
         self._frames.clear()
         self._ran.clear()
         result, fault, retraced, seconds = None, None, False, []
+        rounds = []
+        # A program may need other graphs for its second request than for its first, as an optimizer does.
+        settles = self._config.is_program and call.read_frames and call.repeats > 0
+        self._visits.is_watching = call.read_frames
         try:
-            for repeat in range(1 + call.repeats):
+            for repeat in range(1 + call.repeats + (_MAX_LATER_ROUNDS if settles else 0)):
+                if repeat > call.repeats and not retraced:
+                    break
                 arguments = self._arguments(call)
-                self._request = Request(arguments, self._origins) if call.read_frames and not repeat else None
+                is_read = call.read_frames and (settles or not repeat)
+                self._request = Request(arguments, self._origins) if is_read else None
                 snapshot = take_snapshot(arguments, with_memory=call.run == "both" and not repeat)
                 traces, started = meter.counts().traces, settled_clock()
-                with torch.compiler.set_stance(force_backend=self._backend) if self._backend else nullcontext():
+                with standing_in(self._backend) if self._backend else nullcontext():
                     latest = run_once(self._compiled, self._model, arguments, call.mode, snapshot)
                 seconds.append(time.perf_counter() - started)
-                retraced |= repeat > 0 and meter.counts().traces > traces
+                retraced = (retraced and not settles) or (repeat > 0 and meter.counts().traces > traces)
+                rounds.append(self._visits.take())
                 result = result or latest
         except InputError:
             raise
         except Exception as error:
             result, fault = None, fault_of_call(error, compiled=True)
         self._request = None
+        self._visits.take()
         counts, kernels = meter.counts() - before, self._launches.take()
         # Eager ran first, so it built what these launches would have had to.
         counts = sum((self._built_in_eager.pop(name, Counts()) for name in kernels), counts)
@@ -193,6 +209,8 @@ class Subject:
             seconds=sum(seconds[:1]),
             steady_seconds=min(seconds[1:], default=None),
             left=result.layouts_left() if result else (),
+            rounds=tuple(rounds),
+            was_first=was_first,
         )
         return outcome, result
 
@@ -206,3 +224,4 @@ class Subject:
             may_be_entry = not self._frames and compiled.code in self._entry_codes
             may_be_entry = may_be_entry and is_call_of(self._model, compiled.code, compiled.scope)
             self._frames.append(read_frame(compiled, self._request, may_be_entry, self._meter.key, broadcasts))
+            self._visits.learn(compiled, self._frames[-1])

@@ -24,8 +24,10 @@ from magicc.prove.carried import carried_finding
 from magicc.prove.cover import Cover, Served
 from magicc.prove.holes import limit_finding, mixed_modes_finding
 from magicc.prove.outcomes import at, fault_finding, one_per_cause, uncacheable_finding, unjudged_notes
+from magicc.prove.pinning import setting_pins
 from magicc.prove.planner import model_never_runs
 from magicc.prove.records import Coverage
+from magicc.prove.sampling import stand_in, survey_program
 from magicc.prove.session import Options, Session, open_session
 from magicc.prove.survey import Request, branch_points, equal_size_points, observe, spread_points, trace_of
 from magicc.prove.witnesses import LARGE, check_boundaries, find_uneven_compile, run_trials, with_effect
@@ -139,9 +141,14 @@ class Inspection:
 
     def _assumptions(self) -> tuple[Cover, list[tuple[Served, list[Assumption]]]]:
         session = self._session
+        if self._config.is_program:
+            survey_program(
+                session, stand_in(session, setting_pins(self._config)), spread_points(session, 2), self._traces
+            )
+            self._traces = session.survey.attached(self._traces)
         cover = Cover(session.search, session.signature, self._traces, self._observed)
         is_unsure = any(frame.scope.doubts for served in cover.served for frame in served.frames)
-        if not self._observed and (is_unsure or branch_points(session)):
+        if not (self._observed or cover.programs) and (is_unsure or branch_points(session)):
             session.progress.stage("Watching what else depends on the sizes")
             self._observed = observe(
                 session,

@@ -1,12 +1,14 @@
-"""The changes to a config that may save graphs or remove an assumption, without touching the model's code."""
+"""The changes that may save graphs or remove an assumption."""
 
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from magicc.config.records import Config, Point
 from magicc.dynamo.names import DUCK, OBLIVIOUS
+from magicc.explain.remedies.carrier import carried_sources, carrier_edits
+from magicc.trace.records import Frame
 
 DYNAMIC_SOURCES = "torch.compiler.config.dynamic_sources"
 UNBACKED_SOURCES = "torch.compiler.config.unbacked_sources"
@@ -17,12 +19,16 @@ class Candidate:
     name: str
     settings: dict[str, Any]
     first: Point | None = None
+    edits: dict[str, str] = field(default_factory=dict)  # the new text of the user's files
 
     def __add__(self, other: "Candidate") -> "Candidate":
-        return Candidate(f"{self.name} + {other.name}", self.settings | other.settings, self.first or other.first)
+        name, settings = f"{self.name} + {other.name}", self.settings | other.settings
+        return Candidate(name, settings, self.first or other.first, self.edits | other.edits)
 
     def applied(self, config: Config) -> Config:
-        return replace(config, settings=config.settings | self.settings, first=self.first or config.first)
+        return replace(
+            config, settings=config.settings | self.settings, first=self.first or config.first, edits=self.edits
+        )
 
     @property
     def changes(self) -> dict[str, Any]:
@@ -45,6 +51,19 @@ def candidates(config: Config, varying: Iterable[str], take_dims: bool, ordinary
         other_first = Candidate("another first request", {}, ordinary)
         singles, mixed = [other_first, *singles], [*mixed, *(other_first + each for each in singles[1:])]
     return [each for each in (*singles, *mixed) if _is_all_new(each, config)]
+
+
+def frame_candidates(
+    config: Config, frame: Frame, varying: Collection[str], take_dims: bool, own_files: Collection[str]
+) -> list[Candidate]:
+    """Remedies that leave a program's other frames alone."""
+    found = []
+    if edits := carrier_edits(frame, carried_sources(frame, varying), own_files):
+        carrier = Candidate(f"size carrier for {frame.name}", {}, edits=edits)
+        found += [carrier, carrier + Candidate("backed_size_oblivious", {OBLIVIOUS: True})]
+    if sources := _source_list(varying, take_dims):
+        found.append(Candidate(f"unbacked sources in {frame.name}", {UNBACKED_SOURCES: sources}))
+    return [each for each in found if _is_all_new(each, config)]
 
 
 def _is_all_new(candidate: Candidate, config: Config) -> bool:

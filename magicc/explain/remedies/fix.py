@@ -1,4 +1,4 @@
-"""`magicc fix`: try remedies that need no change of code, verify each on the real backend, and rank them."""
+"""`magicc fix`: try remedies, verify each on the real backend, and rank them."""
 
 import itertools
 import math
@@ -13,7 +13,8 @@ from magicc.explain.counting import count_graphs
 from magicc.explain.guards.assumptions import Assumption, assumptions_of, witness_of
 from magicc.explain.guards.causes import explain
 from magicc.explain.records import FixReport, Remedy
-from magicc.explain.remedies.candidates import Candidate, candidates
+from magicc.explain.remedies.candidates import Candidate, candidates, frame_candidates
+from magicc.explain.remedies.carrier import as_diff
 from magicc.procs.job import Call
 from magicc.prove.binding import format_graph_break
 from magicc.prove.cover import Cover
@@ -77,7 +78,7 @@ def fix(config: Config, write_to: Path | None, options: Options, quick: bool = F
         judge = _Judge(session, quick)
         before = judge.baseline()
         needed = before.needs_remedy
-        remedies = judge.candidates() if needed else []
+        remedies = judge.candidates(before) if needed else []
         results: list[_Result] = []
         for candidate in sorted(remedies, key=_promise) if quick else remedies:
             results.append(judge.judge(candidate, before))
@@ -86,8 +87,8 @@ def fix(config: Config, write_to: Path | None, options: Options, quick: bool = F
         verified = [each for each in results if _verdict(each, before, config) == "verified"]
         best = min(verified, key=lambda each: (each.cost, _risk(each.candidate)), default=None)
         log = str(session.launcher.log)
-    if best and write_to:
-        write_changes(write_to, best.candidate.changes)
+    rows = tuple(_row(each, before, config) for each in (before, *results))
+    written = _write(best.candidate, write_to) if best and write_to else None
     after = best or before
     remaining = [*filter(None, [after.trial.fault]), *after.assumed]
     notes = [f"with the remedy, {finding.message}; for that, {_advice(finding)}" for finding in remaining]
@@ -103,11 +104,19 @@ def fix(config: Config, write_to: Path | None, options: Options, quick: bool = F
         log=log,
         graphs_before=_count(before),
         graphs_after=_count(after),
-        remedies=tuple(_row(each, before, config) for each in (before, *results)),
+        remedies=rows,
         best=best.candidate.name if best else None,
         needed=needed,
-        written=str(write_to) if best and write_to else None,
+        written=written,
     )
+
+
+def _write(remedy: Candidate, config_file: Path) -> str:
+    if remedy.changes:
+        write_changes(config_file, remedy.changes)
+    for file, text in remedy.edits.items():
+        Path(file).write_bytes(text.encode())
+    return ", ".join([*([str(config_file)] if remedy.changes else []), *remedy.edits])
 
 
 class _Judge:
@@ -138,15 +147,26 @@ class _Judge:
                 assumed = self._assumed(config, trial)
             return _Result(unchanged, replace(trial, seconds=pool.call(self._timed_call()).steady_seconds), assumed)
 
-    def candidates(self) -> list[Candidate]:
+    def candidates(self, before: _Result) -> list[Candidate]:
         session = self._session
-        if any(frame.graph_break or not frame.is_entry for trace in self._seen for frame in trace.frames):
+        if session.config.is_program:
+            self._seen += session.survey.traces
+        elif not self._seen or any(
+            frame.graph_break or not frame.is_entry for trace in self._seen for frame in trace.frames
+        ):
             self._seen += observe(session, spread_points(session, 2), None)
         if session.config.first is not None and (others := with_every_argument(session, [session.config.first])[1:]):
             self._seen += observe(session, others, None)
-        varying = itertools.chain.from_iterable(varying_sources(session.signature, self._seen).values())
+        by_frame = varying_sources(session.signature, self._seen)
         first = session.search.nearest(session.range.typical(), *(f"{each} > 1" for each in session.signature.varying))
-        return candidates(session.config, varying, session.built.sources_take_dims, first or session.typical)
+        config, takes_dims, own_files = session.config, session.built.sources_take_dims, session.built.code.sources
+        found = candidates(config, itertools.chain(*by_frame.values()), takes_dims, first or session.typical)
+        # The frame that has no guards is the one that needs a remedy. Otherwise any may.
+        frames = [frame for trace in before.trial.plan.traces for frame in trace.frames if frame.has_graph]
+        inner = [frame for frame in frames if not frame.guarded] or frames
+        for frame in {frame.name: frame for frame in inner if not frame.is_entry}.values():
+            found += frame_candidates(config, frame, by_frame.get(frame.name, ()), takes_dims, own_files)
+        return list({digest([each.settings, each.first, each.edits]): each for each in found}.values())
 
     def judge(self, candidate: Candidate, before: _Result) -> _Result:
         """The real backend is slow, so it gets only the remedies that look better without it."""
@@ -155,7 +175,8 @@ class _Judge:
         # A count that has passed the config's own is lost already.
         most = before.trial.graphs if self._quick and not before.trial.fault else math.inf
         trial = self._count(replace(config, max_graphs=max(1, int(min(most, config.max_graphs)))))
-        trial = replace(trial, fault=trial.fault or _new_graph_break(trial.plan, before.trial))
+        if not candidate.edits:  # a carrier breaks the graph on purpose
+            trial = replace(trial, fault=trial.fault or _new_graph_break(trial.plan, before.trial))
         result = _Result(candidate, trial, self._assumed(config, trial))
         if trial.fault or result.cost >= before.cost or (config.guards == "dropped" and result.assumed):
             return result
@@ -204,11 +225,11 @@ class _Judge:
             return []
         session = self._session.variant(replace(config, guards="kept"))
         firsts = [config.first] if config.first is not None else _usual_firsts(session)
-        key = digest([config.settings, config.first])
+        key = digest([config.settings, config.first, config.edits])
         if key not in self._unpinned:
             self._unpinned[key] = [trace for trace in observe(session, firsts, None) if trace.frames]
             self._seen += self._unpinned[key]
-        unpinned = Cover(session.search, session.signature, self._unpinned[key]).served
+        unpinned = Cover(session.search, session.signature, session.survey.attached(self._unpinned[key])).served
         # With a first request and no guards, the graphs of other first requests never exist.
         only_first = config.first is not None and config.guards == "dropped"
         planned = trial.plan.cover.served if not only_first else trial.plan.cover.served[:1] * (trial.graphs > 1)
@@ -237,7 +258,7 @@ def _finding(session: Session, assumption: Assumption, group: list[Assumption]) 
 
 def _plan_key(config: Config) -> str:
     """Remedies that the pins apply anyway, or that only choose the first request, have the same plan."""
-    return digest(config.settings | (setting_pins(config).settings if config.pins == "auto" else {}))
+    return digest([config.settings | (setting_pins(config).settings if config.pins == "auto" else {}), config.edits])
 
 
 def _trial(plan: Plan) -> _Trial:
@@ -264,7 +285,7 @@ def _promise(candidate: Candidate) -> tuple[bool, int]:
 
 def _risk(candidate: Candidate) -> tuple[bool, int]:
     """Unbacked sizes give up the most optimization, and fewer changes are easier to review."""
-    return "unbacked" in candidate.name, len(candidate.changes)
+    return "unbacked" in candidate.name or bool(candidate.edits), len(candidate.changes) + len(candidate.edits)
 
 
 def _count(result: _Result) -> int | None:
@@ -295,4 +316,5 @@ def _row(result: _Result, before: _Result, config: Config) -> Remedy:
         None if fault else len(result.assumed),
         trial.seconds,
         detail,
+        as_diff(result.candidate.edits, config.folder) or None,
     )

@@ -27,10 +27,13 @@ def show_fix(out: Console, report: FixReport) -> None:
         if report.written:
             labelled(out, "written", report.written, indent=0)
         else:
-            flags = "\n".join(f"--set {_quoted(each)}" for each in as_overrides(best.changes))
-            labelled(out, "apply", f"run again with --write, or pass\n{flags}", indent=0)
+            flags = "".join(f"\n--set {_quoted(each)}" for each in as_overrides(best.changes))
+            ways = [*(["make this change"] if best.diff else []), *([f"pass{flags}"] if flags else [])]
+            labelled(out, "apply", f"run again with --write, or {' and '.join(ways)}", indent=0)
+        if best.diff:
+            out.out(best.diff, highlight=False)
     elif report.needed:
-        labelled(out, "best", "no setting helps; each finding above says what does", "red", indent=0)
+        labelled(out, "best", "no remedy helps; each finding above says what does", "red", indent=0)
     else:
         labelled(out, "best", "no remedy is needed", "green", indent=0)
     show_closing(out, report)

@@ -1,0 +1,108 @@
+"""Note each time that a request enters a compiled frame: from where, with which numbers, and which graph it ran."""
+
+import ast
+import zlib
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from types import CodeType, FrameType
+from typing import Any
+
+from magicc.dynamo import places
+from magicc.dynamo.frames import CompiledFrame
+from magicc.trace.records import Frame, Stretch, Visit
+
+_MAX_STRETCHES = 96
+_MODULE_CALLS = ("_call_impl", "_wrapped_call_impl")
+
+
+@dataclass(frozen=True)
+class _Graph:
+    index: int
+    frame: Frame
+    varying: dict[str, CodeType]  # the sources that its guards leave open
+    scope: dict[str, Any]  # what they are read in, besides the frame's locals
+
+
+class Visits:
+    def __init__(self) -> None:
+        self.is_watching = False
+        self._graphs: dict[str, _Graph] = {}  # by the global that holds it
+        self._count = 0
+        self._sites: dict[tuple[str, str], list[Stretch]] = {}
+        self._modules: dict[str, dict[int, int]] = defaultdict(dict)  # for each stack, by first appearance
+
+    def forget_graphs(self) -> None:
+        self._graphs.clear()
+        self._count = 0
+
+    def learn(self, compiled: CompiledFrame, frame: Frame) -> None:
+        sources = {each.source for each in frame.guard_inputs.values() if each.trait != "form"}
+        # A graph on symbols reads these too, and a sample must not depend on which kind of graph took it.
+        sources |= {each.replace(".size()[0]", ".storage_offset()") for each in sources} | compiled.symbolic_sources()
+        varying = {}
+        for source in sorted(sources):
+            with suppress(SyntaxError):
+                varying[source] = compile(ast.parse(source, mode="eval"), "<source>", "eval")
+        for name in () if frame.is_entry else compiled.graph_names:
+            self._graphs[name] = _Graph(self._count, frame, varying, compiled.source_scope())
+        self._count += 1
+
+    def entered(self, name: str, caller: FrameType) -> None:
+        """`caller` runs Dynamo's bytecode, which calls the graph before it changes any local."""
+        if not self.is_watching or (graph := self._graphs.get(name)) is None:
+            return
+        values = {each.source: each.value for each in graph.frame.guard_inputs.values() if each.symbol is None}
+        scope = {"L": dict(caller.f_locals)}
+        for source, code in graph.varying.items():
+            with suppress(Exception):  # then the number is missing from the sample, which the proof notices
+                values[source] = int(eval(code, graph.scope, scope))
+        stretches = self._sites.setdefault((graph.frame.name, self._site(graph.frame, caller)), [])
+        last = stretches[-1] if stretches else None
+        if last and (last.graph, last.values) == (graph.index, values):
+            stretches[-1] = replace(last, steps=last.steps + 1)
+        else:
+            stretches.append(Stretch(last.start + last.steps if last else 0, 1, values, graph.index))
+
+    def take(self) -> tuple[Visit, ...]:
+        """All entries since the last time."""
+        visits: list[Visit] = []
+        for (frame, site), stretches in self._sites.items():
+            kept = _thinned(stretches)
+            for at, visit in enumerate(visits):
+                if (visit.frame, visit.stretches) == (frame, kept):
+                    visits[at] = replace(visit, sites=(*visit.sites, site))
+                    break
+            else:
+                visits.append(Visit(frame, (site,), kept))
+        self._sites.clear()
+        self._modules.clear()
+        return tuple(visits)
+
+    def _site(self, frame: Frame, running: FrameType) -> str:
+        """The same in every process."""
+        lines, module, caller = [], None, running.f_back
+        while caller:
+            code = caller.f_code
+            if module is None and code.co_name in _MODULE_CALLS:
+                module = id(caller.f_locals.get("self"))
+            if places.is_model_code(code.co_filename):
+                lines.append((Path(code.co_filename).name, caller.f_lineno))
+            caller = caller.f_back
+        stack = f"{zlib.crc32(repr((frame.identity, lines)).encode()):08x}"
+        modules = self._modules[stack]
+        return f"{stack}.{modules.setdefault(module or 0, len(modules))}"
+
+
+def _thinned(stretches: list[Stretch]) -> tuple[Stretch, ...]:
+    """Both ends, every change of graph, and an even spread between."""
+    if len(stretches) <= _MAX_STRETCHES:
+        return tuple(stretches)
+    ends = {0, 1, 2, len(stretches) - 2, len(stretches) - 1}
+    stride = len(stretches) // 16 | 1
+    return tuple(
+        each
+        for at, each in enumerate(stretches)
+        if at in ends or at % stride == 0 or each.graph != stretches[at - 1].graph
+    )

@@ -1,0 +1,107 @@
+"""Small whole programs. Each `build` returns the function that serves one request."""
+
+import torch
+from torch import nn
+
+
+def compiled(function, **options):
+    return torch.compile(function, backend="eager", **options)
+
+
+def decode_whole(x):
+    return x.cos()
+
+
+def decode_tile(x):
+    return x.cos() * 2
+
+
+def tiled():
+    """Only large requests reach `decode_tile`, in a loop whose last tile may have one row."""
+    whole, tile = compiled(decode_whole), compiled(decode_tile)
+
+    def request(n):
+        x = torch.randn(n, 4)
+        return whole(x) if n <= 200 else torch.cat([tile(x[at : at + 64].clone()) for at in range(0, n, 64)])
+
+    return request
+
+
+def capped():
+    """The frame gets `n` rows only while that is small, and past 90 gets one."""
+    whole = compiled(decode_whole, dynamic=True)
+    return lambda n: whole(torch.randn(n if n <= 90 else 1, 4))
+
+
+def attend(x, cache):
+    return x + (cache.sum() if cache.size(0) % 8 == 0 else cache.mean())
+
+
+def growing():
+    """A cache that only grows, as `generate` keeps one."""
+    step, state = compiled(attend), {"cache": torch.ones(0)}
+
+    def request(prompt, new):
+        if len(state["cache"]) < prompt + new:
+            state["cache"] = torch.ones(prompt + new)
+        x = torch.randn(2)
+        for _ in range(new):
+            x = step(x, state["cache"])
+        return x
+
+    return request
+
+
+def advance(x, position):
+    return x * 2 if position == 21 else x + position
+
+
+def looping():
+    """One position in the middle of a long loop takes another branch."""
+    step = compiled(advance)
+
+    def request(new):
+        x = torch.randn(2)
+        for position in range(2, new + 2):
+            x = step(x, position)
+        return x
+
+    return request
+
+
+def filtered():
+    """How many rows the frame gets depends on the data, and may be none."""
+    whole = compiled(decode_whole, dynamic=True)
+
+    def request(n):
+        x = torch.randn(n)
+        return whole(x[x > 0])
+
+    return request
+
+
+def training(wrong=False):
+    model = nn.Linear(4, 4)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9, foreach=False)
+
+    def loss_of(x):
+        return model(x).square().mean() + (wrong and torch.compiler.is_compiling())
+
+    forward, step = compiled(loss_of), compiled(optimizer.step)
+
+    def request(batch, device):
+        loss = forward(torch.randn(batch, 4, device=device))
+        loss.backward()
+        step()
+        optimizer.zero_grad()
+        return loss.detach()
+
+    return request
+
+
+def noisy():
+    def shake(x):
+        return x + torch.randn(x.shape) * (2 if torch.compiler.is_compiling() else 1)
+
+    shaken = compiled(shake, dynamic=True)
+    return lambda n: shaken(torch.randn(n))

@@ -1,0 +1,120 @@
+import math
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from kit import codes
+
+from magicc.config.dump import to_document
+from magicc.config.load import from_document
+from magicc.errors import InputError
+from magicc.prove.plan import plan
+from magicc.prove.validate import Sampling, validate
+from magicc.prove.warm import warm
+from magicc.report.progress import Progress
+from magicc.shapes.expr import holds
+
+HERE = Path(__file__).parent
+
+
+def program(name, sizes, **more):
+    return from_document({"program": f"programs.py:{name}", "sizes": sizes, "device": "cpu", **more}, HERE, name)
+
+
+def relations(report):
+    return {(each.frame, each.source): each.expression for each in report.coverage.relations}
+
+
+def cell_of(report, **point):
+    return next(cell for cell in report.cells if all(holds(each, point) for each in cell.conditions))
+
+
+class Stages(Progress):
+    def __init__(self):
+        self.titles = []
+
+    def stage(self, title, total=None):
+        self.titles.append(title)
+
+
+def test_a_frame_that_only_large_requests_reach_is_found_and_covered(options):
+    report = plan(program("tiled", {"n": "2..300"}), options)
+    assert (report.coverage.evidence, report.coverage.complete, report.findings) == ("inferred", True, ())
+    assert relations(report)["decode_whole", "entered"] == "1 if n <= 200 else 0"
+    assert [cell_of(report, n=n).frames for n in (200, 201)] == [("decode_whole",), ("decode_tile",)]
+    # 257 is the only request whose last tile has one row.
+    assert {"n": 257} in report.points and len(cell_of(report, n=257).graphs) == 2
+
+
+def test_a_relation_that_holds_only_for_small_sizes_is_refitted(options):
+    report = plan(program("capped", {"n": "2..4096"}), options)
+    assert report.coverage.complete and report.coverage.graphs == 2
+    assert cell_of(report, n=90) != cell_of(report, n=91) == cell_of(report, n=4096)
+
+
+def test_a_cache_that_only_grows_is_a_free_number(options):
+    report = plan(program("growing", {"prompt": "1..60", "new": "2..5"}), options)
+    assert (report.coverage.evidence, report.coverage.complete, report.coverage.graphs) == ("inferred", True, 2)
+    assert relations(report)["attend", "cache.shape[0]"] == "[prompt + new, or an earlier request's]"
+
+
+def test_a_loop_has_a_free_index(options):
+    report = plan(program("looping", {"new": "1..40"}), options)
+    assert (report.coverage.complete, report.coverage.graphs) == (True, 2)
+    assert max(point["new"] for point in report.points) >= 20
+
+
+def test_a_count_from_data_that_no_graph_takes_is_not_called_complete(options):
+    coverage = plan(program("filtered", {"n": "40..200"}), options).coverage
+    assert (coverage.evidence, coverage.complete) == ("sampled", None)
+    assert "no graph takes a call of decode_whole" in coverage.reason and "x.shape[0] is 0" in coverage.reason
+
+
+def test_a_training_step_is_warmed_once_and_compared_from_the_same_weights(options, tmp_path):
+    config, bundle = program("training", {"batch": "1..16"}), tmp_path / "bundle"
+    first = warm(config, bundle, options)
+    assert (first.coverage.evidence, first.coverage.complete, first.findings) == ("inferred", True, ())
+    stages = Stages()
+    assert warm(config, bundle, replace(options, progress=stages)).unchanged
+    assert stages.titles == ["Building the model"]
+    report = validate(bundle, None, (), Sampling(random_points=2), options)
+    assert report.findings == () and report.coverage.evidence == "inferred"
+    assert {(check.status, check.compared) for check in report.checks} == {("hit", True)}
+    wider = validate(bundle, None, ("sizes.batch=1..32", "model_args.wrong=true"), Sampling(random_points=0), options)
+    assert "mismatch" in codes(wider) and "no request was run at batch=32" in wider.coverage.reason
+
+
+def test_random_numbers_in_compiled_code_are_said_to_be_uncompared(options, tmp_path):
+    warm(program("noisy", {"n": "2..3"}), tmp_path / "bundle", options)
+    report = validate(tmp_path / "bundle", None, (), Sampling(random_points=0), options)
+    assert report.findings == () and not any(check.compared for check in report.checks)
+    assert any("random numbers in compiled code" in note for note in report.notes)
+
+
+def test_a_budget_leaves_a_bundle_that_names_its_holes_and_a_rerun_goes_on(options, tmp_path):
+    config, bundle = program("capped", {"n": "2..100"}), tmp_path / "bundle"
+    cut = warm(config, bundle, replace(options, deadline=-math.inf))
+    assert (codes(cut), cut.coverage.complete, cut.bundle) == (["time-budget"], False, str(bundle))
+    assert cut.findings[0].witness == {"n": 91}
+    stages = Stages()
+    rest = warm(config, bundle, replace(options, progress=stages))
+    assert (rest.coverage.complete, rest.reused) == (True, 1)
+    assert stages.titles[1] == "Compiling"
+
+
+@pytest.mark.parametrize(
+    "key", [{"inputs": [1]}, {"compile": True}, {"modes": ["train"]}, {"model": "programs.py:tiled"}]
+)
+def test_a_key_that_the_program_decides_is_refused(key):
+    with pytest.raises(InputError, match=f"`{next(iter(key))}`"):
+        program("tiled", {"n": 2}, **key)
+
+
+def test_a_program_is_stored_as_it_was_written():
+    config = program("tiled", {"n": "2..9"})
+    assert from_document(to_document(config), HERE, "stored") == config
+
+
+def test_sizes_that_the_function_does_not_take_are_refused(options):
+    with pytest.raises(InputError, match=r"cannot take the sizes as keywords.*'n'"):
+        plan(program("tiled", {"rows": "2..9"}), options)
