@@ -220,6 +220,10 @@ class Patch(Patchable, enum.Enum):
     COMPILE = "torch:compile", "to see each compiled region"
     INITIALIZE_MODULE = "torch._dynamo.eval_frame:OptimizedModule._initialize", "to see a copy of a compiled module"
 
+    # Recording a failure in a backward pass: agent/recorder/backward.py
+    RUN_BACKWARD = "torch.autograd:_engine_run_backward", "to see a backward begin, end and fail"
+    NEXT_NODE = "torch.autograd:_get_sequence_nr", "to know which call made a node"
+
     # Making a cache safe to reuse and to move: keys.py, pins.py, builds.py and autotuning.py
     AUTOGRAD_KEY = (
         "torch._functorch._aot_autograd.autograd_cache:autograd_cache_key",

@@ -41,6 +41,7 @@ class RecordedCall:
     compiled: bool = False
     fault: Fault | None = None
     ended: bool = False
+    in_backward: bool = False  # its backward pass has begun
 
 
 @dataclass
@@ -132,6 +133,7 @@ class _LogReader:
         self._log: RecordedProcess | None = None
         self._forms: dict[int, int] = {}
         self._running: dict[int, RecordedCall] = {}
+        self._ended: dict[int, RecordedCall] = {}  # the latest that a backward may follow
         self._shared: dict[RecordedRequest, RecordedRequest] = {}
         unread = 0
         with file.open("rb") as stream:
@@ -144,7 +146,8 @@ class _LogReader:
         if unread:
             self.recording.gaps.append(f"{plural(unread, 'line')} of {LOGS}/{file.name} could not be read")
         if self._log:
-            self._log.notable = sorted([*self._log.notable, *self._running.values()], key=lambda call: call.number)
+            notable = {call.number: call for call in (*self._log.notable, *self._running.values())}
+            self._log.notable = [notable[number] for number in sorted(notable)]
             self.recording.logs.append(self._log)
 
     def _take(self, file: Path, line: Any) -> None:
@@ -159,6 +162,10 @@ class _LogReader:
         else:
             call = self._running.pop(line)
             call.ended = True
+            if call.request.form in self.recording.differentiable:
+                self._ended[call.number] = call
+                if len(self._ended) > 2 * records.MAX_AWAITING_BACKWARD:
+                    del self._ended[next(iter(self._ended))]
             if call.compiled or call.fault or (call.region, call.position) in self._wanted:
                 self._begun().notable.append(call)
 
@@ -197,6 +204,9 @@ class _LogReader:
                     log.bounds.append((self._running[call], bounds))
             case records.CompileBegan(call):
                 self._running[call].compiled = True
+            case records.BackwardBegan(call):
+                reopened = self._running[call] = self._ended[call]
+                reopened.ended, reopened.in_backward = False, True
             case records.Failed(call, fault):
                 self._running[call].fault = fault
             case records.Differentiable(form):

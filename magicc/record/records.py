@@ -14,6 +14,7 @@ FORMAT = 1
 HEAD_FILE = "recording.json"
 RUN_REPORT = "report.json"
 LOGS, VALUES, CASES = "logs", "values", "cases"
+MAX_AWAITING_BACKWARD = 256  # calls to which a later backward can be tied
 WITHHELD = "<withheld>"
 
 
@@ -68,6 +69,8 @@ class ProcessState:
     settings: dict[str, Any] = field(default_factory=dict)  # those that are not torch's defaults
     unwritten: tuple[str, ...] = ()  # more of those, whose values are not plain data
     sources: dict[str, str] = field(default_factory=dict)  # the user's files, to their SHA-256
+    read: tuple[str, ...] = ()  # the data files that it has opened
+    written: tuple[str, ...] = ()  # those that it made itself
     kind: Literal["state"] = "state"
 
 
@@ -103,6 +106,14 @@ class Differentiable:
 
 
 @dataclass(frozen=True)
+class BackwardBegan:
+    """A call that had ended is open again, until its number ends it once more."""
+
+    call: int
+    kind: Literal["backward"] = "backward"
+
+
+@dataclass(frozen=True)
 class Failed:
     call: int
     fault: Fault
@@ -117,7 +128,18 @@ class Gap:
     kind: Literal["gap"] = "gap"
 
 
-Event = Process | RecordedRegion | Form | ProcessState | Measured | CompileBegan | Differentiable | Failed | Gap
+Event = (
+    Process
+    | RecordedRegion
+    | Form
+    | ProcessState
+    | Measured
+    | CompileBegan
+    | Differentiable
+    | BackwardBegan
+    | Failed
+    | Gap
+)
 
 
 @dataclass(frozen=True)
@@ -144,6 +166,7 @@ class SavedCase:
     calls: int
     values: bool  # it has the failing call's tensors
     requires: tuple[str, ...] = ()  # what a replay needs that is not in the folder
+    data: tuple[str, ...] = ()  # the data files that are in it
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,10 @@ class Scrubber:
             text = text.replace(secret, WITHHELD)
         return redact(text)
 
+    def has_secret(self, text: str) -> bool:
+        """Unlike `is_clean`, this lets an ordinary URL with a query pass."""
+        return any(secret in text for secret in self._secrets) or is_secret_variable("", text)
+
     def is_clean(self, text: str) -> bool:
         return self.text(text) == text
 

@@ -10,7 +10,7 @@ from magicc.record.traffic_records import Stray, Traffic, TrafficCount
 from magicc.report.terminal import labelled
 from magicc.shapes.words import format_point, plural
 
-_MAX_REGIONS = 8
+_MAX_REGIONS = _MAX_FILES = 8
 _MAX_ARGUMENTS = 120
 
 
@@ -25,6 +25,11 @@ def show_recording(out: Console, summary: RecordingSummary) -> None:
         rank = "" if case.rank is None else f" on rank {case.rank}"
         labelled(out, "failed", f"{case.region}{rank}: {case.failure}", "red", indent=0)
         labelled(out, "replay", f"magicc repro {shlex.quote(case.folder)}", indent=0)
+    if data := list(dict.fromkeys(name for case in summary.cases for name in case.data)):
+        more = f" and {len(data) - _MAX_FILES} more" if data[_MAX_FILES:] else ""
+        labelled(out, "carries", f"{', '.join(data[:_MAX_FILES])}{more}; look before you pass it on", indent=0)
+    if needs := dict.fromkeys(each for case in summary.cases for each in case.requires):
+        labelled(out, "needs", "\n".join(needs), indent=0)
     if any(not case.values for case in summary.cases):
         labelled(out, "note", "a case has only shapes; if the failure depends on values, add --record-values", indent=0)
     if summary.regions:

@@ -115,6 +115,7 @@ def script_of(case: Case, failure: Failure, device: str, seen_in: Mapping[str, s
         name: (folder / name).read_text("utf-8", "surrogateescape") for name in case.files if name.endswith(".py")
     }
     saved = {call.saved: (folder / call.saved).read_bytes() for call in case.calls if call.saved}
+    data = [name for name in case.files if name not in sources and name not in saved and not name.startswith("values/")]
     if any(map(_USES_MAGICC.search, sources.values())):
         sources["magicc.py"] = (_HERE / "helpers.py.tmpl").read_text("utf-8")
     if saved:
@@ -139,6 +140,7 @@ def script_of(case: Case, failure: Failure, device: str, seen_in: Mapping[str, s
         kind=failure.signature.kind,
         device=device,
         sources=sources,
+        data={name: (folder / name).read_bytes() for name in data},
         saved={name: base64.b64encode(data).decode() for name, data in saved.items()},
         processes=processes,
         settings=_settings(case),

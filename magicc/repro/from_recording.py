@@ -9,7 +9,7 @@ from magicc.config.records import Config, Program
 from magicc.record.draft.calls import Calls, gather
 from magicc.record.draft.config import draft_for_case
 from magicc.record.read import RecordedCall, RecordedProcess, Recording
-from magicc.record.records import SavedCase
+from magicc.record.records import ProcessState, SavedCase
 from magicc.repro.case import Case, CaseCall, FailureSignature, RankInput, seen_in, signature_of
 from magicc.repro.sources import carry_program, libraries
 from magicc.repro.write import write_case
@@ -26,7 +26,8 @@ class RecordedFailure:
     signature: FailureSignature
 
     def __str__(self) -> str:
-        return str(self.call.fault or f"the process ended during the call ({self.signature.name or 'cause unknown'})")
+        what = self.call.fault or f"the process ended during the call ({self.signature.name or 'cause unknown'})"
+        return f"in its backward, {what}" if self.call.in_backward else str(what)
 
 
 def find_failures(recording: Recording) -> list[RecordedFailure]:
@@ -56,6 +57,8 @@ def save_case(recording: Recording, failure: RecordedFailure, folder: Path) -> S
     """`recording` must have been read with the failing call's position wanted."""
     log, failed = failure.log, failure.call
     calls = gather(recording, failed.region, log)
+    if log.state and log.state.read:  # a replay must then start in the program's folder, as only a command does
+        calls = replace(calls, region=replace(calls.region, importable=None))
     before = [call for call in log.notable if call.region == failed.region and call.compiled and not call.fault]
     history = [*(call for call in before if call.number < failed.number), failed]
     peers = {
@@ -69,7 +72,7 @@ def save_case(recording: Recording, failure: RecordedFailure, folder: Path) -> S
     state_changed = any(sent not in calls.counts for sent in needed[: len(history)])
     calls.counts.update(sent for sent in needed if sent not in calls.counts)
     draft = draft_for_case(calls, folder, needed)
-    config, contents, requires = _with_sources(draft.config, calls)
+    config, contents, requires, data = _with_sources(draft.config, calls)
     contents |= {name: text.encode() for name, text in draft.files.items()}
     if state_changed:
         requires.append("the autocast, inference mode or training flag that changed after the first call")
@@ -89,16 +92,18 @@ def save_case(recording: Recording, failure: RecordedFailure, folder: Path) -> S
     )
     rank = log.process.rank if calls.has_ranks else None
     where = f"Call {failed.position + 1} of {failed.region}" + (f" on rank {rank}" if calls.has_ranks else "")
+    where += ", in its backward," if failed.in_backward else ""
     about = f"{where} failed in a recorded run, given {_format(recording, failed)[:300]}."
     if not steps[-1].saved:
         about += " Its values were not recorded, so a replay makes up its own."
     config = replace(config, first=None, modes=tuple(dict.fromkeys(each.mode for each in steps)))
     case = Case(config, steps, failure.signature, about, seen_in=seen_in(log.process.environment))
     write_case(replace(case, requires=tuple(requires), ranks=ranks), folder, contents)
-    return SavedCase(str(folder), failed.region, rank, str(failure), len(steps), bool(steps[-1].saved), tuple(requires))
+    has_values = bool(steps[-1].saved)
+    return SavedCase(str(folder), failed.region, rank, str(failure), len(steps), has_values, tuple(requires), data)
 
 
-def _with_sources(config: Config, calls: Calls) -> tuple[Config, dict[str, bytes], list[str]]:
+def _with_sources(config: Config, calls: Calls) -> tuple[Config, dict[str, bytes], list[str], tuple[str, ...]]:
     log, changed = calls.logs[0], list[str]()
     sources = {}
     for name, sha256 in log.state.sources.items() if log.state else ():
@@ -110,15 +115,18 @@ def _with_sources(config: Config, calls: Calls) -> tuple[Config, dict[str, bytes
             changed.append(f"{Path(name).name} as it was during the run; it has changed since")
     if isinstance(config.model, Program):
         entries = [Path(entry).resolve() for entry in log.process.python_path]
-        carried = carry_program(config.model, Path(config.folder, config.model.cwd).resolve(), sources, entries)
-        return replace(config, model=carried.program), carried.contents, [*changed, *carried.requires]
+        state = log.state or ProcessState(0)
+        read, written = ([Path(name) for name in names] for names in (state.read, state.written))
+        cwd = Path(config.folder, config.model.cwd).resolve()
+        carried = carry_program(config.model, cwd, sources, entries, read, written)
+        return replace(config, model=carried.program), carried.contents, [*changed, *carried.requires], carried.data
     found = calls.region.importable
     assert found is not None
     root = Path(found.root).resolve() if found.root else None
     own = {file: content for file, content in sources.items() if root and file.is_relative_to(root)}
     contents = {str(file.relative_to(root or "/")): content for file, content in own.items()}
     installed = libraries(own) if own else [found.module.partition(".")[0]]
-    return config, contents, [*changed, *(f"the library {name}" for name in installed)]
+    return config, contents, [*changed, *(f"the library {name}" for name in installed)], ()
 
 
 def _format(recording: Recording, call: RecordedCall) -> str:

@@ -14,7 +14,8 @@ from magicc.errors import InputError
 from magicc.prove.session import Session
 from magicc.report.records import Finding, Report
 from magicc.repro.case import Case, CaseCall, FailureSignature, breaks, host_of, seen_in, signature_of
-from magicc.repro.sources import carry_program, import_path, python_path
+from magicc.repro.data_files import absolute_paths, choose_data, named_files
+from magicc.repro.sources import UNSEEN_NEEDS, carry_program, import_path, python_path
 from magicc.repro.write import clear_destination, write_case
 from magicc.shapes.range import Range
 from magicc.trace.pins import Pins
@@ -44,11 +45,13 @@ def with_cases(
     chosen = [at for at, finding in enumerate(report.findings) if finding.witness is not None]
     if not chosen:
         return replace(report, notes=(*report.notes, "no case was saved, since no finding has a witness"))
-    stored, contents, requires = _self_contained(config, sources)
+    stored, contents, requires, data = _self_contained(config, sources)
     # Not `auto`: where the GPU is missing, a replay should say so instead of passing on the CPU.
     stored = replace(stored, first=None, device=environment.device.partition(":")[0])
     clear_destination(folder)
     findings, notes = list(report.findings), list(report.notes)
+    notes += [f"a case carries the data files {', '.join(data)}"] if data else []
+    notes += [f"a case needs {each}" for each in requires if each != UNSEEN_NEEDS]
     for number, at in enumerate(chosen, start=1):
         home = folder if len(chosen) == 1 else folder / f"{number}-{findings[at].code}"
         case = replace(_case(findings[at], stored), pins=pins, seen_in=seen_in(environment), requires=requires)
@@ -99,8 +102,10 @@ def _recompile(finding: Finding, config: Config, history: Sequence[Point]) -> Fa
     return FailureSignature("recompile", assumes=assumes if known else None)
 
 
-def _self_contained(config: Config, sources: Mapping[str, str]) -> tuple[Config, dict[str, bytes], tuple[str, ...]]:
-    """The config with its paths as they are in a case, the files to put there, and what else it needs."""
+def _self_contained(
+    config: Config, sources: Mapping[str, str]
+) -> tuple[Config, dict[str, bytes], tuple[str, ...], tuple[str, ...]]:
+    """The config with the paths of a case, the files to put there, what else it needs, and its data files."""
     root = source_root(config)
     named = {
         key: Path(config.folder, reference.target).resolve()
@@ -118,14 +123,17 @@ def _self_contained(config: Config, sources: Mapping[str, str]) -> tuple[Config,
             contents[str(importable / imported_as)] = content
     moved = {key: replace(getattr(config, key), target=str(file.relative_to(root))) for key, file in named.items()}
     if not isinstance(config.model, Program):
-        return replace(config, **moved), contents, ()
+        code = read | {file: file.read_bytes() for file in named.values()}
+        data = choose_data(named_files(code, ()), root, absolute_paths(code))
+        carried_data = {str(file.relative_to(root)): content for file, content in data.carried.items()}
+        return replace(config, **moved), contents | carried_data, tuple(data.requires(root)), tuple(carried_data)
     cwd = Path(config.folder, config.model.cwd).resolve()
     entries = [(cwd / entry).resolve() for entry in config.env.get("PYTHONPATH", "").split(os.pathsep) if entry]
     carried = carry_program(config.model, cwd, read, [*entries, *python_path()])
     env = {name: value for name, value in config.env.items() if name != "PYTHONPATH"}
     # An inputs function may import the same files from where they were.
     contents = (contents if named else {}) | carried.contents
-    return replace(config, model=carried.program, env=env, **moved), contents, carried.requires
+    return replace(config, model=carried.program, env=env, **moved), contents, carried.requires, carried.data
 
 
 def _unchanged(name: str, sha256: str) -> bytes:

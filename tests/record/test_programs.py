@@ -83,6 +83,59 @@ def test_a_failure_that_needs_its_values_is_replayed_without_the_project(tmp_pat
     assert (failure.call, failure.signature, failure.signature.name) == (3, case.failure, "IndexError")
 
 
+TRAINING = """
+import json, os, sys
+import torch
+
+settings = json.load(open(os.path.join("..", "configs", sys.argv[1] + ".json")))
+for name in os.listdir("."):
+    if not name.endswith(".py") and os.path.isfile(name):
+        open(name, "rb").read()
+open("log.txt", "w").write("started")
+
+@torch.library.custom_op("test::fragile", mutates_args=())
+def fragile(x: torch.Tensor) -> torch.Tensor:
+    if len(x) > settings["rows"]:
+        raise ValueError("too many rows")
+    return x.clone()
+
+@torch.library.custom_op("test::passes", mutates_args=())
+def passes(x: torch.Tensor) -> torch.Tensor:
+    return x.clone()
+
+for operator in (fragile, passes):
+    operator.register_fake(torch.empty_like)
+passes.register_autograd(lambda context, gradient: fragile(gradient))
+first = torch.compile(lambda x: passes(x) * 2, backend="aot_eager", dynamic=True)
+second = torch.compile(torch.nn.Tanh(), backend="aot_eager", dynamic=True)
+for rows in (3, 4, 9):
+    second(first(torch.ones(rows, requires_grad=True))).sum().backward()
+"""
+
+
+def test_a_failure_in_a_backward_replays_elsewhere_with_the_files_that_were_read(tmp_path, options):
+    work, configs = tmp_path / "project/work", tmp_path / "project/configs"
+    files = {work / "train.py": TRAINING, work / "big.bin": "0" * 2**21, work / ".env": "A=1"}
+    for file, text in {**files, configs / "small.json": '{"rows": 5}', configs / "unread.json": ""}.items():
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(text)
+    done = magicc("run", "--record", tmp_path / "recording", "--", sys.executable, "train.py", "small", cwd=work)
+    assert "<lambda>: in its backward, ValueError: too many rows" in done.stderr
+    assert "carries    ../configs/small.json;" in done.stderr
+    assert "big.bin, left out for its size" in done.stderr and ".env, left out since" in done.stderr
+    shutil.rmtree(tmp_path / "project")
+    case = read_case(shutil.move(tmp_path / "recording/cases/1-crash", tmp_path / "moved"))
+    assert [name for name in case.files if name.startswith("program/")] == [
+        "program/configs/small.json",
+        "program/work/train.py",
+    ]
+    with open_player(options) as player:
+        failure = player.play(case, "cold", player.new_cache()).failure
+    assert (failure.call, failure.signature) == (len(case.calls), case.failure)
+    code, explained = magicc_json("explain", tmp_path / "recording")
+    assert (code, explained["counts"]["traces"], len(explained["calls"])) == (0, 2, 2)
+
+
 def test_bench_times_calls_that_were_really_recorded(project, tmp_path):
     project("def build(): pass", "inputs: [{shape: [4, 4]}]")
     children = Children({}, tmp_path, tmp_path / "log")

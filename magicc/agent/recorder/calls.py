@@ -10,20 +10,23 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from magicc.agent.recorder.files import OpenedFiles
 from magicc.dynamo.patches import Patch
 
 if TYPE_CHECKING:
+    from magicc.agent.recorder.backward import BackwardWatch
     from magicc.agent.recorder.log import Log, OpenCall
 
 
 class Recorder:
-    """Costs nothing, and imports no torch, in a process that never calls a compiled region."""
+    """It writes nothing in a process that never calls a compiled region."""
 
     def __init__(self, folder: Path, values: bool, on_fault: Callable[[Exception], None] | None = None) -> None:
         self._folder = folder.absolute()
         self._cwd = str(Path.cwd())
         self._values = values
         self._on_fault = on_fault
+        self._files = OpenedFiles()
         self._start_afresh()
         os.register_at_fork(after_in_child=self._start_afresh)
 
@@ -38,6 +41,7 @@ class Recorder:
             self._stop(error)
         if entry is None:
             return call(*args, **kwargs)
+        first_node = self._backward.next_node() if self._backward else 0
         try:
             output = call(*args, **kwargs)
         except BaseException as error:
@@ -46,22 +50,27 @@ class Recorder:
         finally:
             self._running.entry = None
         self._safely(log.end, entry, output)
+        if self._backward and entry.form.is_differentiable:
+            self._safely(self._backward.returned, entry, first_node)
         return output
 
     def _start_afresh(self) -> None:
         """A forked child has a log of its own."""
         self._log: Log | None = None
+        self._backward: BackwardWatch | None = None
         self._stopped = False
         self._opening = threading.Lock()
         self._running = threading.local()
 
     def _open(self) -> Log:
+        from magicc.agent.recorder.backward import BackwardWatch
         from magicc.agent.recorder.log import Log
 
         with self._opening:
             Patch.TRACE.listen(self._trace)
             if self._log is None:
-                self._log = Log(self._folder, self._cwd, self._values)
+                self._log = Log(self._folder, self._cwd, self._values, self._files)
+                self._backward = BackwardWatch(self._log, self._safely)
             return self._log
 
     def _trace(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

@@ -16,6 +16,7 @@ from typing import Any
 
 import torch
 
+from magicc.agent.recorder.files import OpenedFiles
 from magicc.bundle.secrets import is_secret_argument, is_secret_variable
 from magicc.codec import content_digest
 from magicc.dynamo import places
@@ -69,7 +70,7 @@ def describe_region(region: Any, scrubber: Scrubber) -> RecordedRegion:
     return RecordedRegion(region.name, _scrubbed(region.location, scrubber), options, _parameters(region.target), found)
 
 
-def describe_state(digests: dict[str, str], scrubber: Scrubber) -> ProcessState:
+def describe_state(digests: dict[str, str], files: OpenedFiles, scrubber: Scrubber) -> ProcessState:
     """`digests` keeps each file as it was when first seen, which is nearest to how it was imported."""
     for module in list(sys.modules.values()):
         file = inspect.getattr_static(module, "__file__", None)  # any ordinary look-up would run a lazy module
@@ -79,7 +80,9 @@ def describe_state(digests: dict[str, str], scrubber: Scrubber) -> ProcessState:
     changed = changed_settings()
     settings = {name: value for name, value in changed.items() if _is_data(name, value, scrubber)}
     sources = {str(Path(file).absolute()): sha256 for file, sha256 in sorted(digests.items())}
-    return ProcessState(torch.get_num_threads(), settings, tuple(sorted(changed.keys() - settings)), sources)
+    read, written = (tuple(filter(scrubber.is_clean, names)) for names in (list(files.read), sorted(files.written)))
+    unwritten = tuple(sorted(changed.keys() - settings))
+    return ProcessState(torch.get_num_threads(), settings, unwritten, sources, read, written)
 
 
 def describe_fault(error: BaseException, scrubber: Scrubber) -> Fault:

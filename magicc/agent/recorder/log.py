@@ -16,6 +16,7 @@ from typing import Any
 import torch
 
 from magicc.agent.recorder.facts import describe_fault, describe_process, describe_region, describe_state
+from magicc.agent.recorder.files import OpenedFiles
 from magicc.agent.recorder.forms import (
     Key,
     bounds_of,
@@ -31,6 +32,7 @@ from magicc.dynamo.saved import pack
 from magicc.record.records import (
     LOGS,
     VALUES,
+    BackwardBegan,
     CompileBegan,
     Differentiable,
     Event,
@@ -60,6 +62,7 @@ class _Known:
     has_integers: bool
     calls: int = 0
     has_returned: bool = False
+    is_differentiable: bool = False
 
 
 @dataclass(slots=True)
@@ -71,10 +74,12 @@ class OpenCall:
     line: str
     is_written: bool = False
     compiled: bool = False
+    in_backward: bool = False
 
 
 class Log:
-    def __init__(self, folder: Path, cwd: str, values: bool) -> None:
+    def __init__(self, folder: Path, cwd: str, values: bool, files: OpenedFiles) -> None:
+        self._files = files
         name = f"{os.getpid()}-{uuid.uuid4().hex[:8]}"  # hosts that share the folder may share a pid
         (folder / LOGS).mkdir(parents=True, exist_ok=True)
         self._file = (folder / LOGS / f"{name}.jsonl").open("ab", buffering=0)
@@ -123,6 +128,7 @@ class Log:
         if not entry.form.has_returned:
             entry.form.has_returned = True
             if requires_grad(output):
+                entry.form.is_differentiable = True
                 self._emit(Differentiable(entry.form.id))
         self._close(entry)
 
@@ -135,6 +141,24 @@ class Log:
         elif isinstance(error, Exception):
             self.gap(f"failures after a process's first {MAX_FAULTS} were recorded as ordinary calls")
         self._close(entry)
+
+    def begin_backward(self, entry: OpenCall) -> None:
+        if entry.is_written and not entry.in_backward and self._bytes <= MAX_BYTES:
+            entry.in_backward = True
+            self._emit(BackwardBegan(entry.number))
+
+    def end_backward(self, entry: OpenCall) -> None:
+        if entry.in_backward:
+            entry.in_backward = False
+            self._write(f"{entry.number}\n")
+
+    def fail_backward(self, entry: OpenCall, error: Exception) -> None:
+        self.begin_backward(entry)
+        if entry.in_backward:
+            entry.in_backward = False
+            self.fail(entry, error)
+        else:
+            self.gap("a backward failed after its log had reached the limit, so it has no case")
 
     def gap(self, reason: str) -> None:
         if reason not in self._gaps and len(self._gaps) < MAX_FAULTS:
@@ -179,7 +203,7 @@ class Log:
 
     def _note_state(self) -> None:
         with self._lock:
-            if (state := describe_state(self._digests, self._scrubber)) != self._state:
+            if (state := describe_state(self._digests, self._files, self._scrubber)) != self._state:
                 self._state = state
                 self._emit(state)
 
