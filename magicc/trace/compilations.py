@@ -42,6 +42,7 @@ class Compilation:
     backward: bool = False
     frame: str | None = None
     location: Location | None = None
+    code_file: str = ""  # of the code that Dynamo converts, which may be a wrapper's
     is_resumed: bool = False  # it starts after a graph break
     started: float = 0.0
     seconds: float = 0.0
@@ -155,6 +156,7 @@ def _compilation(compile_id: str, name: str, metrics: Mapping[str, Any], held: _
         backward=backward,
         frame=str(code) if code else None,
         location=Location(str(file), int(line or 0)) if file else None,
+        code_file=str(file or ""),
         is_resumed=str(code).startswith("torch_dynamo_resume_in_"),
         started=seconds("start_time"),
         seconds=seconds("duration"),

@@ -124,7 +124,9 @@ class Diagnosis:
                     {name: round(each * 1e3) for name, each in _phases(compilation).items()}
                 )
             return misses
-        is_planned = self._in_bundle and not misses and served != "no cache"
+        # torch's own wrappers, such as an optimizer's, are traced for each object and make no graph.
+        is_wrapper = served == "eager" and not is_users(compilation.code_file)
+        is_planned = not misses and (is_wrapper or (self._in_bundle and served != "no cache"))
         if is_planned or (recompile.kind == "new-code" and not misses):
             self._note_retrace(caller, compilation, recompile, "info" if is_planned else "miss")
             return misses
@@ -154,7 +156,7 @@ class Diagnosis:
             found = explain_recompile(
                 compilation.failed_guards, lambda each: self._guards.get((caller.process, each)), guards, files
             )
-            return replace(found, location=found.location or location)
+            return replace(found, location=found.location or location).after_line(location and location.line)
         # Both sides of a branch resume at one line, and one line may hold several lambdas or modules of torch's.
         is_one_code = not (
             compilation.is_resumed or guards.is_wrapped or "<" in (compilation.frame or "").rpartition(".")[2]
@@ -294,7 +296,7 @@ class Diagnosis:
         self._warning(compilation.frame, finding).charge(caller, compilation.seconds)
 
     def _note_retrace(self, caller: Caller, compilation: Compilation, recompile: Recompile, level: str) -> None:
-        """A second trace that is no miss: the bundle plans for it, or no guard failed."""
+        """A second trace that is no miss: it is planned for, or no guard failed."""
         finding = Finding("retrace", "", because=recompile.because, location=recompile.location, fix=recompile.fix)
         ledger = self._warning((compilation.frame, recompile.expression), finding, is_intended=True)
         ledger.first = replace(ledger.first, level="info" if level == "info" else "miss", changed=_changed(recompile))

@@ -23,6 +23,16 @@ FIXES = {
         "size", f"this line needs the exact value of {{name}}, even with `dynamic=True`: {_OUTSIDE}"
     ),
     "float": GuardFix("guard", "make {name} a 0-d tensor, such as `lr=torch.tensor(lr)`, and update it in place"),
+    "momentum": GuardFix(
+        "guard", "a scheduler moves it: give that `cycle_momentum=False`, and let it move only a tensor `lr`"
+    ),
+    "tensor-replaced": GuardFix(
+        "guard", "change {name} in place, with .fill_() or .copy_(), and do not assign a number"
+    ),
+    "break-result": GuardFix(
+        "guard",
+        "a graph break made it a Python number: keep it a tensor, or set `torch._dynamo.config.capture_scalar_outputs`",
+    ),
     "string": GuardFix(
         "guard", "each string gets a graph: test {name} outside the compiled code, and pass the outcome"
     ),
@@ -33,9 +43,7 @@ FIXES = {
     "training": GuardFix(
         "guard", "call .eval() or .train() before the first call; if you need both, this is one graph for each"
     ),
-    "optional": GuardFix(
-        "guard", "always give {name} a tensor, such as a neutral mask or an empty cache, and never None"
-    ),
+    "optional": GuardFix("guard", "pass {name} in every call: a neutral mask or an empty cache can stand for None"),
     "value": GuardFix("guard", f"{{name}} is a constant of the graph: {_OUTSIDE}"),
     "iterator": GuardFix("guard", "advance {name} outside the compiled code, and pass its item in as a tensor"),
     # Objects and containers
@@ -50,7 +58,7 @@ FIXES = {
     "keys": GuardFix(
         "guard", "give {name} the same keys in the same order in every call, with neutral values if unused"
     ),
-    "attribute": GuardFix("guard", "create {name} in __init__, or by one eager call before compiling"),
+    "attribute": GuardFix("guard", "give {name} its value in __init__, or by one eager call before compiling"),
     "backend": GuardFix(
         "guard", "call torch.compile once, with one backend object and one set of options, and reuse it"
     ),

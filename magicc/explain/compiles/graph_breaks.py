@@ -10,9 +10,10 @@ _UNLESS_COMPILING = "move it out of the compiled code, or put it under `if not t
 _KEEP_TENSOR = "keep the value a tensor, or set `torch._dynamo.config.capture_scalar_outputs = True`"
 _MOVE = "move it before or after the compiled code"
 # A pattern for torch's name of the break and its context, then the cause and the cure. The tests run each cure.
-_DELIBERATE = r"`torch\.compiler\.disable\(\)`|Call to `torch\._dynamo\.(graph_break|skip_frame)"
+# An optimizer's step breaks the graph on purpose, to get one of its own.
+_DELIBERATE = r"`torch\.compiler\.disable\(\)`|Call to `torch\._dynamo\.(graph_break|skip_frame)|module: torch\.optim\."
 _KINDS = (
-    (_DELIBERATE, "the code asks for it", "none, if that is meant"),
+    (_DELIBERATE, "the code, or a part of torch that it calls, asks for it", "none, if that is meant"),
     (r"logging\.Logger|warnings\.warn|_warnings", "a logging call cannot be traced", _UNLESS_COMPILING),
     (r"builtin print\b", "print cannot be traced", _UNLESS_COMPILING),
     (r"Tensor\.item\(\)|Tensor\.tolist|_local_scalar_dense", "a tensor's value is read into Python", _KEEP_TENSOR),
@@ -65,7 +66,7 @@ def read_graph_break(text: str) -> GraphBreak:
         cure,
         innermost(stack),
         stack,
-        is_deliberate=bool(re.search(_DELIBERATE, name)),
+        is_deliberate=bool(re.search(_DELIBERATE, clues)),
         skips_frame="Skipping the function" in account or "will skip tracing the frame" in account,
     )
 

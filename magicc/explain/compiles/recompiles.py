@@ -48,6 +48,16 @@ class Recompile:
     def fix(self) -> str:
         return FIXES[self.kind].text.format(name=self.name or self.expression, dim=self.dim)
 
+    def after_line(self, line: int | None) -> "Recompile":
+        """A frame that resumes takes the result of the expression that broke the graph, which has no name."""
+
+        def named(text: str) -> str:
+            return re.sub(r"___stack\d+", f"<result of line {line}>", text)
+
+        name, needs, said = (text and named(text) for text in (self.name, self.needs, self.said))
+        others = tuple(map(named, self.others))
+        return replace(self, expression=named(self.expression), name=name, needs=needs, said=said, others=others)
+
 
 @dataclass(frozen=True)
 class _Failure:
@@ -99,7 +109,7 @@ def _consequences(found: Recompile) -> tuple[str, ...]:
     """The start of each name whose change only repeats this one."""
     name = found.name or found.expression
     whole = (name,) if found.kind in ("rank", "stride", "keys") else ()
-    return f"type({name})", f"list({name})", f"len({name})", "___", *whole
+    return f"type({name})", f"list({name})", f"len({name})", "___normalize", "___tuple", *whole
 
 
 def _distance(reason: str, old: Guards, new: Guards) -> float:
@@ -134,6 +144,16 @@ def _deeper(found: Recompile, failure: _Failure) -> Recompile:
                 return failure.between("adapter", name)
         if found.kind != "flag" and _ADAPTER.search(found.expression):
             return replace(found, kind="adapter")
+    if found.kind == "float" and re.search(r"param_groups\[\d+\]\['(betas|momentum)'\]", found.expression):
+        return replace(found, kind="momentum")
+    if found.kind == "type" and (found.was, found.now) in (("a Tensor", "a float"), ("a Tensor", "a int")):
+        return replace(found, kind="tensor-replaced", now="a number")
+    if (
+        found.kind == "optional" and found.was == "None" and re.match(r"self\b", found.expression)
+    ):  # filled on first use
+        return replace(found, kind="attribute")
+    if found.kind in ("int", "pinned-int", "counter", "float", "flag") and found.expression.startswith("___stack"):
+        return replace(found, kind="break-result", needs=None)
     if "_hooks" in found.expression and found.kind != "mode":
         module = re.sub(r"^(len|list|type)\(", "", found.expression.partition("._")[0])
         return Recompile("hook", f"the hooks of {module}", said=f"the hooks of {module} have changed")
@@ -171,7 +191,7 @@ def _value(failure: _Failure, name: str, was: str) -> Recompile:
         kind = _int_kind(failure, name, now)
     else:
         kind = "float" if re.fullmatch(r"-?(\d[\d.e+-]*|inf)", was) else "value"
-    return Recompile(kind, name, was, now, needs=f"{name} == {was}")
+    return Recompile(kind, name, was, now, needs=f"{name} == {was}" if len(name + was) <= _LONGEST_VALUE // 2 else None)
 
 
 def _int_kind(failure: _Failure, name: str, now: str | None) -> str:

@@ -37,7 +37,8 @@ def innermost(stack: Iterable[Location]) -> Location | None:
 def noted_line(note: str, known_files: Iterable[str]) -> Location | None:
     """From the comment after a guard: `code  # short/path.py:12 in forward`. A range has one for each of its ends."""
     for code, short, line in reversed(_NOTE.findall(note)):
-        file = next((known for known in known_files if f"/{known}".endswith(f"/{short}")), None)
+        # Where the two share only `/`, torch cuts one letter too many.
+        file = next((each for each in known_files if f"/{each}".endswith(f"/{short}") or each[2:] == short), None)
         if is_users(file) if file else is_users(f"/{short}") and not _SHORTENED_TORCH.match(short):
             return Location(file or short, int(line), code)
     return None

@@ -1,5 +1,6 @@
 """Explain a miss by what only AOTAutograd's key holds."""
 
+import re
 from collections.abc import Iterator
 
 from magicc.bundle.torch_cache.entries import read_tag
@@ -47,6 +48,13 @@ def autocast_cause(lookup: Lookup, recorded: dict[str, dict[str, str]], stored_c
     if here != "off" and here.split()[0] not in stored_code:
         return Cause("autocast", f"autocast is {here} here, and the nearest graph {place} has no such cast")
     return None
+
+
+def without_names(code: str) -> str:
+    """Dynamo's graph, with a number in place of each name that comes from the user's variables."""
+    names = dict.fromkeys(re.findall(r"\b(\w+) (?:=|: torch)", code))
+    numbers = {name: f"v{number}" for number, name in enumerate(names)}
+    return re.sub(r"(?<![\w.])\w+", lambda word: numbers.get(word[0], word[0]), code)
 
 
 def _apart(here: str | None, there: str | None) -> str:

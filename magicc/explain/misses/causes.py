@@ -9,7 +9,7 @@ from magicc.bundle.files import CACHE
 from magicc.bundle.records import Manifest
 from magicc.bundle.torch_cache.key_fields import read_key_fields
 from magicc.explain.compiles.records import Cause
-from magicc.explain.misses.autograd import autocast_cause, autograd_causes
+from magicc.explain.misses.autograd import autocast_cause, autograd_causes, without_names
 from magicc.explain.misses.key_fields import Keyed, keyed
 from magicc.explain.misses.nearest import RELATED, Nearest, find_nearest
 from magicc.explain.misses.reasons import rank_of
@@ -54,6 +54,7 @@ class Explainer:
         self._graphs = Graphs()
         self._recorded: dict[Path, dict[str, dict[str, str]]] = {}
         self._frames: dict[str, str] = {}  # of the keys that missed in this run
+        self._twins: dict[int, tuple[int, str | None]] = {}  # the first graph and frame of each form
 
     def explain(self, lookup: Lookup, world_size: int | None) -> Explanation:
         if lookup.backend_file:
@@ -63,6 +64,11 @@ class Explainer:
             return Explanation((cause if lookup.bypass else Cause("caches-off", "torch did not look in its cache"),))
         if lookup.key and lookup.frame:
             self._frames[lookup.key] = lookup.frame
+        code = lookup.key_fields.get("gm", "")
+        first_code, twin = self._twins.setdefault(hash(without_names(code)), (hash(code), lookup.frame))
+        if not lookup.runs_inductor and first_code != hash(code) and self._source.bundle is None:
+            name = (twin or "another frame").rpartition("<locals>.")[2]
+            return Explanation((Cause("argument-names", f"it is the graph of {name} again, under other names"),))
         stored = self._stored(lookup)
         if stored is None:
             return Explanation((Cause("other-folder", f"the program moved torch's cache to {lookup.folder}"),))

@@ -69,6 +69,7 @@ REASONS = {
     "new-graph": Advice("warm a bundle that has this code too", _AGAIN),
     "not-kept": Advice("keep TORCHINDUCTOR_CACHE_DIR between jobs, or ship a bundle: `magicc warm --out B -- COMMAND`"),
     "not-on-disk": Advice("none, if this is its first run; `magicc explain EARLIER_LOG THIS_LOG` says what differs"),
+    "argument-names": Advice("call one function for both, or give their arguments and variables the same names"),
     "autograd-key": Advice(
         "compare grad mode, argument names and torch._functorch.config with the config's",
         "a training graph is saved only after its backward, so run inference under no_grad; or compare argument names",

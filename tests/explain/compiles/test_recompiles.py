@@ -18,6 +18,9 @@ EXPECTED = {
     "int_argument": ("int", "position", "3", "4"),
     "loop_count": ("pinned-int", "steps", "3", "4"),
     "moving_float": ("float", "group['lr']", "0.1", "0.05"),
+    "cycled_momentum": ("momentum", "optimizer.param_groups[0]['momentum']", "0.95"),
+    "tensor_replaced": ("tensor-replaced", "group['lr']", "a Tensor", "a number"),
+    "break_result": ("break-result",),
     "string": ("string", "request_id", "'a1'", "'b2'"),
     "closure": ("string", "scale", "'a'", "'bb'"),
     "adapter": ("adapter", "self.active", "'ink'", "'oil'"),
@@ -76,7 +79,7 @@ def broken(watch):
 @pytest.mark.parametrize("view", ["run", "log"])
 @pytest.mark.parametrize("case", EXPECTED)
 def test_what_changed(broken, case, view):
-    (cause,) = broken.of(case, "causes", view)
+    (cause,) = [each for each in broken.of(case, "causes", view) if each["code"] != "graph-break"]
     changed = tuple(cause["changed"][field] for field in ("kind", "expression", "was", "now"))
     assert changed[: len(EXPECTED[case])] == EXPECTED[case]
 

@@ -659,6 +659,44 @@ def constant(fixed):
 
 
 @case
+def cycled_momentum(fixed):
+    @compiled
+    def cycled_momentum(x, optimizer):
+        return torch.add(x, x, alpha=optimizer.param_groups[0]["momentum"])
+
+    optimizer = torch.optim.SGD([nn.Parameter(ones())], momentum=0.9)
+    scheduler = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.1, total_steps=10, cycle_momentum=not fixed)
+    for _ in range(2):
+        cycled_momentum(ones(), types.SimpleNamespace(param_groups=optimizer.param_groups))
+        optimizer.step()
+        scheduler.step()
+
+
+@case
+def tensor_replaced(fixed):
+    @compiled
+    def tensor_replaced(x, group):
+        return x * group["lr"]
+
+    group = {"lr": torch.tensor(0.1)}
+    tensor_replaced(ones(), group)
+    group["lr"] = group["lr"].fill_(0.05) if fixed else 0.05
+    tensor_replaced(ones(), group)
+
+
+@case
+def break_result(fixed):
+    @compiled
+    def break_result(x, count):
+        total = count.item()
+        return x + total
+
+    with torch._dynamo.config.patch(capture_scalar_outputs=fixed):
+        for count in (2, 3):
+            break_result(ones(), torch.tensor(count))
+
+
+@case
 def reset(fixed):
     @compiled
     def reset(x):

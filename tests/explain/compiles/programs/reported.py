@@ -59,25 +59,6 @@ def two_backends():
     compiled(project)(square())
 
 
-@case
-def processor_for_each_block():
-    class Processor:
-        @torch.compiler.disable
-        def __call__(self, x):
-            return x
-
-    class Attention(nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.processor = Processor().__call__
-
-        def forward(self, x):
-            return self.processor(x @ x)
-
-    for block in [Attention() for _ in range(3)]:
-        compiled(block)(square())
-
-
 def optimizer_for(kind, **options):
     weight = nn.Parameter(torch.ones(4))
     weight.grad = torch.ones(4)
