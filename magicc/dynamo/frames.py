@@ -111,6 +111,10 @@ class CompiledFrame:
             return None
         return str(places.in_stack(reason.user_stack) or self.name.name)
 
+    def break_reason(self) -> str:
+        """torch's account of `graph_break`."""
+        return str(self._output.compile_subgraph_reason.reason)
+
     def last_line(self) -> Location | None:
         lines = (places.in_text(node.meta.get("stack_trace")) for node in reversed(self.graph.nodes))
         return next(filter(None, lines), None)

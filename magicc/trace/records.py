@@ -75,6 +75,7 @@ class Frame:
     reads: tuple[str, ...] = added(())
     writes: tuple[str, ...] = added(())
     callers: tuple[Location, ...] = added(())  # the user's nearest lines on the stack, unless it is the entry
+    break_advice: str | None = added(None)  # the cause of `graph_break`, and its cure
 
     @property
     def identity(self) -> tuple[str, int | None, str | None]:

@@ -24,6 +24,7 @@ from magicc.dynamo.guard_kinds import Reading, Source, SourceGuard, Step
 from magicc.dynamo.origins import Origins
 from magicc.dynamo.places import callers
 from magicc.dynamo.symbols import symbolic_expression, without_modules
+from magicc.explain.compiles.graph_breaks import read_graph_break
 from magicc.location import Location
 from magicc.shapes.expr import FUNCTIONS, ExpressionError, tree
 from magicc.trace.records import PRESENCE, Broadcast, Condition, Frame, GuardInput, Trait
@@ -84,6 +85,7 @@ def read_frame(
         key=key,
         result=compiled.last_line(),
         graph_break=compiled.graph_break(),
+        break_advice=read_graph_break(compiled.break_reason()).advice if compiled.graph_break() else None,
         outputs=tuple(dict.fromkeys(outputs)),
         unread=tuple(reader.unread),
         ranges=compiled.ranges(),

@@ -156,7 +156,7 @@ class Diagnosis:
             found = explain_recompile(
                 compilation.failed_guards, lambda each: self._guards.get((caller.process, each)), guards, files
             )
-            return replace(found, location=found.location or location).after_line(location and location.line)
+            return replace(found, location=found.location or location).after_line(location.line if location else None)
         # Both sides of a branch resume at one line, and one line may hold several lambdas or modules of torch's.
         is_one_code = not (
             compilation.is_resumed or guards.is_wrapped or "<" in (compilation.frame or "").rpartition(".")[2]

@@ -18,7 +18,7 @@ _KINDS = (
     (r"builtin print\b", "print cannot be traced", _UNLESS_COMPILING),
     (r"Tensor\.item\(\)|Tensor\.tolist|_local_scalar_dense", "a tensor's value is read into Python", _KEEP_TENSOR),
     (
-        r"Data-dependent (branching|jump)",
+        r"Data-dependent (branching|jump)|generic_jump",
         "Python branches on a tensor's value",
         "compute both sides and choose with `torch.where`, or use `torch.cond`",
     ),
@@ -44,6 +44,10 @@ class GraphBreak:
     stack: tuple[Location, ...]  # each of its frames resumes after the break
     is_deliberate: bool
     skips_frame: bool  # Dynamo cannot resume here, so the whole function runs in eager
+
+    @property
+    def advice(self) -> str | None:
+        return None if self.is_deliberate else f"{self.because}; {self.cure}"
 
 
 def read_graph_break(text: str) -> GraphBreak:

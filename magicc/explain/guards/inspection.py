@@ -98,7 +98,7 @@ class Inspection:
             command="inspect-guards",
             findings=tuple(sorted(findings, key=lambda finding: -EFFECTS.index(finding.effect))),
             coverage=self._coverage(cover, has_hole, strict),
-            notes=self._notes(),
+            notes=(*self._notes(), *self._graph_breaks()),
             log=str(session.launcher.log),
             declared=declared_in(config),
             cells=cover.cells(every=True),
@@ -109,6 +109,13 @@ class Inspection:
         )
         sources = {file: sha256 for outcome in self._outcomes for file, sha256 in outcome.sources.items()}
         return keep_cases(session, report, None, sources)
+
+    def _graph_breaks(self) -> list[str]:
+        frames = {frame.graph_break: frame for trace in self._traces for frame in trace.frames if frame.break_advice}
+        return [
+            f"a graph break at {Path(str(place)).name} costs a frame to trace and to call: {frame.break_advice}"
+            for place, frame in frames.items()
+        ]
 
     def _classes(self) -> list[Point]:
         session = self._session

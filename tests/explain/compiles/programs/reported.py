@@ -55,7 +55,7 @@ def two_backends():
     def project(x):
         return x @ x
 
-    torch.compile(project, backend="eager")(square())
+    torch.compile(project, backend="aot_eager")(square())
     compiled(project)(square())
 
 
