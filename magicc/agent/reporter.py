@@ -59,8 +59,7 @@ class Reporter(Listener):
     def __init__(self, instructions: Instructions) -> None:
         self._instructions = instructions
         self._folder = Path(instructions.folder)
-        bundle, roots = instructions.bundle, instructions.backend_roots
-        self._serving = Serving(Path(bundle), self._folder, roots, self.tell) if bundle else None
+        self._serving = Serving(instructions, self.tell) if instructions.bundles or instructions.updates else None
         self._compiles = Observer(self)
         self._hooks = SkippedHooks(lambda *hook: self.tell(SkippedHook(*hook)), self.harmlessly)
         self._starter = os.getppid()
@@ -152,13 +151,15 @@ class Reporter(Listener):
         self._thread.has_news = False
 
     def _with_bundle(self, lookup: Lookup, compiling: Compiling) -> Lookup:
-        if not (self._serving and self._serving.manifest):
+        if not (self._serving and self._serving.served):
             return lookup
         tag, autograd_tag = (read_tag(Path(lookup.folder), key or "") for key in (lookup.key, lookup.autograd_key))
         broken = self.harmlessly(lambda: nearest_broken(self._warmed_graphs(compiling), compiling.scope))
-        regions = {region.name for region in self._serving.manifest.regions}
-        # A miss is explained from the bundle's graphs of the same name.
-        lookup = replace(lookup, frame=(compiling.frame and compiling.frame.key_in(regions)) or lookup.frame)
+        # A miss is explained from the graphs of the same name, in the first bundle that has any.
+        for bundle, manifest in self._serving.served.items():
+            if name := compiling.frame and compiling.frame.key_in({region.name for region in manifest.regions}):
+                lookup = replace(lookup, frame=name, bundle=str(bundle))
+                break
         return replace(lookup, copy=str(self._serving.copy), tag=tag, autograd_tag=autograd_tag, broken=broken)
 
     def _checker(self, assumptions: list[GuardCode]) -> Check | None:
@@ -167,11 +168,12 @@ class Reporter(Listener):
             return None
         name, place = frame.name, frame.location
         groups = [[GraphGuards(assumptions, compiling.scope)]] if assumptions else []
-        if serving and serving.manifest:
+        if serving and serving.served:
             if (file := serving.new_backend_file()) and not compiling.has_compiled:
                 self.tell(Lookup(compiling.traced, "", backend_file=file, frame=name, location=place))
             # Such a backend may have loaded its graph from the bundle, whatever was traced just now.
-            is_unguarded = serving.manifest.config.get("guards") == "dropped" or (assumptions and serving.backend_roots)
+            drops_guards = any(manifest.config.get("guards") == "dropped" for manifest in serving.served.values())
+            is_unguarded = drops_guards or (assumptions and serving.backend_roots)
             if is_unguarded and not (compiling.has_compiled or file):
                 groups += filter(None, [self._warmed_graphs(compiling)])
         if not groups:
@@ -189,8 +191,8 @@ class Reporter(Listener):
     def _warmed(self) -> dict[tuple[str, str | None], list[tuple[GuardCode, ...]]]:
         from magicc.bundle.staging import read_traces
 
-        assert self._serving and self._serving.manifest
-        return warmed_assumptions(read_traces(self._serving.bundle, self._serving.manifest))
+        assert self._serving
+        return warmed_assumptions([trace for each in self._serving.served.items() for trace in read_traces(*each)])
 
 
 def _without_secrets(compilation: Compilation) -> Compilation:

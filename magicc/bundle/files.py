@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO
 
+from magicc.bundle.compilers import COMPILERS
 from magicc.bundle.manifest import MANIFEST
 from magicc.bundle.records import Artifact, Manifest
 from magicc.bundle.symbol_versions import newest, versions_in
@@ -27,6 +28,7 @@ _KIND_BY_FOLDER = {
     f"{CACHE}/fxgraph/": "graph-entry",
     f"{CACHE}/triton/": "triton",
     f"{CACHE}/{TAGS}/": "key-tag",
+    f"{CACHE}/{COMPILERS}/": "compiler-cache",
     f"{SOURCES}/": "source",
     f"{NATIVE}/": "native",
     TRACES: "traces",
@@ -95,7 +97,7 @@ def copy_cache(bundle: Path, manifest: Manifest, target: Path) -> None:
         file, content = target / name, cached[name]
         if not file.exists():  # another bundle's equal kernel may be mapped into memory
             file.parent.mkdir(parents=True, exist_ok=True)
-            draft = file.with_name(f".{file.name}.tmp")
+            draft = file.with_name(f".{file.name}.{os.getpid()}.tmp")
             try:
                 # By rename, or the next attempt would take a cut file for whole.
                 draft.write_bytes(relocated(content, file.parent) if is_triton_group(file) else content)

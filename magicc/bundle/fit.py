@@ -1,12 +1,17 @@
 """Which facts about a host matter to a bundle. Loading, reusing, merging and shipping all ask here."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from typing import Any
 
 from magicc.bundle.environment import Environment, Needs
 from magicc.bundle.records import Manifest
 from magicc.bundle.symbol_versions import too_old
 
+_STEERS_THE_COMPILER = re.compile("INDUCTOR|DYNAMO|TRITON|^CXX$")
+# Each of these CPU features changes the compiler's flags, and so the name of every C++ kernel.
+IN_KERNEL_NAMES = {"amx_tile", "avx512_bf16", "avx512_vnni"}
 _MUST_MATCH = {
     "platform": "the platform",
     "python": "Python",
@@ -82,3 +87,29 @@ def unmet(needs: Needs, here: Environment) -> list[str]:
     if needs.same_path and here.torch_path != built.torch_path:
         found.append(f"torch is at {here.torch_path} here and at {built.torch_path} in the bundle (`pins: off`)")
     return found + too_old(here.symbol_versions, needs.symbol_versions)
+
+
+def disagreements(manifest: Manifest, other: Manifest) -> Iterator[tuple[str, Any, Any]]:
+    """What holds for a whole process and differs between two bundles, with its value in each."""
+    mine, theirs = settings_of(manifest), settings_of(other)
+    for name in sorted(mine.keys() | theirs.keys()):
+        if mine.get(name) != theirs.get(name):
+            yield name, mine.get(name, "unset"), theirs.get(name, "unset")
+    mine, theirs = manifest.serving.env, other.serving.env
+    for name in sorted(mine.keys() | theirs.keys()):
+        is_shared = (name in mine and name in theirs) or _STEERS_THE_COMPILER.search(name)
+        if is_shared and mine.get(name) != theirs.get(name):
+            yield name, mine.get(name, "unset"), theirs.get(name, "unset")
+    if (threads := cpu_threads(manifest)) and (their_threads := cpu_threads(other)):
+        if threads != their_threads:
+            yield "threads", threads, their_threads
+        features = [
+            sorted(IN_KERNEL_NAMES & {*each.fingerprint.environment.cpu_features}) for each in (manifest, other)
+        ]
+        if features[0] != features[1]:
+            yield "the CPU's extension", *(" ".join(each) or "none" for each in features)  # type: ignore[misc]
+
+
+def settings_of(manifest: Manifest) -> dict[str, Any]:
+    pins = manifest.serving.pins
+    return manifest.serving.settings | (pins.settings if pins else {})

@@ -66,6 +66,7 @@ class Manifest:
     regions: tuple[Region, ...]
     files: dict[str, Artifact]
     shard: Shard | None = None
+    command: tuple[str, ...] = added(())  # of a recorded bundle: the last one that added to it
     symbol_versions: tuple[str, ...] = added(())  # the newest that its libraries ask of glibc and libstdc++
     # Of the file that this was read from. It is no field, so that `replace` drops it.
     checksum: ClassVar[str | None] = None

@@ -159,9 +159,9 @@ class Staging:
         shutil.rmtree(bundle, ignore_errors=True)
         (bundle / SOURCES / manifest.config_folder).mkdir(parents=True)
         # Links leave the staging folder whole until the bundle is in place.
-        shutil.copytree(self.cache, bundle / CACHE, ignore=_leftovers, copy_function=_link)
+        shutil.copytree(self.cache, bundle / CACHE, ignore=_leftovers, copy_function=link_file)
         if self.native.is_dir():
-            shutil.copytree(self.native, bundle / NATIVE, copy_function=_link)
+            shutil.copytree(self.native, bundle / NATIVE, copy_function=link_file)
         for name, content in sources.items():
             (bundle / SOURCES / name).parent.mkdir(parents=True, exist_ok=True)
             (bundle / SOURCES / name).write_bytes(content)
@@ -186,23 +186,31 @@ def swap_in(new: Path, place: Path) -> None:
     new.rename(place)
 
 
+def finished_files(cache: Path) -> Iterator[str]:
+    for parent, folders, files in os.walk(cache):
+        skipped = _leftovers(parent, folders + files)
+        folders[:] = [name for name in folders if name not in skipped]
+        yield from (str(Path(parent, name).relative_to(cache)) for name in files if name not in skipped)
+
+
 def _leftovers(folder: str, names: list[str]) -> list[str]:
     """Locks, and the partial files of workers that were killed."""
     return [
         name
         for name in names
-        if name in ("locks", "lock", DEBUG_DUMPS)
+        if name in ("locks", "lock", "__pycache__", DEBUG_DUMPS)
         or name.startswith((".", "tmp"))
         or name.endswith((".tmp", ".lock", ".o"))
     ]
 
 
-def _link(source: str, target: str) -> None:
+def link_file(source: str, target: str, copies: bool = False) -> None:
+    """It `copies` a file that a running process may still write to."""
     if is_triton_group(Path(source)):
         Path(target).write_bytes(relocated(Path(source).read_bytes(), Path()))
         return
     try:
-        os.link(source, target)
+        (shutil.copyfile if copies else os.link)(source, target)
     except OSError:
         shutil.copyfile(source, target)
     Path(target).chmod(0o644)  # torch writes some files for their owner alone

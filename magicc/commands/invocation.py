@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 R = TypeVar("R", bound="Report")
 Command = Callable[..., None]
+_UNPROVED = ("sampled", "recorded")
 
 config_argument = click.argument("config_file", metavar="CONFIG", type=click.Path(path_type=Path))
 set_option = click.option(
@@ -35,6 +36,25 @@ set_option = click.option(
 )
 save_case_option = click.option(
     "--save-case", type=click.Path(path_type=Path), metavar="DIR", help="Save each finding as a case for `repro`."
+)
+
+
+def _cache_variables(context: click.Context, option: click.Parameter, names: tuple[str, ...]) -> tuple[str, ...]:
+    for name in names:
+        from magicc.config.running import is_cache_variable
+
+        if not is_cache_variable(name):
+            raise click.BadParameter(f"{name!r} is not a variable that names only a compiler's cache")
+    return names
+
+
+keep_cache_option = click.option(
+    "--keep-cache",
+    "caches",
+    multiple=True,
+    callback=_cache_variables,
+    metavar="VARIABLE",
+    help="Also bundle the compiler cache whose folder this variable names.",
 )
 
 
@@ -85,7 +105,7 @@ class Invocation:
 
     def _exit_code(self, report: Report) -> Exit:
         failing = ("error",) if self.fail_on == "error" else ("error", "warning")
-        unproved = self.require_proof and (report.coverage is None or report.coverage.evidence == "sampled")
+        unproved = self.require_proof and (report.coverage is None or report.coverage.evidence in _UNPROVED)
         found = any(finding.severity in failing for finding in report.findings)
         return Exit.FINDINGS if found or unproved else Exit.CLEAN
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from magicc.commands.invocation import keep_cache_option
 from magicc.commands.reports import is_stream
 from magicc.errors import Exit, InputError, MagiccError
 
@@ -13,7 +14,11 @@ _PATH = click.Path(path_type=Path)
 
 
 @click.command("run", context_settings={"allow_interspersed_args": False})
-@click.option("--bundle", type=_PATH, metavar="BUNDLE", help="Serve the program from this bundle, with its pins.")
+@click.option(
+    "--bundle", type=_PATH, multiple=True, metavar="BUNDLE", help="Serve the program from this bundle. Repeatable."
+)
+@click.option("--update", is_flag=True, help="Add to BUNDLE what has to be compiled. It need not exist yet.")
+@keep_cache_option
 @click.option("--cache", type=_PATH, metavar="DIR", help="Use this plain cache folder of torch's.")
 @click.option("--record", type=_PATH, metavar="DIR", help="Log call shapes there, and save a case if a call fails.")
 @click.option("--record-values", is_flag=True, help="Put the tensors' values in such a case too.")
@@ -24,7 +29,9 @@ _PATH = click.Path(path_type=Path)
 @click.option("-v", "--verbose", is_flag=True, help="Show first calls and hits too, and each miss in full.")
 @click.argument("argv", metavar="-- COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
 def command(
-    bundle: Path | None,
+    bundle: tuple[Path, ...],
+    update: bool,
+    caches: tuple[str, ...],
     cache: Path | None,
     record: Path | None,
     record_values: bool,
@@ -42,9 +49,11 @@ def command(
     \b
     Example:
       magicc run -- python serve.py
+      magicc run --bundle cache --update -- python serve.py
       magicc run --record traffic -- python serve.py
       magicc run --bundle dist/bundle --strict -- torchrun train.py
     """
+    from magicc.explain.run.bundles import Updating
     from magicc.explain.run.terminal import Announcer, show_run
     from magicc.explain.run.watch import RunRequest, run
     from magicc.procs.program import exit_like
@@ -54,13 +63,18 @@ def command(
 
     if bundle and cache:
         raise click.UsageError("--bundle and --cache exclude each other")
+    if (update and len(bundle) != 1) or (caches and not update):
+        raise click.UsageError("--update needs one --bundle" if update else "--keep-cache needs --update")
     if record_values and not record:
         raise click.UsageError("--record-values needs --record")
     out, target, status = console(stderr=True), None, 0
     try:
         target = _prepare_report(report) if report else None
         with _page(html) as write_page:
-            result = run(RunRequest(argv, bundle, cache, record, record_values, strict), Announcer(out, quiet, verbose))
+            request = RunRequest(
+                argv, bundle, cache, record, record_values, strict, Updating(caches) if update else None
+            )
+            result = run(request, Announcer(out, quiet, verbose))
             status = result.status
             show_run(out, result)
             document = report_json(result, result.is_clean and status == 0)

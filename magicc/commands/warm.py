@@ -1,15 +1,29 @@
+import os
 import re
 from pathlib import Path
+from typing import NoReturn
 
 import click
 
-from magicc.commands.invocation import Invocation, checking, config_argument, save_case_option, set_option
+from magicc.commands.invocation import Invocation, checking, keep_cache_option, save_case_option, set_option
 from magicc.config.load import load_config
 from magicc.errors import InputError
 
 
-@click.command("warm")
-@config_argument
+class _Warm(click.Command):
+    """What follows `--` is a command, and not the config."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        at = args.index("--") if "--" in args else len(args)
+        after = args[at + 1 :]
+        is_config = len(after) == 1 and (after[0].endswith((".yaml", ".yml", ".json")) or Path(after[0]).is_dir())
+        rest = super().parse_args(ctx, args if is_config else args[:at])
+        ctx.params["argv"] = () if is_config else tuple(after)
+        return rest
+
+
+@click.command("warm", cls=_Warm)
+@click.argument("config_file", metavar="[CONFIG | -- COMMAND...]", required=False, type=click.Path(path_type=Path))
 @click.option(
     "-o",
     "--out",
@@ -23,12 +37,15 @@ from magicc.errors import InputError
 @click.option("--fresh", is_flag=True, help="Reuse nothing, from DIR or from the remote.")
 @click.option("--shard", metavar="I/N", help="Build part I of N, counted from 1, for `cache merge`.")
 @click.option("--ray", metavar="ADDRESS", help="Compile on a Ray cluster, for each kind of GPU in it.")
+@click.option("--once", is_flag=True, help="Run COMMAND once, and not again until it builds nothing.")
+@keep_cache_option
 @save_case_option
 @set_option
 @checking
 def command(
     invocation: Invocation,
-    config_file: Path,
+    config_file: Path | None,
+    argv: tuple[str, ...],
     out: Path | None,
     native: bool,
     remote: str | None,
@@ -36,19 +53,39 @@ def command(
     fresh: bool,
     shard: str | None,
     ray: str | None,
+    once: bool,
+    caches: tuple[str, ...],
     overrides: tuple[str, ...],
 ) -> None:
-    """Compile the range into a bundle that a fresh process can start from.
+    """Compile into a bundle that a fresh process can start from: a config's range, or all that a command compiles.
 
-    A rerun compiles only what is missing or has changed. Workers spread over the visible GPUs.
+    A rerun compiles only what is missing or has changed. A config's workers spread over the visible GPUs. A command
+    is run again from the bundle, up to three times in all, until it builds nothing.
 
     \b
     Example:
+      magicc warm --out dist/bundle -- python serve.py
       magicc warm configs/split_block.yaml --out dist/bundle
       magicc warm magicc.yaml --remote s3://models/ranker
       magicc warm magicc.yaml --shard 1/4 --out shards/1
       magicc warm magicc.yaml --ray auto --out dist/bundle
     """
+    if argv:
+        given: dict[str, object] = {
+            "CONFIG": config_file,
+            "--native": native,
+            "--remote": remote,
+            "--no-push": no_push,
+            "--shard": shard,
+        }
+        given |= {"--ray": ray, "--set": overrides, "--save-case": invocation.save_case, "--jobs": invocation.jobs}
+        if unusable := [name for name, value in given.items() if value]:
+            raise InputError("usage", f"{unusable[0]} does not go with a command", hint="drop one of them")
+        _warm_command(invocation, argv, out, caches, fresh, once)
+    if config_file is None:
+        raise click.UsageError("Missing argument 'CONFIG', or a command after `--`.")
+    if once or caches:
+        raise InputError("usage", "--once and --keep-cache go with a command", hint="a config has the key `caches`")
     place = _shard(shard) if shard is not None else None
     if no_push and remote is None:
         raise InputError("usage", "--no-push needs --remote", hint="without it, nothing is pushed anyway")
@@ -77,6 +114,26 @@ def command(
             elif target:
                 report = warm_remote(config, order, out, target, options)
     invocation.finish(report, show_warm)
+
+
+def _warm_command(
+    invocation: Invocation, argv: tuple[str, ...], out: Path | None, caches: tuple[str, ...], fresh: bool, once: bool
+) -> NoReturn:
+    from magicc.prove.terminal import CommandProgress, show_command_warm
+    from magicc.prove.warm_command import warm_command
+
+    if out is None:
+        raise InputError("usage", "a command's bundle needs a place", hint="put `--out DIR` before the `--`")
+    stdout = os.dup(1)
+    try:
+        if invocation.as_json:
+            os.dup2(2, 1)  # the report has stdout to itself
+        progress = CommandProgress(invocation.quiet)
+        report = warm_command(argv, out, progress.announce, progress, caches=caches, fresh=fresh, once=once)
+    finally:
+        os.dup2(stdout, 1)
+        os.close(stdout)
+    invocation.finish(report, show_command_warm)
 
 
 def _shard(typed: str) -> tuple[int, int]:

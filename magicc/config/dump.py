@@ -46,6 +46,7 @@ def to_document(config: Config) -> dict[str, Any]:
         "threads": config.threads,
         "settings": config.settings or None,
         "env": config.env or None,
+        "caches": list(config.caches) or None,
         "tolerance": _present(asdict(config.tolerance)) or None,
         "pins": config.pins,
         "max_graphs": config.max_graphs,

@@ -162,6 +162,7 @@ class Config:
     threads: int | None = None
     settings: dict[str, Any] = field(default_factory=dict)
     env: dict[str, str] = field(default_factory=dict)
+    caches: tuple[str, ...] = ()  # variables that name further compilers' cache folders
     tolerance: Tolerance = Tolerance()
     pins: Literal["auto", "off"] = "auto"
     max_graphs: int = 64

@@ -16,6 +16,7 @@ MAX_THREADS = 4096
 MAX_GPU_INDEX = 127  # torch keeps an index in 8 bits
 MAX_TIMEOUT = 10**6  # waiting on a process overflows after 24 days
 MODES: tuple[Mode, ...] = get_args(Mode)
+_NOT_CACHES = ("HOME", "PATH", "TMPDIR", "XDG_CACHE_HOME", "HF_HOME", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
 TOLERANCE_KEYS = ("rtol", "atol")
 _PIN_SWITCHES = {word: "auto" if value else "off" for word, value in spelling.BOOLEANS.items()}
 
@@ -54,6 +55,18 @@ def _env(node: Node) -> dict[str, str]:
     return variables
 
 
+def _caches(node: Node) -> tuple[str, ...]:
+    for item in node.items():
+        if not is_cache_variable(item.string("the name of a variable")):
+            raise item.must_be("a variable that names only a compiler's cache", "write it like [NUMBA_CACHE_DIR]")
+    return tuple(dict.fromkeys(item.string() for item in node.items()))
+
+
+def is_cache_variable(name: str) -> bool:
+    """magicc points it at a new folder and bundles all that is written there."""
+    return name.isascii() and name.isidentifier() and name not in _NOT_CACHES
+
+
 def _tolerance(node: Node) -> Tolerance:
     fields = node.fields(TOLERANCE_KEYS)
     for field in fields.values():
@@ -90,6 +103,7 @@ READERS: dict[str, Callable[[Node], Any]] = {
     "threads": lambda node: node.integer(1, MAX_THREADS),
     "settings": _settings,
     "env": _env,
+    "caches": _caches,
     "tolerance": _tolerance,
     "pins": lambda node: node.choice(("auto", "off"), _PIN_SWITCHES),
     "max_graphs": lambda node: node.integer(1),

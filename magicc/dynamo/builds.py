@@ -9,6 +9,7 @@ from typing import Any
 from magicc.dynamo.patches import Around, Patch
 
 
+@cache
 def build_atomically() -> None:
     """torch links in place, so a worker killed while linking would leave a cut library that others then load."""
 

@@ -10,7 +10,6 @@ import torch
 from magicc.dynamo.patches import Around, Patch
 from magicc.dynamo.settings import apply_setting
 
-# Each of these changes the compiler's flags, and so the name of every C++ kernel.
 _QUESTIONS = {"amx_tile": Patch.HAS_AMX, "avx512_bf16": Patch.HAS_BF16, "avx512_vnni": Patch.HAS_VNNI}
 _NO_GPU = {"hash": hashlib.sha256(b"{}").hexdigest()}  # how torch describes a host without one
 _VECTOR_WIDTH = "torch._inductor.config.cpp.simdlen"
@@ -39,13 +38,9 @@ def _tensors(module: Any, inputs: Sequence[Any]) -> Iterator[torch.Tensor]:
         yield from (each for each in members if isinstance(each, torch.Tensor))
 
 
-def features_in_kernel_names(features: Collection[str]) -> list[str]:
-    return sorted(_QUESTIONS.keys() & set(features))
-
-
 def hide_cpu_features(features: Collection[str]) -> None:
     """Make Inductor build, and look for, the kernels of a CPU that lacks these."""
-    for feature in (hidden := features_in_kernel_names(features)):
+    for feature in (hidden := _QUESTIONS.keys() & set(features)):
         _QUESTIONS[feature].listen(lambda original: False)
     if hidden:
         Patch.VECTOR_SETS.find().cache_clear()

@@ -298,6 +298,10 @@ class Patch(Patchable, enum.Enum):
     )
     WAKE_POOL = "torch._inductor.async_compile:AsyncCompile.wakeup", "to start no compile workers for a hit", OPTIONAL
 
+    # Builds by ninja: serve/extensions.py
+    BUILD_EXTENSION = "torch.utils.cpp_extension:_run_ninja_build", "to take an extension from a bundle"
+    BUILD_FLASHINFER = "flashinfer.jit.cpp_ext:run_ninja", "to take FlashInfer's kernels from a bundle", OPTIONAL
+
     # MagiCompiler, which keeps a cache of its own: serve/backends.py
     MAGI_CALL = "magi_compiler._api:_run_orchestration", "to point it at the bundle, and to run its model in eager"
     MAGI_SAVE = "magi_compiler.magi_backend.magi_backend:CompilerManager.save_to_file", "to write its index by rename"

@@ -54,18 +54,26 @@ class Meeting:
         os.close(self._folder)
 
 
-def run_in_foreground(argv: Sequence[str], env: Mapping[str, str], meanwhile: Callable[[], None]) -> int:
+def run_in_foreground(
+    argv: Sequence[str],
+    env: Mapping[str, str],
+    meanwhile: Callable[[], None],
+    on_signal: Callable[[int], None] = lambda number: None,
+) -> int:
     """The command's status, or -N if signal N ended it. `meanwhile` is called several times a second."""
     watched = _FORWARDED | {signal.SIGCHLD}
     usual = signal.pthread_sigmask(signal.SIG_BLOCK, watched)
     try:
         process = _start(argv, env, usual)
         while process.poll() is None:
-            if (number := _next_signal(watched)) in _FORWARDED:
-                process.send_signal(number)
+            number, is_from_terminal = _next_signal(watched)
+            if number in _FORWARDED:
+                on_signal(number)
+                if not is_from_terminal:  # or the command has had it too
+                    process.send_signal(number)
             meanwhile()
         while signal.sigpending() & _FORWARDED:  # meant for the command, which has ended
-            _next_signal(watched)
+            on_signal(_next_signal(watched)[0])
         return process.returncode
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, usual)
@@ -98,13 +106,13 @@ def _start(argv: Sequence[str], env: Mapping[str, str], mask: set[int]) -> subpr
         raise InputError("usage", f"cannot run {argv[0]}: {error.strerror}", hint=hint) from None
 
 
-def _next_signal(watched: set[signal.Signals]) -> int:
-    """0 if none came, or if the terminal sent it: then the command has had it too."""
+def _next_signal(watched: set[signal.Signals]) -> tuple[int, bool]:
+    """Its number, or 0 if none came, and whether the terminal sent it."""
     if sys.platform == "darwin":  # it has no sigtimedwait
         time.sleep(_TICK_SECONDS)
         number = signal.sigwait(watched) if signal.sigpending() & watched else 0
-        return 0 if number in (signal.SIGINT, signal.SIGQUIT) and sys.stdin.isatty() else number
+        return number, number in (signal.SIGINT, signal.SIGQUIT) and sys.stdin.isatty()
     received = signal.sigtimedwait(watched, _TICK_SECONDS)
-    if received is None or (received.si_signo in (signal.SIGINT, signal.SIGQUIT) and received.si_code > 0):
-        return 0
-    return received.si_signo
+    if received is None:
+        return 0, False
+    return received.si_signo, received.si_signo in (signal.SIGINT, signal.SIGQUIT) and received.si_code > 0

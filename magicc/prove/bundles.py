@@ -5,6 +5,7 @@ from pathlib import Path
 
 from magicc.bundle.files import SOURCES
 from magicc.bundle.manifest import MANIFEST
+from magicc.bundle.recorded import require_range
 from magicc.bundle.records import Manifest
 from magicc.codec import file_digest
 from magicc.config.load import from_document
@@ -16,6 +17,7 @@ def stored_config(bundle: Path, manifest: Manifest, overrides: Sequence[str], sh
 
     The original folder is used while it is unchanged, because the model may read other files that are there.
     """
+    require_range(shown_as, manifest)
     origin = Path(manifest.origin)
     copied = {
         name: sha256 for name, sha256 in manifest.fingerprint.code.sources.items() if not Path(name).is_absolute()

@@ -7,7 +7,7 @@ from magicc.codec import STORED_AS, added
 from magicc.location import Location
 from magicc.shapes.point import Mode, Point
 
-Evidence = Literal["proved", "enumerated", "inferred", "sampled"]
+Evidence = Literal["proved", "enumerated", "inferred", "sampled", "recorded"]
 
 
 @dataclass(frozen=True)

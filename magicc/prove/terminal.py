@@ -1,6 +1,7 @@
 """The reports of `plan`, `warm` and `validate`."""
 
 import re
+import shlex
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
@@ -10,10 +11,13 @@ from rich.text import Text
 from magicc.cluster.records import FleetReport
 from magicc.cluster.terminal import show_delivery, show_shard
 from magicc.dynamo.names import RECOMPILE_LIMIT
+from magicc.explain.compiles.records import Miss
 from magicc.prove.records import Relation
+from magicc.prove.warm_command import CommandWarmReport
 from magicc.record.terminal import show_traffic
+from magicc.report.progress import Progress
 from magicc.report.records import Check, PlanReport, ValidateReport, WarmReport
-from magicc.report.terminal import labelled, show_closing, show_finding, show_native, show_table
+from magicc.report.terminal import console, labelled, show_closing, show_finding, show_native, show_table
 from magicc.report.wording import format_served
 from magicc.shapes.words import format_point, plural
 from magicc.trace.pins import Pins
@@ -64,6 +68,37 @@ def show_warm(out: Console, report: WarmReport) -> None:
             labelled(out, "bundle", f"{report.bundle} ({report.bundle_bytes / 1e6:.1f} MB)", indent=0)
     if fleet:
         show_delivery(out, fleet)
+
+
+class CommandProgress(Progress):
+    """Plain lines on stderr, since the command has the terminal too."""
+
+    def __init__(self, quiet: bool) -> None:
+        self._out = console(stderr=True)
+        self._out.quiet = quiet
+
+    def stage(self, title: str, steps: int | None = None) -> None:
+        labelled(self._out, "magicc", title, indent=0)
+
+    def announce(self, news: object) -> None:
+        if isinstance(news, Miss) and news.counts.graph_compiles:
+            subject = f"{'the backward of ' if news.backward else ''}{news.frame or news.region or 'a graph'}"
+            rank = "" if news.rank is None else f" on rank {news.rank}"
+            self.stage(f"compiled {subject}{rank}{f' in {news.seconds:.1f} s' if news.seconds else ''}")
+
+
+def show_command_warm(out: Console, report: CommandWarmReport) -> None:
+    for finding in report.findings:
+        show_finding(out, finding)
+    show_closing(out, report)
+    if report.bundle:
+        counts = report.counts
+        built = f"{plural(counts.graph_compiles, 'graph compile')} and {plural(counts.kernel_builds, 'kernel build')}"
+        work = f"{built} in {plural(len(report.starts), 'start')}{'; the last built nothing' * report.confirmed}"
+        work = "up to date, nothing compiled" if report.unchanged and report.confirmed else work
+        labelled(out, "work", f"{work}, {report.seconds:.1f} s", indent=0)
+        labelled(out, "bundle", f"{report.bundle} ({report.bundle_bytes / 1e6:.1f} MB)", indent=0)
+        labelled(out, "serve", shlex.join(["magicc", "run", "--bundle", report.bundle, "--", *report.argv]), indent=0)
 
 
 def _show_summary(out: Console, report: PlanReport) -> None:

@@ -14,6 +14,7 @@ from magicc.bundle.fit import misfits, needs_of
 from magicc.bundle.leases import Lease
 from magicc.bundle.manifest import read_manifest
 from magicc.bundle.native import read_index
+from magicc.bundle.recorded import require_range
 from magicc.bundle.records import Manifest
 from magicc.bundle.staging import read_traces
 from magicc.cluster.gpu_indices import checkable_gpus, index_findings, on_gpu
@@ -70,6 +71,7 @@ def validate(
                     command="validate", bundle=str(bundle), findings=findings, notes=("nothing was run",)
                 )
             moved = Path(shutil.copytree(bundle, Path(folder, "moved"), copy_function=shutil.copyfile))
+        require_range(bundle, manifest)
         if config_file:
             config = load_config(config_file, overrides)
         else:

@@ -52,6 +52,8 @@ def format_coverage(coverage: Coverage, noun: str = "graph") -> str:
             f"complete with {graphs} (inferred from {plural(coverage.samples or 0, 'request')}; "
             "frames were searched for at the corners of the range and at random)"
         )
+    if coverage.evidence == "recorded":
+        return f"recorded: {graphs} that a command compiled; nothing is known of other requests"
     if coverage.complete:
         return f"complete with {graphs} ({coverage.evidence})"
     sampled = f"sampled at {plural(coverage.samples or 0, 'point')}, because {coverage.reason}"

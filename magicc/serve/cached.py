@@ -5,9 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
+from magicc.bundle.compilers import stored_caches
 from magicc.bundle.copier import copy_aside
 from magicc.bundle.files import CACHE
-from magicc.bundle.fit import needs_of
+from magicc.bundle.fit import needs_of, settings_of
 from magicc.bundle.manifest import read_manifest
 from magicc.bundle.records import Manifest
 from magicc.dynamo.builds import skip_precompiled_header
@@ -17,7 +18,7 @@ from magicc.dynamo.preload import importing_compiler, spare_first_trace, take_sh
 from magicc.dynamo.settings import apply_setting, has_setting
 from magicc.errors import MagiccError
 from magicc.serve.environment import cpu_features, require_compiler
-from magicc.serve.global_state import in_force, settings_of
+from magicc.serve.global_state import in_force
 from magicc.serve.pins import apply_pins, guard_entries, use_cache_folder
 from magicc.serve.private import copying, private_folder
 
@@ -39,13 +40,14 @@ def serve_cache(bundle: Path, manifest: Manifest, sets_threads: bool, applies_se
                 copied.result()
         if manifest.serving.compile is not None:
             require_compiler(manifest.serving.compile, device)
-    use_cache_folder(cache, device)
+    use_cache_folder(cache, device, stored_caches(manifest))
     guard_entries(device, serving=True)
     for name, value in manifest.serving.settings.items() if applies_settings else ():
         apply_setting(name, value)
     if needs_of(manifest).same_cpu:
         hide_cpu_features(set(cpu_features()) - set(manifest.fingerprint.environment.cpu_features))
-    skip_precompiled_header()
+    if manifest.files:  # or else all is yet to be built, and the header pays
+        skip_precompiled_header()
     spare_first_trace()
     if pins := manifest.serving.pins:
         code = manifest.fingerprint.code

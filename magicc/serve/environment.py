@@ -35,7 +35,7 @@ def describe_environment(device: str) -> Environment:
         cuda=torch.version.cuda if on_gpu else None,
         triton=_triton_version() if on_gpu else None,
         torch_path=str(Path(torch.__file__).parent),
-        symbol_versions=_symbol_versions(),
+        symbol_versions=symbol_versions(),
     )
 
 
@@ -54,7 +54,7 @@ def require_compiler(options: Mapping[str, Any], device: str) -> None:
         )
 
 
-def _symbol_versions() -> tuple[str, ...]:
+def symbol_versions() -> tuple[str, ...]:
     """Those of the libraries that this process has loaded, which a kernel would be linked against."""
     try:
         loaded = re.findall(

@@ -1,22 +1,17 @@
 """A bundle's variables and thread count hold for the whole process: put them in force, or say that they are not."""
 
 import os
-import re
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import torch
 
-from magicc.bundle.fit import cpu_threads, overridden_threads
+from magicc.bundle.fit import cpu_threads, disagreements, overridden_threads
 from magicc.bundle.records import Manifest
-from magicc.dynamo.hosts import features_in_kernel_names
 from magicc.dynamo.variables import read_already, set_variables
 from magicc.serve.fit import require_environment
-
-_STEERS_THE_COMPILER = re.compile("INDUCTOR|DYNAMO|TRITON|^CXX$")
 
 _loaded: list[Manifest] = []
 
@@ -54,28 +49,5 @@ def _conflicts(manifest: Manifest) -> list[str]:
     return [
         f"{name} is {mine} in it and {theirs} in a bundle already loaded"
         for other in _loaded
-        for name, mine, theirs in _disagreements(manifest, other)
+        for name, mine, theirs in disagreements(manifest, other)
     ]
-
-
-def _disagreements(manifest: Manifest, other: Manifest) -> Iterator[tuple[str, Any, Any]]:
-    mine, theirs = settings_of(manifest), settings_of(other)
-    for name in sorted(mine.keys() | theirs.keys()):
-        if mine.get(name) != theirs.get(name):
-            yield name, mine.get(name, "unset"), theirs.get(name, "unset")
-    mine, theirs = manifest.serving.env, other.serving.env
-    for name in sorted(mine.keys() | theirs.keys()):
-        is_shared = (name in mine and name in theirs) or _STEERS_THE_COMPILER.search(name)
-        if is_shared and mine.get(name) != theirs.get(name):
-            yield name, mine.get(name, "unset"), theirs.get(name, "unset")
-    if (threads := cpu_threads(manifest)) and (their_threads := cpu_threads(other)):
-        if threads != their_threads:
-            yield "threads", threads, their_threads
-        features = [features_in_kernel_names(each.fingerprint.environment.cpu_features) for each in (manifest, other)]
-        if features[0] != features[1]:
-            yield "the CPU's extension", *(" ".join(each) or "none" for each in features)  # type: ignore[misc]
-
-
-def settings_of(manifest: Manifest) -> dict[str, Any]:
-    pins = manifest.serving.pins
-    return manifest.serving.settings | (pins.settings if pins else {})

@@ -16,15 +16,18 @@ from typing import Any
 
 import torch
 
+from magicc.bundle.compilers import EXTENSIONS
 from magicc.bundle.files import CACHE
+from magicc.bundle.recorded import SHARED, Host, empty_manifest, write_host
 from magicc.bundle.records import Manifest
 from magicc.bundle.torch_cache.backends import ANY_WORLD, BACKEND_CACHE, backend_files
 from magicc.dynamo.patches import Patch, when_imported
 from magicc.dynamo.pins import lift_recompile_limit
 from magicc.dynamo.settings import apply_setting, has_setting, is_compiler_setting
 from magicc.errors import MagiccError
-from magicc.serve.private import private_folder
-from magicc.trace.events import Happening, Instructions, Notice
+from magicc.serve.private import private_folder, share_folder
+from magicc.trace.events import Happening, Instructions, Notice, Work
+from magicc.trace.outcome import Counts
 
 _CONFIG_MODULE = re.compile(r".*?\._?config(_comms)?(?=\.)")
 
@@ -46,17 +49,16 @@ def _apply_if_known(name: str, value: Any) -> None:
 
 
 class Serving:
-    def __init__(
-        self, bundle: Path, folder: Path, backend_roots: tuple[str, ...], tell: Callable[[Happening], None]
-    ) -> None:
-        self.bundle = bundle
-        self.manifest: Manifest | None = None  # once it is served
+    def __init__(self, instructions: Instructions, tell: Callable[[Happening], None]) -> None:
+        self.served: dict[Path, Manifest] = {}
+        self._instructions = instructions
         self.copy: Path | None = None
         self.refusal: Notice | None = None
         self.has_begun = False
-        self.backend_roots = backend_roots
+        self.backend_roots = instructions.backend_roots
         self._backend_files: set[str] = set()
-        self._folder = folder
+        self._folder = Path(instructions.folder)
+        self._threads = 0
         self._tell = tell
         self._lock = threading.RLock()
         self._is_opening = False
@@ -65,6 +67,14 @@ class Serving:
         """Other compilers may look for their caches before the program's first compiled call."""
         if not os.environ.get("TRITON_CACHE_DIR", "").startswith(str(self._folder)):  # not a compile worker
             self._begin_before(Patch.TRITON_CACHE, safely)
+        if os.environ.get(EXTENSIONS):
+            from magicc.serve.extensions import reuse_extensions
+
+            reuse_extensions(safely, lambda name: self._tell(Work(Counts(kernel_builds=1), name)))
+        if self._instructions.updates:
+            self._threads = torch.get_num_threads()
+            share_folder(self._folder / SHARED)
+            self._begin_before(Patch.MAGI_CALL, safely)
         if self.backend_roots:
             from magicc.serve.backends import ROOT_VARIABLE
 
@@ -101,24 +111,46 @@ class Serving:
                 self.has_begun = True
 
     def _open(self) -> None:
+        # `run` says these itself, and a program may have turned warnings into errors.
+        warnings.filterwarnings("ignore", "magicc compiles a graph again|.* does not cover its range", RuntimeWarning)
+        for bundle in map(Path, self._instructions.bundles):
+            self._serve(bundle)
+        if self._instructions.updates:
+            self._keep_compiles()
+
+    def _serve(self, bundle: Path) -> None:
         from magicc.bundle.manifest import read_manifest
         from magicc.serve.cached import serve_cache
 
-        # `run` says these itself, and a program may have turned warnings into errors.
-        warnings.filterwarnings("ignore", "magicc compiles a graph again|.* does not cover its range", RuntimeWarning)
         manifest = None
         try:
             copy = self._private_folder()
-            manifest = read_manifest(self.bundle)
-            serve_cache(self.bundle, manifest, sets_threads=False, applies_settings=False)
+            manifest = read_manifest(bundle)
+            serve_cache(bundle, manifest, sets_threads=False, applies_settings=False)
         except MagiccError as error:
             self.refusal = Notice("refused", error.message, error.code)
             self._tell(self.refusal)
             if manifest and manifest.serving.pins:  # the model still needs room for as many graphs
                 lift_recompile_limit(manifest.serving.pins.recompile_limit)
         else:
-            self.manifest, self.copy = manifest, copy
+            self.served[bundle], self.copy = manifest, copy
             self.new_backend_file()
+
+    def _keep_compiles(self) -> None:
+        from magicc.serve.cached import serve_cache
+        from magicc.serve.environment import describe_environment
+        from magicc.serve.pins import keep_new_entries
+
+        # By its first compiled call, a program that uses a GPU has put its tensors there.
+        on_gpu = torch.cuda.is_initialized()
+        for manifest in self.served.values():
+            on_gpu = manifest.fingerprint.environment.gpu is not None
+        environment = describe_environment(f"cuda:{torch.cuda.current_device()}" if on_gpu else "cpu")
+        if not self.served:
+            empty = empty_manifest(environment, self._threads)
+            serve_cache(self._folder, empty, sets_threads=False, applies_settings=False)
+        keep_new_entries()
+        write_host(self._folder / SHARED, Host(environment, self._threads, bool(self.served)))
 
     def repeat_refusal(self) -> None:
         """In a forked child, which inherits it."""

@@ -3,11 +3,14 @@
 import os
 import warnings
 from collections.abc import Collection
+from functools import cache
 from pathlib import Path
 
+from magicc.bundle.compilers import EXTENSIONS, cache_folders
 from magicc.bundle.torch_cache.key_fields import write_key_fields
 from magicc.bundle.torch_cache.tags import tagged_key
 from magicc.dynamo.autotuning import find_results_in_this_cache
+from magicc.dynamo.builds import build_atomically
 from magicc.dynamo.hosts import key_graphs_by_their_devices
 from magicc.dynamo.key_fields import record_key_fields
 from magicc.dynamo.keys import keep_variables_out, tag_keys
@@ -23,7 +26,13 @@ from magicc.trace.pins import Pins
 _tagging: list[bool] = []
 
 
-def use_cache_folder(folder: Path, device: str) -> None:
+def use_cache_folder(folder: Path, device: str, compilers: Collection[str] = ()) -> None:
+    """`compilers` are the variables of the other compilers' caches that are to be there too."""
+    os.environ.update(cache_folders(folder, compilers))
+    if EXTENSIONS in compilers:
+        from magicc.serve.extensions import reuse_extensions
+
+        reuse_extensions()
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(folder)
     # Left to itself, Triton keeps its driver and launchers in the home folder.
     os.environ["TRITON_CACHE_DIR"] = str(folder / "triton")
@@ -35,12 +44,10 @@ def use_cache_folder(folder: Path, device: str) -> None:
 def guard_entries(device: str, serving: bool) -> None:
     """Turn a hit that would be stale into a miss, and keep secrets out of new entries. No key changes for it."""
     if not serving:
-        keep_variables_out()
+        keep_new_entries()
     if _tagging:
         return
     _tagging.append(True)
-    if not serving:
-        record_key_fields(_keep_key_fields)
 
     def tagged(key: str, facts: dict[str, str]) -> str:
         if not (folder := os.environ.get("TORCHINDUCTOR_CACHE_DIR")):  # the program has left the bundle's cache
@@ -51,6 +58,14 @@ def guard_entries(device: str, serving: bool) -> None:
         return key
 
     tag_keys(tagged, on_cpu=device == "cpu", serving=serving)
+
+
+@cache
+def keep_new_entries() -> None:
+    """What this process compiles goes into a bundle: without secrets, whole, and with what explains a later miss."""
+    keep_variables_out()
+    build_atomically()
+    record_key_fields(_keep_key_fields)
 
 
 def _keep_key_fields(key: str, key_fields: dict[str, str]) -> None:

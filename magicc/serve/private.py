@@ -11,9 +11,20 @@ from pathlib import Path
 
 from magicc.errors import CannotRunError
 
+_shared: list[Path] = []
+
+
+def share_folder(folder: Path) -> None:
+    """Use this one instead, which another process made and will remove."""
+    _shared.append(folder)
+
+
+def private_folder() -> Path:
+    return _shared[0] if _shared else _own_folder()
+
 
 @cache
-def private_folder() -> Path:
+def _own_folder() -> Path:
     folder, owner = Path(tempfile.mkdtemp(prefix="magicc-")), os.getpid()
 
     @atexit.register

@@ -11,7 +11,8 @@ from magicc.trace.outcome import Counts
 @dataclass(frozen=True)
 class Instructions:
     folder: str  # the run's own: it holds the events, and each process's copy of the bundle
-    bundle: str | None = None
+    bundles: tuple[str, ...] = ()
+    updates: bool = False  # compile into the folder that all processes share, for the parent to keep
     threads: int | None = None
     settings: dict[str, Any] = field(default_factory=dict)
     backend_roots: tuple[str, ...] = ()  # the folders that the bundle has for another compile backend
@@ -46,6 +47,7 @@ class Lookup:
     started: float  # by the wall clock, before torch looked
     folder: str  # the cache that it looked in
     copy: str | None = None  # the folder with this process's copy of the bundle
+    bundle: str | None = None  # of several, the one that knows the frame
     runs_inductor: bool = True
     key: str | None = None
     lines: tuple[str, ...] = ()  # the key's fields

@@ -14,9 +14,17 @@ import magicc
 RELEASED = json.loads((GOLDEN / "surface.json").read_text())
 
 
+def promises(released):
+    """Without the limits that may be lifted: a parameter may become optional, or repeatable."""
+    if not isinstance(released, dict):
+        return released
+    limits = (("required", True), ("repeats", False))
+    return {name: promises(value) for name, value in released.items() if (name, value) not in limits}
+
+
 @pytest.mark.parametrize("part", RELEASED)
 def test_all_that_was_released_is_there(part):
-    assert differences(RELEASED[part], surface()[part]) == []
+    assert differences(promises(RELEASED[part]), surface()[part]) == []
 
 
 def test_nothing_new_is_required():

@@ -21,6 +21,7 @@ from magicc.agent.worker.model import SourceWatch, build_model, choose_device, i
 from magicc.agent.worker.ranks import join_group, rank_variables
 from magicc.agent.worker.subject import Subject
 from magicc.agent.worker.weights import build_with_borrowed_weights, lend_weights, vary_weights
+from magicc.bundle.compilers import CACHE_VARIABLES
 from magicc.bundle.torch_cache.backends import ANY_WORLD, BACKEND_CACHE, relocate
 from magicc.config.records import Program
 from magicc.dynamo import builds, places
@@ -152,7 +153,8 @@ class Jobs:
 def _configure(setup: Setup, device: str) -> None:
     config = setup.config
     if setup.cache:
-        use_cache_folder(Path(setup.cache), device)
+        compilers = [name for name in (*CACHE_VARIABLES, *config.caches) if name not in config.env]
+        use_cache_folder(Path(setup.cache), device, compilers)
         guard_entries(device, serving=False)
         if config.compile is None:
             _place_backend(setup, Path(setup.cache))

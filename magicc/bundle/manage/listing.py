@@ -1,6 +1,7 @@
 """`magicc cache ls` and `show`."""
 
 import json
+import shlex
 from dataclasses import replace
 from pathlib import Path
 
@@ -105,7 +106,7 @@ def _listed_bundle(bundle: Path, manifest: Manifest) -> ListedBundle:
         path=str(bundle),
         bytes=sum(artifact.size for artifact in manifest.files.values()),
         last_used=last_use(bundle),
-        model=str(manifest.config.get("model")),
+        model=shlex.join(manifest.command) or str(manifest.config.get("model")),
         digest=bundle_digest(manifest),
         environment=manifest.fingerprint.environment,
         threads=manifest.serving.threads,

@@ -14,11 +14,12 @@ from magicc.bundle.leases import Lease
 from magicc.bundle.manage.records import ShipReport
 from magicc.bundle.manifest import MANIFEST, read_manifest, write_manifest
 from magicc.bundle.receiving import receiving
+from magicc.bundle.recorded import require_range
 from magicc.bundle.records import Manifest
 from magicc.bundle.remote.ship import ship_report
 from magicc.bundle.staging import SIGNATURE, read_traces
 from magicc.bundle.torch_cache.backends import BACKEND_CACHE, backend_files
-from magicc.bundle.torch_cache.entries import EntryError, read_fields
+from magicc.bundle.torch_cache.entries import entry_identity
 from magicc.cluster.gpu_indices import index_findings
 from magicc.codec import encode
 from magicc.config.dump import to_document
@@ -49,6 +50,8 @@ def merge(bundles: Sequence[Path], out: Path, overrides: Sequence[str]) -> ShipR
         for bundle in bundles:
             leases.enter_context(Lease(bundle))
         parts = [(bundle, read_manifest(bundle)) for bundle in bundles]
+        for part in parts:
+            require_range(*part)
         # A GPU bundle without CPU code says nothing of the host that the whole will need.
         strictest = next((part for part in parts if _depends_on_cpu(part[1])), parts[0])
         for part in parts:
@@ -241,11 +244,4 @@ def _identity(bundle: Path, name: str, kind: str) -> object:
         return kind
     if kind == "triton":
         return PurePosixPath(name).parent
-    if kind.endswith("-entry"):
-        try:
-            # torch picks among the entries of a key by this text alone.
-            guards = read_fields(bundle / name)["guards_expr"]
-        except (EntryError, KeyError):
-            return name
-        return (PurePosixPath(name).parent, guards) if isinstance(guards, str | None) else name
-    return name
+    return entry_identity(bundle, name) if kind.endswith("-entry") else name

@@ -173,3 +173,12 @@ def _top_level_parts(guards: str) -> Iterator[str]:
         if part.count("(") == part.count(")"):
             yield part
             part = ""
+
+
+def entry_identity(root: Path, name: str) -> object:
+    """Equal for two entries of which torch could use either: it picks among those of a key by their guards alone."""
+    try:
+        guards = read_fields(root / name)["guards_expr"]
+    except (EntryError, KeyError):
+        return name
+    return (Path(name).parent, guards) if isinstance(guards, str | None) else name

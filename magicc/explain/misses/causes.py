@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from magicc.bundle.files import CACHE
@@ -36,6 +36,7 @@ class ExpectedCache:
     bundle: Path | None = None
     manifest: Manifest | None = None
     cache: Path | None = None
+    bundles: dict[Path, Manifest] = field(default_factory=dict)  # all of them, if `bundle` is only the first
 
 
 def refusal_cause(refusal: Notice) -> Cause:
@@ -91,7 +92,8 @@ class Explainer:
         if source.bundle and (copy := lookup.copy):
             if not folder.is_relative_to(Path(copy, CACHE)):
                 return None
-            return Stored(source.bundle / folder.relative_to(copy), None, source.manifest, source.bundle)
+            bundle = Path(lookup.bundle or source.bundle)
+            return Stored(bundle / folder.relative_to(copy), None, source.bundles.get(bundle, source.manifest), bundle)
         is_moved = source.cache is not None and not folder.resolve().is_relative_to(source.cache.resolve())
         return None if is_moved else Stored(folder, lookup.started, None)
 

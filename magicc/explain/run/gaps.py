@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from magicc.bundle.files import CACHE, has_native
 from magicc.bundle.fit import overridden_threads
+from magicc.bundle.recorded import is_recorded
 from magicc.bundle.records import Manifest
 from magicc.bundle.torch_cache.backends import BACKEND_CACHE
 from magicc.explain.run.tally import Tally
@@ -53,7 +54,12 @@ def notes(tally: Tally, manifest: Manifest | None) -> Iterator[str]:
     if manifest is None:
         return
     if overridden := overridden_threads(manifest, os.environ):
-        yield overridden
+        threads = manifest.serving.threads
+        yield (
+            f"the bundle was recorded with a thread count of {threads}, and this run keeps its own"
+            if is_recorded(manifest)
+            else overridden
+        )
     if manifest.coverage.complete is False:
         yield "the bundle does not cover its range"
     if has_native(manifest):

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from magicc.bundle.update import Update
 from magicc.explain.compiles.records import CompilesReport
 from magicc.location import Location
 from magicc.record.records import RecordingSummary
@@ -23,3 +24,6 @@ class RunReport(CompilesReport):
     regions: tuple[RegionSeen, ...]
     unguarded: tuple[str, ...] = ()  # the frames whose requests were checked, because their guards are dropped
     recording: RecordingSummary | None = None
+    bundles: tuple[str, ...] = ()  # all of them; `bundle` is the first
+    stopped: bool = False  # by SIGINT, SIGTERM or SIGHUP, whatever its status then was
+    update: Update | None = None

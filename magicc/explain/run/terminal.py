@@ -88,6 +88,10 @@ def _show_summary(out: Console, report: RunReport) -> None:
             "red" if not report.is_clean else "yellow" if report.misses or report.findings or report.notes else "green"
         )
         labelled(out, "magicc", seen, style, indent=0)
+    if (update := report.update) and update.files:
+        anew = f", in place of the earlier bundle: {update.replaced}" if update.replaced else ""
+        added = f"{plural(update.graphs, 'graph')} and {plural(update.files, 'file')} in all"
+        labelled(out, "updated", f"{report.bundle} with {added}{anew}", indent=0)
     if report.strict and not report.is_clean:
         why = "a cache is bypassed in every process" if report.has_repeated_work else "see the error above"
         why = "something was compiled" if counts.missed else why

@@ -3,68 +3,76 @@
 import json
 import os
 import shutil
+import signal
 import tempfile
 import time
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import psutil
 
-from magicc.bundle.fit import cpu_threads
 from magicc.bundle.layout import require_outside_bundles
-from magicc.bundle.leases import Lease, stamp_use
-from magicc.bundle.manifest import is_bundle, read_manifest
+from magicc.bundle.manifest import is_bundle
 from magicc.bundle.records import Manifest
+from magicc.bundle.update import Update
 from magicc.codec import encode
-from magicc.errors import DamageError, InputError, MagiccError
+from magicc.errors import InputError
 from magicc.explain.misses.causes import ExpectedCache
+from magicc.explain.run.bundles import Bundles, Updating
 from magicc.explain.run.gaps import backend_roots, gaps, notes
 from magicc.explain.run.records import RunReport
 from magicc.explain.run.tally import Announce, Tally, fault_finding, refusal_finding
 from magicc.procs.program import attaching, run_in_foreground
 from magicc.record.folder import begin_recording, finish_recording
 from magicc.record.scrub import Scrubber
+from magicc.report.records import Finding
 from magicc.trace.event_file import EventReader
-from magicc.trace.events import Instructions, Notice
+from magicc.trace.events import Instructions
 
 _ENTRY = "magicc.agent.reporter:enter"
 _GRACE_SECONDS = 2
+_STOPS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 
 
 @dataclass(frozen=True)
 class RunRequest:
     argv: tuple[str, ...]
-    bundle: Path | None = None
+    bundles: tuple[Path, ...] = ()
     cache: Path | None = None
     record: Path | None = None
     record_values: bool = False
     strict: bool = False
+    updating: Updating | None = None
 
 
 def run(request: RunRequest, announce: Announce) -> RunReport:
     """Run the command. `announce` gets each step, miss and finding at once, since a service may never end."""
     started = time.time()
-    bundle, cache = (path.resolve() if path else None for path in (request.bundle, request.cache))
-    with Lease(bundle) if bundle else nullcontext():
-        manifest, refusal = _open_bundle(bundle) if bundle else (None, None)
-        env = _environment(manifest, cache)
+    cache = request.cache.resolve() if request.cache else None
+    with ExitStack() as leases:
+        bundles = Bundles(request.bundles, request.updating, leases)
+        env = _use_cache(cache) if cache else {}
         if request.record:
             begin_recording(request.record, request.argv, Path.cwd())
-        tally = Tally(ExpectedCache(bundle, manifest, cache), announce)
-        if refusal:
+        first = bundles.paths[0] if bundles.paths else None
+        expected = ExpectedCache(first, bundles.manifests.get(first) if first else None, cache, bundles.manifests)
+        tally = Tally(expected, announce)
+        for refusal in bundles.refusals:
             tally.add(refusal_finding(refusal))
-        status = _watch(request.argv, env, tally, partial(_instructions, request, bundle, manifest))
+        status, stopped, update = _watch(request, bundles, env, tally)
+    manifests: list[Manifest | None] = [*bundles.manifests.values()] or [None]
     return RunReport(
         command="run",
         findings=tuple(tally.findings),
-        notes=tuple(notes(tally, manifest)),
+        notes=tuple(dict.fromkeys(note for manifest in manifests for note in notes(tally, manifest))),
         argv=tuple(Scrubber().command(request.argv)),
         status=status,
         strict=request.strict,
-        bundle=str(request.bundle) if request.bundle else None,
+        bundle=str(request.bundles[0]) if request.bundles else None,
+        bundles=tuple(map(str, request.bundles)),
+        stopped=stopped,
+        update=update,
         cache=str(request.cache) if request.cache else None,
         counts=tally.counts,
         hits=tally.hits,
@@ -78,7 +86,9 @@ def run(request: RunRequest, announce: Announce) -> RunReport:
     )
 
 
-def _watch(argv: Sequence[str], env: dict[str, str], tally: Tally, instruct: Callable[[Path], Instructions]) -> int:
+def _watch(request: RunRequest, bundles: Bundles, env: dict[str, str], tally: Tally) -> tuple[int, bool, Update | None]:
+    """The command's status, whether it was told to stop, and what was added to the bundle."""
+    shown, signals = Scrubber().command(request.argv), set[int]()
     folder, running = Path(tempfile.mkdtemp(prefix="magicc-run-")).resolve(), []
     try:
         events = EventReader(folder)
@@ -89,20 +99,25 @@ def _watch(argv: Sequence[str], env: dict[str, str], tally: Tally, instruct: Cal
                     tally.take(news)
                 else:
                     tally.settle_idle()
+                    bundles.save_meanwhile(folder, shown, len(tally.misses))
             except Exception as error:  # the command would end with this process
                 tally.add(fault_finding(f"{type(error).__name__}: {error}"))
 
         unwatched = folder / "unwatched"
         unwatched.touch()
-        attached = attaching(env, _ENTRY, json.dumps(encode(instruct(folder))), unwatched)
-        status = run_in_foreground(argv, attached, follow)
+        instructions = json.dumps(encode(_instructions(request, bundles, folder)))
+        attached = attaching(bundles.environment(folder) | env, _ENTRY, instructions, unwatched)
+        status = run_in_foreground(request.argv, attached, follow, signals.add)
         follow()
         running = _outliving(tally.pids)
         follow()
         tally.close()
         for finding in gaps(tally, events.unreadable, running, _lines(unwatched)):
             tally.add(finding)
-        return status
+        update = bundles.save(folder, shown)
+        if update and update.refused:
+            tally.add(Finding("not-updated", "the bundle was left as it is", "warning", because=update.refused))
+        return status, not _STOPS.isdisjoint({*signals, -status}), update
     finally:
         if not running:  # or else it may be running from its copy of the bundle
             shutil.rmtree(folder, ignore_errors=True)
@@ -113,25 +128,6 @@ def _lines(file: Path) -> list[str]:
         return file.read_text(errors="replace").splitlines()
     except OSError:  # the events are gone too, and that is reported
         return []
-
-
-def _environment(manifest: Manifest | None, cache: Path | None) -> dict[str, str]:
-    if manifest:
-        # Serving sets these two as well, but torch and Triton read them before the first compiled call.
-        return {"TORCH_WARM_POOL": "0", **os.environ, "TRITON_CACHE_AUTOTUNING": "1", **manifest.serving.env}
-    return {**os.environ, **(_use_cache(cache) if cache else {})}
-
-
-def _open_bundle(bundle: Path) -> tuple[Manifest | None, Notice | None]:
-    """Read the manifest, or say why it is refused. The command's processes check the rest of the bundle."""
-    try:
-        manifest = read_manifest(bundle)
-    except MagiccError as error:
-        if isinstance(error, InputError):
-            raise
-        return None, Notice("refused", error.message, "damaged" if isinstance(error, DamageError) else error.code)
-    stamp_use(bundle)
-    return manifest, None
 
 
 def _use_cache(cache: Path) -> dict[str, str]:
@@ -146,14 +142,14 @@ def _use_cache(cache: Path) -> dict[str, str]:
     return {"TORCHINDUCTOR_CACHE_DIR": str(cache)}
 
 
-def _instructions(request: RunRequest, bundle: Path | None, manifest: Manifest | None, folder: Path) -> Instructions:
-    serving = manifest.serving if manifest else None
+def _instructions(request: RunRequest, bundles: Bundles, folder: Path) -> Instructions:
     return Instructions(
         folder=str(folder),
-        bundle=str(bundle) if bundle else None,
-        threads=cpu_threads(manifest) if manifest else None,
-        settings=serving.settings | (serving.pins.settings if serving.pins else {}) if serving else {},
-        backend_roots=backend_roots(manifest),
+        bundles=tuple(map(str, bundles.paths)),
+        updates=request.updating is not None,
+        threads=bundles.threads,
+        settings=bundles.settings,
+        backend_roots=tuple({root: None for each in bundles.manifests.values() for root in backend_roots(each)}),
         record=str(request.record.resolve()) if request.record else None,
         record_values=request.record_values,
     )
