@@ -17,7 +17,7 @@ def is_tested(version: str) -> bool:
 
 
 def require_working_hooks(version: str) -> None:
-    """On a torch that is not tested. It runs in a child, so that the test compile leaves nothing behind."""
+    """On an untested torch, refuse to go on unless a test compile in a child shows that the patches work."""
     if is_tested(version):
         return
     import_module("torch._dynamo")
@@ -40,7 +40,7 @@ def require_working_hooks(version: str) -> None:
 
 
 def try_hooks() -> Diagnosis:
-    """A hook can keep its name and lose its meaning, so compile something whose answer is known."""
+    """Compile a function whose guards are known, since a patched function can keep its name and lose its meaning."""
     import torch
 
     from magicc.dynamo.frames import watch_frames, watch_graph_runs

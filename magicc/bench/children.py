@@ -55,7 +55,7 @@ class Children:
 
 
 def package_folder(name: str) -> Path | None:
-    """Found without importing it."""
+    """Find where a package is installed, without importing it."""
     spec = find_spec(name)
     return Path(spec.origin).parent if spec and spec.origin else None
 
@@ -66,7 +66,7 @@ def torch_has_bytecode() -> bool:
 
 
 def share_bytecode(children: Children) -> tuple[str, ...]:
-    """Returns a note if torch needed a bytecode cache of ours."""
+    """Make sure that every timed process finds .pyc files. Returns a note if torch had none of its own."""
     notes: tuple[str, ...] = ()
     if not torch_has_bytecode():
         prefix = children.env.setdefault("PYTHONPYCACHEPREFIX", str(home() / "bytecode"))

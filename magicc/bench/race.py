@@ -119,7 +119,7 @@ def bench(config: Config, race: Race, options: Options) -> BenchReport:
 
 
 def _rehearse(children: Children, config: Config, call: Call, progress: Progress) -> Measurement:
-    """A mistake in the config or the model is no contender's failure, so it ends the command here."""
+    """Run the model once before timing, so that a mistake in it ends the command and is blamed on no contender."""
     progress.stage("Building the model")
     reading, _ = children.trial(Trial("rehearse", config, (call,)))
     if refusal := reading.refusal:
@@ -218,7 +218,7 @@ def _time_commands(children: Children, repeats: int, progress: Progress) -> list
 
 
 def _compare(timings: list[Timing], baseline: str) -> Comparison:
-    """Ratios to `baseline`, or to the first that has a time if it has none."""
+    """Add to each timing its ratio to `baseline`, or to the first contender that has a time if `baseline` has none."""
     times = {timing.name: timing.seconds for timing in timings if timing.seconds}
     baseline = baseline if baseline in times else next(iter(times), baseline)
     rated = (
@@ -228,7 +228,7 @@ def _compare(timings: list[Timing], baseline: str) -> Comparison:
 
 
 def _findings(comparisons: Sequence[Comparison | None]) -> tuple[Finding, ...]:
-    """Only magicc's own failures. That a stock alternative fails is a result, and stays in its row."""
+    """Report magicc's own failures. A stock alternative that fails is a result, and is shown in its row."""
     return tuple(
         Finding("contender-failed", f"{timing.name}: {timing.problem}")
         for comparison in filter(None, comparisons)

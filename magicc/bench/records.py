@@ -15,7 +15,7 @@ RECORDED_CALLS = 400
 
 @dataclass(frozen=True)
 class Contender:
-    """One way to a first output. `start` names its function in `worker/stopwatch_starts.py`."""
+    """One way to reach a first output. `start` names its function in `agent/stopwatch/starts.py`."""
 
     start: str
     needs: str | None = None  # the artifact that it starts from: a key of `SAVERS`, or "bundle"
@@ -44,7 +44,7 @@ SAVERS = {
 
 @dataclass(frozen=True)
 class Trial:
-    """The job of one new interpreter."""
+    """What one timed process is asked to do."""
 
     task: Literal["rehearse", "start", "loop"]
     config: Config
@@ -55,7 +55,7 @@ class Trial:
 
 @dataclass(frozen=True)
 class Measurement:
-    """Its answer."""
+    """What one timed process reports."""
 
     failure: str | None = None
     refusal: Refusal | None = None

@@ -71,7 +71,7 @@ def read_archive(
 
 
 class _Rationed:
-    """A stream that refuses the archive once more than `allowed` bytes are read."""
+    """A stream that raises once more than `allowed` bytes are read from it."""
 
     def __init__(self, stream: Any, shown_as: str) -> None:
         self._stream, self._shown_as = stream, shown_as

@@ -43,7 +43,7 @@ class Lease:
 
 @contextmanager
 def unleased(folder: Path) -> Iterator[bool]:
-    """Whether nobody holds a lease. If so, nobody gets one until the block ends."""
+    """Yield whether the folder is free of leases. If it is, no lease can be taken until the block ends."""
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
         try:

@@ -85,7 +85,7 @@ class Staging:
         self._opening: Callable[[], tuple[Fingerprint | Trace, ...]] | None = None
 
     def unfinished(self) -> tuple[Fingerprint, list[Trace]] | None:
-        """What an earlier run left."""
+        """The progress that an interrupted run left in the staging folder."""
         fingerprint, traces = None, []
         # A run that was killed may have cut its last line.
         with suppress(OSError, ValueError, DecodeError), self._journal.open() as lines:

@@ -43,7 +43,7 @@ def _is_litter(entry: Path) -> bool:
 
 
 def require_replaceable(place: Path) -> None:
-    """Refuse a place where a new bundle would take a file of the user's with it. Its lock must be held."""
+    """Refuse to replace a folder that holds a file of the user's. The caller must hold the folder's lock."""
     require_bundle_or_nothing(place)
     if is_bundle(place) and (stranger := next(strangers(place), None)):
         raise InputError(

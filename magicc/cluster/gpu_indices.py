@@ -30,12 +30,12 @@ def on_gpu(config: Config, index: int) -> Config:
 
 
 def on_first_gpu(config: Config) -> Config:
-    """The cover is found on the lowest index. A machine that has any of the others has that one too."""
+    """The config on its lowest GPU index, where the cover is found. Any machine with a higher index has that one."""
     return on_gpu(config, config.gpu_indices[0]) if config.gpu_indices else config
 
 
 def describe_gpu(session: Session, index: int) -> Environment | None:
-    """None if this machine has no such GPU."""
+    """The environment of one GPU, or None if this machine does not have it."""
     with session.launcher.fork() as worker:
         try:
             worker.set_up(Setup(on_gpu(session.config, index), inputs_only=True))
@@ -67,7 +67,7 @@ def index_findings(config: Config, manifest: Manifest) -> list[Finding]:
 
 
 def require_gpus(session: Session) -> None:
-    """Each listed index must be there, and be the same model of card."""
+    """Refuse the config unless each GPU index that it lists exists and is the same model of card."""
     config, models = session.config, {}
     for index in config.gpu_indices:
         if (here := describe_gpu(session, index)) is None:

@@ -38,7 +38,7 @@ class _Cell:
 
 
 def part_of(session: Session, shard: Shard, pins: Pins, known: Sequence[Trace]) -> ShardPart:
-    """`known` traces only spare the tracing when they cover everything. They never change the split."""
+    """This shard's part of the range. `known` traces can save tracing, but never change how the range is split."""
     modes, search = session.config.modes, session.search
     covered = Cover(search, session.signature, known)
     if all(search.any(covered.outside(mode)) is None for mode in modes):

@@ -30,7 +30,7 @@ _LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
 
 
 class RankLostError(Exception):
-    """The group is broken, through this rank."""
+    """One rank died or hung, so the whole group is broken."""
 
     def __init__(self, rank: int, fault: Fault) -> None:
         self.rank = rank
@@ -98,7 +98,7 @@ class Ranks:
         return [answer.result() for answer in answers]
 
     def _hung(self, silent: list[int], seconds: float) -> RankLostError:
-        """The others wait for the rank that has stopped, or else for the one that has entered fewest collectives."""
+        """Name the rank that the others wait for: one that has stopped, or else the one with fewest collectives."""
         progress = dict.fromkeys(range(len(self._placements)), -1)
         for placement in self._placements:
             with suppress(OSError, ValueError):
@@ -136,7 +136,7 @@ class Ranks:
 
 
 def _stop(torchrun: "subprocess.Popen[bytes]", log: Path) -> None:
-    """Asked nicely, it reaps its ranks. The traceback that it prints about being asked is kept out of the log."""
+    """End torchrun with SIGTERM, so that it reaps its ranks, and cut its traceback about that from the log."""
     logged = log.stat().st_size if log.exists() else 0
     torchrun.terminate()
     with suppress(subprocess.TimeoutExpired):

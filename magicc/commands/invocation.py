@@ -71,7 +71,7 @@ class Invocation:
 
     @contextmanager
     def options(self, config: Config | None = None) -> Iterator[Options]:
-        """Given the config, torch is already being imported while the rest of magicc is."""
+        """The options for a command's work. With `config`, a worker starts importing torch at once."""
         from magicc.procs.launcher import Launcher
 
         with Launcher(config.env) if config else nullcontext() as launcher:

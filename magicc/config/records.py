@@ -124,7 +124,7 @@ Input = TensorInput | IntInput | PerRankInput | ConstantInput | ListInput | Mapp
 
 @dataclass(frozen=True)
 class Tolerance:
-    """None stands for the default of the result's dtype."""
+    """How far a result may differ from eager's. None stands for the default of the result's dtype."""
 
     rtol: float | None = None
     atol: float | None = None

@@ -68,7 +68,7 @@ def _size(name: str, node: Node) -> Size:
 
 
 def _is_range(text: str) -> bool:
-    """Also true of `0-64` and other ways to write one, so that they get the hint for a range."""
+    """Whether the text is meant as a range. `0-64` and the like count, so that they get the hint for ranges."""
     return bool(re.search(r"\.\.|[0-9kKM] ?([-:~\u2013\u2014\u2026]|to) ?[0-9]", text))
 
 

@@ -10,7 +10,7 @@ from magicc.dynamo.patches import Around, Patch, directly
 
 @cache
 def find_results_in_this_cache() -> None:
-    """A cached kernel remembers the folder it was compiled in, looks for its result there, and else tunes again."""
+    """Look for autotuning results in the current cache, not in the folder where a kernel was compiled."""
 
     def check(original: Around, configs: Any, filename: str | None, *args: Any, **kwargs: Any) -> Any:
         if filename is not None and Path(filename).name[1:3] == Path(filename).parent.name:

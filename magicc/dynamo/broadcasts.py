@@ -28,7 +28,7 @@ class BroadcastWatch:
         Patch.FAKE_DISPATCH.listen(self._dispatch)
 
     def take(self, compiled: CompiledFrame) -> list[Broadcast]:
-        """Those of the frame just compiled in which the dimension that may stretch stayed dynamic."""
+        """The broadcasts of the frame just compiled whose stretching dimension stayed dynamic."""
         found = []
         for operation, stretched, target, location in self._pairs:
             if symbolic_expression(stretched) is not None:
@@ -55,7 +55,7 @@ class BroadcastWatch:
 
 
 def _aligned_shapes(name: str, op: Any, args: list[Any]) -> Iterator[Sequence[Sequence[Any]]]:
-    """Never a result's shape: by then its sizes have been made equal to the operands'."""
+    """The pairs of operand shapes that are lined up. A result's shape is of no use: it already equals them."""
     shapes = [arg.shape for arg in args if isinstance(arg, torch.Tensor)]
     if name.startswith("expand"):
         asked = [

@@ -11,7 +11,7 @@ from magicc.dynamo.patches import Around, Patch
 
 @cache
 def build_atomically() -> None:
-    """torch links in place, so a worker killed while linking would leave a cut library that others then load."""
+    """Link under a temporary name. torch links in place, so a killed worker would leave a cut library."""
 
     def run(original: Around, command: str, *args: Any, **kwargs: Any) -> Any:
         words = shlex.split(command)

@@ -13,7 +13,7 @@ from magicc.procs.job import Placement
 
 
 def reserve_rank(placement: Placement, seconds: float, on_joining: Callable[[], None]) -> None:
-    """From now on `init_process_group` takes `placement`, whatever it is asked for, or does nothing if that is done."""
+    """Make `init_process_group` join as `placement` whatever its arguments, and do nothing the second time."""
 
     def join(original: Around, *_: Any, **__: Any) -> None:
         if not dist.is_initialized():
@@ -40,6 +40,6 @@ def reserve_rank(placement: Placement, seconds: float, on_joining: Callable[[], 
 
 
 def collectives_entered() -> int:
-    """In all of this process's groups."""
+    """How many collectives this process has entered, in all of its groups."""
     count = Patch.COLLECTIVES_ENTERED.find()
     return sum(count(group) for group in list(dist.distributed_c10d._world.pg_map))

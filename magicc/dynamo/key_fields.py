@@ -34,7 +34,7 @@ def record_key_fields(on_key: Callable[[str, dict[str, str]], None]) -> None:
 
 
 def describe_key_fields(module: Any, inputs: Sequence[Any]) -> dict[str, str]:
-    """Those that Inductor's key lacks. The same key always gives the same text."""
+    """The fields of AOTAutograd's key that Inductor's lacks. The same key always gives the same text."""
     from torch._functorch import config
 
     casting = [device for device in ("cpu", "cuda") if torch.is_autocast_enabled(device)]
@@ -53,7 +53,7 @@ def describe_key_fields(module: Any, inputs: Sequence[Any]) -> dict[str, str]:
 
 
 def input_names(module: Any) -> list[str | None]:
-    """As the user would write them: `x`, `x.shape[0]`, `self.linear.weight`."""
+    """A graph's inputs as the user would write them: `x`, `x.shape[0]`, `self.linear.weight`."""
     placeholders = getattr(module, "gm", module).graph.find_nodes(op="placeholder", sort=True)
     sources = (getattr(node, "_dynamo_source", None) for node in placeholders)
     return [format_source(source.name) if source is not None else None for source in sources]

@@ -37,7 +37,7 @@ def tag_keys(tagged: Callable[[str, dict[str, str]], str], on_cpu: bool, serving
 
 @cache
 def keep_variables_out() -> None:
-    """Each entry has a script that sets every variable named like TORCH or TRITON. It is not part of the key."""
+    """Keep TORCH and TRITON variables out of the repro script in each entry. The key does not change."""
     Patch.VARIABLES_TEXT.listen(lambda *args, **kwargs: "import os\n")
 
 

@@ -19,7 +19,7 @@ def layout_check(tensors: list[torch.Tensor]) -> Callable[..., bool]:
 
 
 def member_tables(layer: nn.Module) -> tuple[dict[str, Any], ...]:
-    """Its submodules, parameters and buffers."""
+    """A layer's own tables of submodules, parameters and buffers."""
     return layer._modules, layer._parameters, layer._buffers
 
 

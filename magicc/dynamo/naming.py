@@ -47,7 +47,7 @@ class FrameName:
 
 
 def name_frame(code: CodeType, scope: Mapping[str, Any]) -> FrameName:
-    """`scope` is the frame's locals as it starts."""
+    """Name the frame that runs `code`. `scope` is its locals as it starts."""
     resumed = Patch.RESUMED_CODE.find().get(code)
     written = resumed.code if resumed else code
     # A resumed frame has lost the locals that it no longer needs, and its name must not depend on which.

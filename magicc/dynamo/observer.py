@@ -55,7 +55,7 @@ class Compiling:
 
 
 class Listener:
-    """Override what you need. Whatever happens arrives at `tell`."""
+    """What the observer reports to. Override only what you need: every event also arrives at `tell`."""
 
     explains = False  # whether it needs each miss's inputs, files, key fields, and torch's account of each compile
 
@@ -72,7 +72,7 @@ class Listener:
 
 
 class Observer(threading.local):
-    """Its state is each thread's own."""
+    """Turns calls of torch's private functions into events for a listener. Each thread has its own state."""
 
     def __init__(self, listener: Listener) -> None:
         self._listener = listener
@@ -258,7 +258,7 @@ class Observer(threading.local):
 
 
 def _source_built(command: object) -> str | None:
-    """g++, gcc, nvcc and ptxas go by many names, but each takes a source file and -o."""
+    """The source file, if this is a compiler's command. Compilers have many names, but all take a source and -o."""
     words = [os.fsdecode(word) for word in command] if isinstance(command, list | tuple) else []
     return next(filter(_SOURCE.search, words), None) if "-o" in words and "-E" not in words else None
 

@@ -14,7 +14,7 @@ from magicc.location import Location
 
 
 class Origins(TorchFunctionMode):
-    """Enter it while the inputs are made."""
+    """Notes which line makes or marks each tensor. Enter it while the inputs are made."""
 
     def __init__(self) -> None:
         super().__init__()

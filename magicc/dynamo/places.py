@@ -31,7 +31,7 @@ def is_in_site(file: str) -> bool:
 
 
 def is_installed(file: str) -> bool:
-    """Also by `pip install --target`. A copy of such a library's Python files would hide it, and lack its binaries."""
+    """Whether a file belongs to an installed library, even one from `pip install --target`."""
     if is_in_site(file):
         return True
     folders = (f"{folder}".rstrip("/") for folder in sys.path if folder)
@@ -78,7 +78,7 @@ def callers() -> tuple[Location, ...]:
 
 
 def in_text(text: str | None) -> Location | None:
-    """From a printed traceback, or from a guard marked by `mark_guards`."""
+    """The user's line in a printed traceback, or in a guard that `mark_guards` marked."""
     frames = _MARK.findall(text or "")[:1] or _PRINTED_FRAME.findall(text or "")
     return innermost((file, int(line)) for file, line in frames)
 

@@ -28,7 +28,7 @@ def usable_cores() -> int:
 
 
 def worker_count(built: Built, trains: bool, gpu_bytes: list[int], borrowing: bool = False) -> int:
-    """One a core, as far as memory goes. `gpu_bytes` is what `free_gpu_bytes` gave."""
+    """One worker for each core, or as many as fit in memory. `gpu_bytes` comes from `free_gpu_bytes`."""
     limits = [host_limit(built, trains, borrowing)]
     if built.device != "cpu":
         index = gpu_index(built.device)
@@ -41,7 +41,7 @@ def is_worth_sharing(built: Built) -> bool:
 
 
 def host_limit(built: Built, trains: bool, borrowing: bool = False) -> int:
-    """A worker that borrows its weights builds the model in host memory."""
+    """How many workers fit in host memory, where a worker that borrows its weights builds the model."""
     gradients, building = built.weight_bytes if trains else 0, built.build_bytes if borrowing else 0
     each = built.process_bytes + gradients + max(_COMPILER_BYTES, building)
     return max(1, min(usable_cores(), _free_bytes() // each))
@@ -56,13 +56,13 @@ def card_limit(built: Built, trains: bool, free_bytes: int, borrowing: bool = Fa
 
 
 def take_turns(limits: Sequence[int], count: int) -> list[int]:
-    """Whose turn each of `count` workers is: round the cards that have room, and past that, round them again."""
+    """Assign `count` workers to cards in turn: first to the cards with room left, and then round again."""
     turns = [at for round_ in range(max(limits)) for at, limit in enumerate(limits) if limit > round_]
     return list(itertools.islice(itertools.cycle(turns), count))
 
 
 def free_gpu_bytes() -> list[int]:
-    """For each visible GPU."""
+    """The free memory of each visible GPU."""
     return [card.free_bytes for card in visible_gpus(os.environ).cards]
 
 

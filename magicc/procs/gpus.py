@@ -16,7 +16,7 @@ class Gpu:
 
 @dataclass(frozen=True)
 class Gpus:
-    """Those that are visible, in order."""
+    """The visible GPUs, in order."""
 
     cards: tuple[Gpu, ...] = ()
     # CUDA numbers unlike cards by their speed, and nvidia-smi by their slot.
@@ -34,7 +34,7 @@ class Gpus:
 
 
 def visible_gpus(env: Mapping[str, str]) -> Gpus:
-    """Asks nvidia-smi, because a CUDA context takes a second to make."""
+    """List the visible GPUs with nvidia-smi, since a CUDA context takes a second to make."""
     query = ["nvidia-smi", "--query-gpu=index,uuid,memory.free,name", "--format=csv,noheader,nounits"]
     try:
         lines = subprocess.run(query, capture_output=True, text=True, timeout=20, check=True).stdout.splitlines()

@@ -66,7 +66,7 @@ class Built:
 
 @dataclass(frozen=True)
 class Describe:
-    """Ask for the environment. Apart from `Setup`, because it waits for the GPU's driver."""
+    """Ask for the environment. This is not part of `Setup`, because it has to wait for the GPU's driver."""
 
     kind: Literal["describe"] = "describe"
 
@@ -149,7 +149,7 @@ class Lent:
 
 @dataclass(frozen=True)
 class Spent:
-    """The call needs a new process. A worker's supervisor sees to that, so the parent never gets this."""
+    """A child's answer to its supervisor: this call needs a new process. The parent never sees it."""
 
     kind: Literal["spent"] = "spent"
 

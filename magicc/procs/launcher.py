@@ -80,7 +80,7 @@ class Launcher:
         return Worker(channel, lambda: self._kill(process.pid), process.wait, self.log)
 
     def seeing(self, gpus: str) -> "Launcher":
-        """A launcher whose workers see these GPUs. It imports torch for itself, and ends when this one does."""
+        """A launcher whose workers see only these GPUs. It imports torch separately, and closes with this one."""
         with self._groups_lock:
             if self._closed:
                 raise CannotRunError("stopped", "the command is stopping")
@@ -89,7 +89,7 @@ class Launcher:
             return self._others[gpus]
 
     def kill_workers(self) -> None:
-        """Whoever waits for one of them sees it die."""
+        """Kill every worker but keep the template. A caller that waits for a worker sees it die."""
         for other in list(self._others.values()):
             other.kill_workers()
         with self._groups_lock:
@@ -169,8 +169,11 @@ class Launcher:
 
 
 class Relay:
-    """Workers write to `descriptor`. Were they given stderr itself, a pipe on it would stay open until the GPU
-    driver had released the last of them, and their text would tear a progress bar."""
+    """Copies to stderr what workers write to `descriptor`.
+
+    If workers held stderr itself, their text would tear a progress bar, and a pipe on it would stay open until the GPU
+    driver had released the last of them.
+    """
 
     def __init__(self) -> None:
         self._source, self.descriptor = os.pipe()

@@ -112,7 +112,7 @@ class Lenders:
         self._lock = threading.Lock()
 
     def borrowing(self, launcher: Launcher, setup: Setup) -> Setup:
-        """`setup` for a worker of `launcher`, with the weights that are on its GPU."""
+        """Change `setup` so that a worker of `launcher` borrows the weights that are already on its GPU."""
         with self._lock:
             gpu = (launcher, setup.config.device)
             if gpu not in self._workers:

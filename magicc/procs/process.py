@@ -38,7 +38,7 @@ def start_python(
     pass_fds: Sequence[int] = (),
     group: int | None = None,
 ) -> subprocess.Popen[bytes]:
-    """Its stderr goes to `log`, and so does its stdout unless given. Without `group`, it leads a new session."""
+    """Start an interpreter that writes to `log`, apart from `stdout`. Without `group`, it leads a new session."""
     with log.open("ab") as file:
         return subprocess.Popen(
             [*PYTHON, *arguments],

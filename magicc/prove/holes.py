@@ -67,7 +67,7 @@ def budget_findings(cover: Cover, mode: Mode) -> list[Finding]:
 
 
 def mixed_modes_finding(config: Config) -> Finding | None:
-    """Grad mode is a guard too."""
+    """Report a config that drops guards and has several modes, since grad mode is a guard too."""
     if config.guards == "kept" or len(config.modes) == 1:
         return None
     return Finding(

@@ -121,7 +121,7 @@ class NativeBuild:
         return reasoning.fewest(search, signature, packages), gaps
 
     def _start_first(self) -> "_Build":
-        """An export that cannot keep 0 and 1 dynamic fails early. Each class then starts on its own package."""
+        """Start the first exports. If one cannot keep 0 and 1 dynamic, each class starts on its own package."""
         session = self._session
         classes = zero_one_classes(session.search, session.signature.varying)
         points = [session.typical, *points_in(session.search, classes, min(session.jobs, _MAX_EARLY_BUILDS))]

@@ -42,7 +42,7 @@ def choose_probes(cover: Cover, config: Config, random_points: int, seed: int) -
 
 
 def probe_of(cover: Cover, point: Point, mode: Mode, why: str) -> Probe | None:
-    """None if no graph should serve the request."""
+    """The probe for a request, or None if no graph should serve it."""
     served = cover.serving(point, mode)
     if served is None:
         return None

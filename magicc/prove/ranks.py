@@ -24,7 +24,7 @@ class Uneven:
 
 
 def uneven_after_first(cover: Cover) -> Iterator[Uneven]:
-    """Where each rank has only the graph of one and the same first request."""
+    """Find a request on which only some ranks compile, when each has just the graph of one first request."""
     groups: dict[tuple[Mode, tuple[tuple[str, int], ...]], dict[int, str]] = defaultdict(dict)
     for served in cover.served:
         point = served.trace.point
@@ -36,7 +36,7 @@ def uneven_after_first(cover: Cover) -> Iterator[Uneven]:
 
 
 def uneven_in_cover(cover: Cover, modes: Sequence[Mode]) -> Iterator[Uneven]:
-    """Where each rank has all of its graphs."""
+    """Find a request on which only some ranks compile, when each has all of its graphs."""
     declared = cover.search.range
     for mode, cp in itertools.product(modes, declared.parallel.sizes if declared.parallel else ()):
         conditions: dict[int, list[str]] = {rank: [] for rank in range(cp)}

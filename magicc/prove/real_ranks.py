@@ -43,7 +43,7 @@ class RealRanks:
         self.notes: list[str] = []
 
     def send(self, probes: Sequence[Probe]) -> list[Sent]:
-        """Stops at the first rank that dies, hangs or raises."""
+        """Send the requests to real process groups, and stop at the first rank that dies, hangs or raises."""
         sent: list[Sent] = []
         for cp, placements in self._placements.items():
             requests = self._requests(probes, cp)

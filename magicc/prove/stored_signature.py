@@ -20,7 +20,7 @@ def dump_signature(signature: Signature) -> bytes:
 
 
 def parse_signature(content: bytes) -> Signature | None:
-    """None for a later format."""
+    """Read `signature.json`. Returns None for a later format."""
     fields = json.loads(content)
     return decode(Signature, fields) if fields["format"] <= FORMAT else None
 

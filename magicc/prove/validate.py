@@ -85,7 +85,7 @@ def validate(
 
 
 def _as_served(config: Config, manifest: Manifest) -> Config:
-    """Where the config leaves a choice to the machine, the bundle has made it."""
+    """The config, with the bundle's choice wherever the config leaves one to the machine."""
     built_for = list(manifest.config.get("sizes", {}))
     parallel = "context_parallel" in manifest.config
     if {size.name for size in config.sizes} != set(built_for) or parallel != bool(config.context_parallel):
@@ -224,7 +224,7 @@ def _retry_smaller(session: Session, bundle: Path, sent: Sequence[Sent]) -> list
 
 
 def _never_fitted(session: Session, sent: Sequence[Sent]) -> list[Finding]:
-    """A graph of which no request fits in memory was not checked at all."""
+    """Report each graph that was not checked at all, because none of its requests fitted in memory."""
     checked = {(each.probe.mode, each.probe.region) for each in sent if not each.is_too_large}
     return [
         at(fault_finding(each.outcome.fault), session.range, each.probe.point, each.probe.mode)

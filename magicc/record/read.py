@@ -46,7 +46,7 @@ class RecordedCall:
 
 @dataclass
 class RecordedProcess:
-    """One process."""
+    """The log of one process, as it was read."""
 
     file: Path
     process: Process

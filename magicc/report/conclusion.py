@@ -25,7 +25,7 @@ class Remark:
 
     @property
     def level(self) -> str:
-        """How a code host shows it, if it did not pass."""
+        """The level at which a code host shows it, if it did not pass."""
         return "warning" if self.status == "skipped" else "error"
 
 

@@ -125,7 +125,7 @@ def _headline(out: Console, severity: str, code: str, message: str, location: Lo
 
 
 def show_table(out: Console, headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Columns of numbers are set to the right."""
+    """Print a table, with columns of numbers aligned to the right."""
     rows = list(rows)
     table = Table(box=None, pad_edge=False, header_style="bold")
     for at, header in enumerate(headers):

@@ -22,7 +22,7 @@ def one_line(text: object) -> str:
 
 
 def finding_details(finding: Finding) -> list[tuple[str, str]]:
-    """Each with its label."""
+    """The details of a finding, each with its label."""
     seen = finding.seen or _EFFECTS.get(finding.effect or "")
     details = {"because": finding.because or ""}
     if finding.witness is not None:

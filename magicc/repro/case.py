@@ -106,7 +106,7 @@ def signature_of(fault: Fault) -> FailureSignature:
 
 
 def matches(expected: FailureSignature, seen: FailureSignature) -> bool:
-    """What `expected` leaves out may be anything, and its message may be a part of the one seen."""
+    """Whether a failure is the expected one. `expected` may leave fields out, and give only part of the message."""
     return (
         expected.kind == seen.kind
         and expected.name in ("", seen.name)

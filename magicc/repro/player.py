@@ -230,7 +230,7 @@ def replay(player: Player, case: Case, cache: Path, progress: Progress) -> Repro
 
 
 def failing(case: Case, report: ReproReport) -> Case:
-    """The case as it failed here: its calls up to the failure, which is exactly the one seen."""
+    """The case cut off at the call that failed here, and expecting exactly that failure."""
     assert report.failure is not None
     calls = case.calls[: report.failure.call]
     if not any(run.failure == report.failure for run in report.runs if run.name != "warm"):
@@ -251,7 +251,7 @@ def failing(case: Case, report: ReproReport) -> Case:
 
 
 def fails_alike(case: Case, run: Run) -> bool:
-    """Exactly the case's failure, and at its last call."""
+    """Whether a replay gives exactly the case's failure, at its last call."""
     return run.failure is not None and (run.failure.signature, run.failure.call) == (case.failure, len(case.calls))
 
 

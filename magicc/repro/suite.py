@@ -54,7 +54,7 @@ def run_suite(
 
 
 def suite_exit(report: SuiteReport) -> Exit:
-    """Clean only if something ran, and every case was judged or was meant to be skipped."""
+    """The exit code: clean only if something ran, and every case was judged or meant to be skipped."""
     statuses = {entry.status for entry in report.cases}
     if report.findings:
         return Exit.FINDINGS

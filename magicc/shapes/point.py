@@ -9,5 +9,5 @@ Mode = Literal["inference", "train", "grad-enabled"]
 
 
 def on_rank(size: str, rank: int) -> str:
-    """The name of another rank's share. Only a model with collectives can depend on one."""
+    """The name of a size as another rank has it. Only a model with collectives can depend on one."""
     return f"{size}_on_rank{rank}"

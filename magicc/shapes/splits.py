@@ -7,7 +7,7 @@ from magicc.shapes.expr import tidy
 
 
 def local_size_expressions(split: Split, lengths: Sequence[str], cp: int, rank: int) -> list[str]:
-    """One rank's share of each modality, as expressions over the modalities' whole `lengths`."""
+    """One rank's local size of each modality, as expressions over the modalities' whole `lengths`."""
     if split == "per-modality":
         return [f"({length} + {cp - 1 - rank}) // {cp}" for length in lengths]
     if cp == 1 and split != "zigzag":

@@ -123,7 +123,7 @@ def of_kind(roots: Sequence[Argument], *kinds: str) -> list[Argument]:
 
 
 def is_sound(form: Form) -> bool:
-    """Whether a recorder could have written it."""
+    """Whether a form that was read from disk is one that a recorder could have written."""
     tensors = 0
 
     def check(part: Part) -> bool:
@@ -152,12 +152,12 @@ def dense_strides(shape: Sequence[int]) -> list[int]:
 
 
 def is_dense(tensor: Argument, numbers: Sequence[Any]) -> bool:
-    """Whether it has the strides of a new tensor."""
+    """Whether the tensor has the strides of a newly made one."""
     return [numbers[at] for at in tensor.strides] == dense_strides([numbers[at] for at in tensor.sizes])
 
 
 def format_call(roots: Sequence[Argument], numbers: Sequence[Any]) -> str:
-    """Like `float32[8, 16], [4, 4], mask=None`."""
+    """Format a call like `float32[8, 16], [4, 4], mask=None`."""
     args, kwargs = roots
     named = [f"{member.key}={format_argument(member, numbers)}" for member in kwargs.members]
     return ", ".join([*(format_argument(member, numbers) for member in args.members), *named]) or "no arguments"
@@ -210,7 +210,7 @@ def guard_inputs_at(
 
 
 def guard_inputs_of(roots: Sequence[Argument], numbers: Sequence[Any]) -> dict[str, int]:
-    """Those of a recorded call, with its sizes and ints first."""
+    """The guard inputs of a recorded call, with its sizes and ints first."""
     found: dict[str, int] = {}
     tensors = of_kind(roots, "tensor")
     for argument in (each for root in roots for each in root):
@@ -241,7 +241,7 @@ def mapping_form(class_name: str, keys: Iterable[Any]) -> str:
 
 
 def _form(argument: Argument, numbers: Sequence[Any]) -> str | None:
-    """None where a recording has too little of it."""
+    """The text that stands for all but the argument's numbers, or None if a recording lacks some of it."""
     part = argument.part
     if part.kind == "tensor":
         return tensor_form(part.value, part.device, part.dims, part.requires_grad, dict(part.marks))

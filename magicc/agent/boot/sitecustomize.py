@@ -12,7 +12,7 @@ OLDEST = (3, 11)
 
 
 def give_up(why):
-    """Tell the parent too, whose report must not read as if it had seen this process."""
+    """Say that this process is not watched, on stderr and to the parent, whose report must show the gap."""
     message = "process %d is not watched: %s\n" % (os.getpid(), " ".join(why.split()))
     for write in (append_unwatched, lambda text: sys.stderr.write("magicc: " + text)):
         try:

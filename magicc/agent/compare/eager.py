@@ -45,7 +45,7 @@ class Eager:
         self.needs_twin = False  # a model that runs its graphs without Dynamo has no way back to eager
 
     def run(self, make_arguments: Callable[[], Arguments], mode: Mode, is_compared: bool) -> Expected:
-        """It leaves the model as it found it."""
+        """Run the request in eager, and then put the model's state back."""
         arguments = make_arguments()
         snapshot = take_snapshot(arguments, with_memory=is_compared)
         with self._uncompiled() as model, state_restored(model) as start:
@@ -57,7 +57,7 @@ class Eager:
         return Expected(result, make_arguments, mode, start, start.lost(), uncompared)
 
     def judge(self, got: Result, expected: Expected) -> Verdict:
-        """Every command judges a result here."""
+        """Judge a compiled result against eager's. Every command that compares results comes here."""
         reruns = _Reruns(lambda changed: self._run_again(expected, changed), self._config.has_collectives)
         uncompared = expected.uncompared
         if not uncompared:
@@ -90,7 +90,7 @@ class Eager:
         return any(drawn)
 
     def _run_again(self, expected: Expected, changed: AbstractContextManager[None]) -> Result:
-        """From the state that eager started in, though the compiled call has moved on since."""
+        """Run the request again from the state that eager started in, which the compiled call has since changed."""
         arguments = expected.make_arguments()
         snapshot = take_snapshot(arguments, with_memory=False)
         with self._uncompiled() as model, state_restored(model):
@@ -112,7 +112,7 @@ class Eager:
 
 
 class _Reruns:
-    """The arbiter for one request."""
+    """Runs one request again for the judge: in a higher precision, or with other rounding errors."""
 
     def __init__(self, run: Callable[[AbstractContextManager[None]], Result], has_collectives: bool) -> None:
         self._run = run

@@ -50,7 +50,7 @@ class PreciseRun:
 
 
 class Arbiter(Protocol):
-    """Runs the request again. Each run is made when it is first asked for."""
+    """Supplies further runs of the request when a comparison needs them. Each is made on first use."""
 
     def reference(self) -> PreciseRun: ...
 
@@ -77,7 +77,7 @@ class _Pair:
 
 
 def compare(got: Result, expected: Result, tolerance: Tolerance | None, arbiter: Arbiter) -> Verdict:
-    """Without a tolerance, only structure, shapes and dtypes are compared. An empty one leaves it to the arbiter."""
+    """Compare two results. With no tolerance, values are skipped; with an empty one, the arbiter decides on them."""
     outputs = [[path for path in result.values if path.startswith("output")] for result in (got, expected)]
     if outputs[0] != outputs[1]:
         return Verdict(_wrong(Wrong.STRUCTURE, f"got {outputs[0][:4]}, eager gives {outputs[1][:4]}"))
@@ -138,7 +138,7 @@ def _difference_in_kind(name: str, got: Any, expected: Any, with_values: bool) -
 def _difference_in_value(
     name: str, got: Any, expected: Any, eager: Result, tolerance: Tolerance, arbiter: Arbiter
 ) -> Fault | str | None:
-    """Text says why the values could not be judged."""
+    """The fault if the values differ, or text that says why they could not be judged."""
     got, expected = _as_tensor(got), _as_tensor(expected)
     if isinstance(expected, Opaque):
         return f"it is {expected.what}"
@@ -301,7 +301,7 @@ def _typical(tensor: torch.Tensor) -> float:
 
 
 def _wrong_values(pair: _Pair, count: int, gap: float, tolerance: Tolerance) -> Fault:
-    """Saved cases and baselines know a fault by these words."""
+    """Describe values that differ. Saved cases and baselines match these words, so they must not change."""
     detail = f"{count} of {pair.got.numel()} elements of {pair.name} differ from eager, by up to {gap:.3g}"
     enough = None
     if pair.expected.is_floating_point():

@@ -28,7 +28,7 @@ _ATTENTION_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION
 
 
 def _cast(tree: Any, widths: Widths) -> Any:
-    """Its tensors, and the dtypes that it names."""
+    """Convert the tensors in a value, and the dtypes that it names."""
 
     def cast(leaf: Any) -> Any:
         if isinstance(leaf, torch.Tensor) and leaf.dtype in widths:
@@ -138,7 +138,7 @@ def _attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> torch.Tensor:
-    """In blocks of queries, so that memory stays linear in the length even if no fused kernel takes this dtype."""
+    """Attention in blocks of queries, so that memory stays linear even if no fused kernel takes this dtype."""
     if query.is_nested:
         return scaled_dot_product_attention(
             query, key, value, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
@@ -162,7 +162,7 @@ def _attention(
 
 @contextmanager
 def _full_precision() -> Iterator[None]:
-    """No TF32, and no cache of autocast's, which would fill with a copy of every weight."""
+    """Switch off TF32, and autocast's cache, which would fill with a copy of every weight."""
     backends: Any = torch.backends
     with ExitStack() as stack:
         for backend in (backends.cuda.matmul, backends.cudnn.conv):

@@ -34,7 +34,7 @@ _ABSENT = object()
 
 
 class ModelState:
-    """All that can be reached from a module, a function, a bound method or any other callable, as it is now."""
+    """A snapshot of all that can be reached from a module, a function, a bound method or any other callable."""
 
     def __init__(self, model: Any) -> None:
         self._undo: list[Callable[[], None]] = []
@@ -64,11 +64,11 @@ class ModelState:
                 self._watched.setdefault(tensor.untyped_storage().data_ptr(), []).append(path)
 
     def watching(self) -> AbstractContextManager[Any]:
-        """Large tensors can be restored only if they are written in this block."""
+        """Watch for writes. A large tensor can be restored only if it is written inside this block."""
         return Intercept(self._copy_before_writing) if self._watched else nullcontext()
 
     def restore(self) -> None:
-        """Nothing is written where nothing changed: the memory may be read-only, and Dynamo guards on versions."""
+        """Put back what changed, and nothing else: memory may be read-only, and Dynamo guards on versions."""
         for undo in self._undo:
             undo()
         for path, copy in self._copies.items():
@@ -100,7 +100,7 @@ class ModelState:
         return operator(*args, **kwargs)
 
     def _undoer(self, value: Any) -> Callable[[], None] | None:
-        """Containers are written through their base class, since a subclass may refuse writes or act on them."""
+        """A function that restores a container through its base class, since a subclass may refuse or act on writes."""
         numpy = sys.modules.get("numpy")
         if isinstance(value, _Names):
             return functools.partial(value.put_back, value.read())
@@ -127,7 +127,7 @@ class ModelState:
 
 @contextmanager
 def state_restored(model: Any) -> Iterator[ModelState]:
-    """Eager and compiled runs must start from the same running statistics, caches and counters."""
+    """Undo the block's changes to the model, so that each run starts from the same buffers and caches."""
     state = ModelState(model)
     try:
         with state.watching():
@@ -254,7 +254,7 @@ class _Names:
 
 
 def _reach(model: Any) -> Iterator[tuple[str, Any]]:
-    """Each object once. A tensor's path is its own."""
+    """Visit each object that the model can reach, once, with its path."""
     seen = {id(model): model}
     taken: set[str] = set()
     queue: deque[tuple[str, Any]] = deque([("", model)])

@@ -109,7 +109,7 @@ def _worst(
 
 
 def _quotient(above: torch.Tensor, below: torch.Tensor) -> float:
-    """The largest one that is defined."""
+    """The largest quotient that is defined."""
     return float((above / below).nan_to_num(0, 0).max())
 
 

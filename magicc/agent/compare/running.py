@@ -34,7 +34,7 @@ class Snapshot:
 
 
 def take_snapshot(arguments: Arguments, *, with_memory: bool) -> Snapshot:
-    """A compiled kernel can write without raising a version counter. Only a copy of the memory shows that."""
+    """Note the arguments before a call. Only `with_memory` shows a kernel's write that bumps no version counter."""
     values = _values_in(arguments)
     tensors = {path: value for path, value in values.items() if isinstance(value, torch.Tensor)}
     copies: dict[int, torch.Tensor] = {}
@@ -75,7 +75,7 @@ def _values_in(arguments: Arguments) -> dict[str, Any]:
 
 
 def _is_equal_copy(old: Any, new: Any) -> bool:
-    """`flatten` makes a new value each time for an array, a set and the like."""
+    """Whether two values are equal copies, which `flatten` makes of an array, a set and the like."""
     if type(old) is not type(new) or old is new:
         return False
     if isinstance(old, torch.Tensor):
@@ -97,7 +97,7 @@ def _layout(tensor: torch.Tensor) -> object:
 
 
 def _memory_of(tensor: torch.Tensor) -> torch.Tensor | None:
-    """As bytes, so that a NaN equals itself and an expanded tensor costs nothing."""
+    """A tensor's memory as bytes, so that a NaN equals itself and an expanded tensor costs nothing."""
     if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or not is_strided(tensor) or tensor.is_meta:
         return None
     return torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
@@ -126,7 +126,7 @@ class Result:
         return self.value(name.removesuffix(AS_PASSED)) if name.endswith(AS_PASSED) else None
 
     def copied(self) -> "Result":
-        """An output may be a view of memory that is about to change, such as a buffer's or a CUDA graph's."""
+        """A copy of the result, since an output may be a view of a buffer or of a CUDA graph's memory."""
         values = {
             name: value.detach().clone() if isinstance(value, torch.Tensor) else value
             for name, value in self.values.items()
@@ -144,7 +144,7 @@ def settled_clock() -> float:
 def run_once(
     function: Callable[..., Any], model: Any, arguments: Arguments, mode: Mode, before: Snapshot | None = None
 ) -> Result:
-    """The caller takes a snapshot with memory itself, so that it can keep the copying out of a timing."""
+    """Run the model once. The caller takes any snapshot with memory, to keep that copy out of its timing."""
     before = before or take_snapshot(arguments, with_memory=False)
     with torch.set_grad_enabled(mode != "inference"):
         values = flatten("output", _forward(function, arguments), _next_items)

@@ -118,7 +118,7 @@ def _parts(value: Any, consume: Consume | None) -> list[tuple[str, Any]]:
 
 
 def _format_key(key: Any, at: int) -> str:
-    """An address would differ between two runs."""
+    """Format a dict's key without its address, which would differ between two runs."""
     is_spelled = " at 0x" not in repr(key) and not isinstance(key, torch.Tensor)
     return repr(key) if is_spelled else f"key {at}"
 
@@ -194,7 +194,7 @@ def is_copy(tensor: torch.Tensor) -> bool:
 
 
 def same_bytes(one: torch.Tensor, other: torch.Tensor) -> bool:
-    """For strided tensors. A NaN equals itself."""
+    """Whether two strided tensors hold the same bytes, so that a NaN equals itself."""
     flat = [
         each.detach().resolve_conj().resolve_neg().clone(memory_format=torch.contiguous_format) for each in (one, other)
     ]
@@ -202,7 +202,7 @@ def same_bytes(one: torch.Tensor, other: torch.Tensor) -> bool:
 
 
 def dense_parts(tensor: torch.Tensor) -> list[torch.Tensor]:
-    """Its values, as ordinary tensors."""
+    """A tensor's values as plain dense tensors."""
     tensor = tensor.detach()
     if tensor.is_nested:
         return list(tensor.unbind())

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class Recorder:
-    """It writes nothing in a process that never calls a compiled region."""
+    """Logs each call of a compiled region. It costs nothing in a process that never calls one."""
 
     def __init__(self, folder: Path, values: bool, on_fault: Callable[[Exception], None] | None = None) -> None:
         self._folder = folder.absolute()
@@ -55,7 +55,7 @@ class Recorder:
         return output
 
     def _start_afresh(self) -> None:
-        """A forked child has a log of its own."""
+        """Forget the log, so that a forked child starts its own."""
         self._log: Log | None = None
         self._backward: BackwardWatch | None = None
         self._stopped = False

@@ -71,7 +71,7 @@ def describe_region(region: Any, scrubber: Scrubber) -> RecordedRegion:
 
 
 def describe_state(digests: dict[str, str], files: OpenedFiles, scrubber: Scrubber) -> ProcessState:
-    """`digests` keeps each file as it was when first seen, which is nearest to how it was imported."""
+    """Describe the process. `digests` keeps each source file's first digest, the nearest to what was imported."""
     for module in list(sys.modules.values()):
         file = inspect.getattr_static(module, "__file__", None)  # any ordinary look-up would run a lazy module
         if isinstance(file, str) and file not in digests and _is_the_users(file):
@@ -122,7 +122,7 @@ def _parameters(target: Any) -> tuple[str, ...]:
 
 
 def importable(target: Any) -> Importable | None:
-    """None wherever there is doubt, since the program's own command always gives the right model."""
+    """How to get the region by an import alone, or None if in doubt: the program's command always works."""
     if not inspect.isfunction(target) or not (module := sys.modules.get(target.__module__)):
         return None
     spec, named = getattr(module, "__spec__", None), vars(module).get(target.__qualname__)

@@ -88,7 +88,7 @@ def _named_members(value: Any) -> tuple[str, tuple[Any, ...], Iterable[Any]] | N
 
 
 def part_of(key: Key, scrubber: Scrubber, name: str = "", positions: tuple[str, ...] = ()) -> Part:
-    """`name` is the argument's own, and `positions` has those of its members."""
+    """Turn a key into a `Part`, without secrets. `name` is the argument's name, and `positions` are its members'."""
     match key:
         case ("tensor", dtype, dims, device, (grad, inference, parameter), marks):
             dtype = str(dtype).removeprefix("torch.")
@@ -122,7 +122,7 @@ def is_countable(tensor: torch.Tensor) -> bool:
 
 
 def bounds_of(tensor: torch.Tensor) -> Bounds | None:
-    """On a GPU this waits for the tensor, which a stream that is being captured must not do."""
+    """Summarize an integer tensor. This waits for the GPU, so it is skipped while a CUDA graph is captured."""
     if not is_countable(tensor) or not tensor.numel() or tensor.is_meta:
         return None
     if tensor.is_cuda and torch.cuda.is_current_stream_capturing():

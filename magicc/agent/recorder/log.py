@@ -217,7 +217,7 @@ class Log:
 
 
 class Values:
-    """Written before the call, since a crash, or the signal that ends the other ranks, leaves no later chance."""
+    """Saves arguments before each call, since a crash or a signal from another rank leaves no later chance."""
 
     def __init__(self, folder: Path, scrubber: Scrubber) -> None:
         folder.mkdir(parents=True, exist_ok=True)

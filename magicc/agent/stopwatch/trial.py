@@ -129,7 +129,7 @@ class _Service:
 
 
 def _forget_magicc() -> None:
-    """A service pays for importing magicc, and this process has imported much of it already."""
+    """Unload magicc's modules, so that the timing includes the import that a service pays for."""
     for name in [name for name in sys.modules if name.partition(".")[0] == "magicc"]:
         del sys.modules[name]
 
@@ -157,7 +157,7 @@ def _apply_settings(config: Config, of_compiler: bool) -> None:
 
 
 def _new_libraries(artifact: Path) -> int:
-    """The cache folder began empty, so a library that the artifact does not hold was built here."""
+    """Count the libraries that were built here: those in the cache folder that the artifact does not hold."""
     shipped = {file.name for file in artifact.rglob("*.so")} if artifact.is_dir() else set()
     folders = [Path(os.environ[name]) for name in ("TORCHINDUCTOR_CACHE_DIR", "TRITON_HOME")]
     return len({file for folder in folders for file in folder.rglob("*.so") if file.name not in shipped})

@@ -21,7 +21,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def calls_the_model(function: _Function) -> _Function:
-    """What is raised below this function is the model's or the compiler's, unless it comes from a hook of ours."""
+    """Mark a function that calls the model: errors below it are the model's, unless a patch of ours raised them."""
     _MODEL_CALLS.add(function.__code__)
     return function
 
@@ -32,7 +32,7 @@ def fault_of(error: BaseException, *, compiled: bool) -> Fault:
 
 
 def fault_of_call(error: BaseException, *, compiled: bool) -> Fault:
-    """It raises an internal error if the model is not to blame."""
+    """The error as a fault of the model. If magicc is to blame, this raises an internal error instead."""
     fault = fault_of(error, compiled=compiled)
     if isinstance(error, torch.AcceleratorError) or fault.is_lack_of_memory:  # these surface anywhere
         return fault
@@ -50,7 +50,7 @@ def fault_of_call(error: BaseException, *, compiled: bool) -> Fault:
 
 
 def is_raised_by_magicc(error: BaseException) -> bool:
-    """Not by `serve`, which is part of the service under test, nor by a call that a hook only passes on."""
+    """Whether our own code raised it. `serve` does not count, nor does a patch that only passed a call on."""
     for frame, line in [*traceback.walk_tb(root_cause(error).__traceback__)][-1:]:
         file = frame.f_code.co_filename
         is_ours = file.startswith(f"{_PACKAGE}/") and not file.startswith(f"{_PACKAGE}/serve/")

@@ -20,7 +20,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 def serve(channel: socket.socket, lifeline: int) -> None:
-    """Never returns. The caller has made this process the leader of its group."""
+    """Answer jobs, and never return. The caller has made this process the leader of its group."""
     threading.Thread(target=_die_with_parent, args=(lifeline,), daemon=True).start()
     faulthandler.enable()
     with exiting():
@@ -85,7 +85,7 @@ def _answer_requests(control: socket.socket, lifeline: int, can_fork: bool) -> N
 
 
 def _adopt_orphans() -> None:
-    """A killed worker's g++ would otherwise be left to a container's first process, which may never reap it."""
+    """Become the reaper of a killed worker's g++, which a container's first process may never reap."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
 

@@ -27,7 +27,7 @@ _GRACE_SECONDS = 2.0
 
 
 def start_program(setup: Setup) -> tuple[socket.socket, "subprocess.Popen[bytes]"]:
-    """The channel to the process that has reached the region, and the command, which may be its ancestor."""
+    """Start the command. Returns a channel to the process that reached the region, and the command's process."""
     config, program = setup.config, setup.config.model
     assert isinstance(program, Program)
     cwd = Path(config.folder, program.cwd)
@@ -68,7 +68,7 @@ def end_program(process: "subprocess.Popen[bytes]") -> int:
 
 
 def status_of_program(process: "subprocess.Popen[bytes]") -> int:
-    """A shell outlives its Python process. To kill it would make any death read as one for lack of memory."""
+    """The status of a program that has left its channel. A shell gets time to end, or it would read as killed."""
     with suppress(subprocess.TimeoutExpired):
         return process.wait(_GRACE_SECONDS)
     end_program(process)

@@ -34,7 +34,7 @@ def needs_supervisor(setup: Setup) -> bool:
 
 
 def live(channel: socket.socket) -> None:
-    """The child's whole life."""
+    """Answer jobs as the supervisor's child, and never return."""
     with exiting():
         from magicc.agent.worker.jobs import Jobs
 
@@ -73,7 +73,7 @@ class Supervisor:
         return outcome
 
     def _after_second_start(self, call: Call, outcome: Outcome) -> Any:
-        """A backend builds some of its kernels only when it loads a graph that it has saved."""
+        """Run the call again in a new child: a backend builds some kernels only when it loads a saved graph."""
         second = self._ask_anew(call)
         return outcome if isinstance(second, Outcome) and not second.fault else second
 
@@ -134,7 +134,7 @@ def _ended(pid: int) -> int:
 
 
 def _end_alike(status: int) -> None:
-    """The parent reads the cause of a death from this process's status."""
+    """End with the child's status or signal, from which the parent reads the cause of death."""
     if status < 0:
         with suppress(OSError):  # SIGKILL has no handler to reset
             signal.signal(-status, signal.SIG_DFL)

@@ -15,7 +15,7 @@ from magicc.serve.native.state import layers_of, weight_slots
 
 
 def lend_weights(model: torch.nn.Module, device: str, file: Path) -> Lent:
-    """Buffers are not lent, since calls write to them."""
+    """Share the model's parameters with other workers. Buffers are not shared, since calls write to them."""
     place_model(model, device)
     torch.cuda.synchronize()
     torch.cuda.empty_cache()  # a model that was cast after it was built has left its first weights there

@@ -239,7 +239,7 @@ def join_files(parts: Sequence[tuple[Path, Manifest]], folder: Path) -> tuple[in
 
 
 def _identity(bundle: Path, name: str, kind: str) -> object:
-    """What makes two files duplicates: they have the same effect, or belong to a set that one bundle must supply."""
+    """A key that is equal for duplicate files, and for the files of a set that must all come from one bundle."""
     if kind == "native":
         return kind
     if kind == "triton":

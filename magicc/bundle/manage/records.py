@@ -124,7 +124,7 @@ class CollectReport(Report):
 
 @dataclass(frozen=True, kw_only=True)
 class ShipReport(Report):
-    """Of `merge`, `pack`, `unpack`, `push` and `pull`."""
+    """The report of `merge`, `pack`, `unpack`, `push` and `pull`."""
 
     target: str
     digest: str

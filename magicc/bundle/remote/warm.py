@@ -105,7 +105,7 @@ def warm_remote(config: Config, order: WarmOrder, out: Path | None, remote: Remo
 def warm_and_validate(
     config: Config, order: WarmOrder, out: Path | None, seeds: Callable[[Session], Sequence[Path]], options: Options
 ) -> FleetReport:
-    """A shard, or a bundle with a known fault, is not validated."""
+    """Warm, then validate the result unless it is a shard or already has a known fault."""
     started, reuse = time.monotonic(), Reuse(seeds, across_edits=True)
     report = warm(config, out, options, native=order.native, shard=order.shard, reuse=None if order.fresh else reuse)
     if not _is_worth_validating(report):

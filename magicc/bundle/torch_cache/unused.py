@@ -28,7 +28,7 @@ def mark_unused(cache: Path) -> None:
 
 
 def drop_unused(cache: Path) -> None:
-    """Drops nothing if an entry that stays might need some of it. The mark goes either way."""
+    """Remove the files not read since the mark, unless a remaining entry might need one. Always removes the mark."""
     units: dict[str, list[Path]] = defaultdict(list)
     for file in _files(cache):
         units[_unit(file.relative_to(cache))].append(file)

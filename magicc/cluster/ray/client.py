@@ -93,7 +93,7 @@ class Cluster:
         self._function = ray.remote(ray_task.run_task)
 
     def nodes(self) -> list[RayNode]:
-        """Those that are up and offer CPUs."""
+        """The nodes that are up and offer CPUs."""
         found = [
             RayNode(node["NodeID"], node["NodeManagerAddress"], int(offered.get("CPU", 0)), int(offered.get("GPU", 0)))
             for node in self._ray.nodes()

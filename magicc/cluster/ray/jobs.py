@@ -66,7 +66,7 @@ def task(job: NodeJob, nodes: Sequence[RayNode], cpus: int, gpus: int, seeds: Se
 def run_all(
     cluster: Cluster, title: str, tasks: Sequence[tuple[str, Task]], progress: Progress, log: Path
 ) -> list[Done | Lost]:
-    """Each task has a name for the progress and the log."""
+    """Run the tasks on the cluster. Each has a name for the progress display and the log."""
     results: dict[int, Done | Lost] = {}
     if tasks:
         progress.stage(title, len(tasks))
@@ -120,7 +120,7 @@ def pack_shipment(config_file: Path, whole: Sequence[Path], importable: Sequence
 
 
 def _files_in(top: Path) -> Iterator[Path]:
-    """Without what is hidden, such as `.env` and `.git`, and without environments and bundles."""
+    """The files to ship. Hidden ones such as `.env` and `.git`, virtual environments and bundles are left out."""
     for parent, folders, names in os.walk(top):
         folders[:] = sorted(name for name in folders if not _is_skipped(Path(parent, name)))
         files = (Path(parent, name) for name in sorted(names) if not name.startswith("."))

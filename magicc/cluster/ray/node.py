@@ -66,7 +66,7 @@ def _warm(job: NodeJob, order: WarmOrder, folder: Path) -> FleetReport:
 
 
 def _name_as_on_the_driver(bundle: Path, tree: str) -> None:
-    """The user's files lie under `tree` only for as long as this task lasts."""
+    """Rewrite the bundle's paths to the driver's, since the copy under `tree` ends with this task."""
     manifest = _without(tree, read_manifest(bundle))
     (bundle / TRACES).write_text((bundle / TRACES).read_text().replace(json.dumps(tree)[1:-1], ""))
     write_manifest(bundle, replace(manifest, files=list_artifacts(bundle)))

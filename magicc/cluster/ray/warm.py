@@ -171,7 +171,7 @@ def _put_in_place(build: _ClusterBuild, archive: bytes, report: FleetReport) -> 
 
 
 def _together(reports: Sequence[FleetReport], notes: Sequence[str], log: Path, seconds: float) -> FleetReport:
-    """The worst coverage speaks for all."""
+    """Combine the reports of all kinds of node. The result has the worst of their coverages."""
 
     def named(report: FleetReport, text: str) -> str:
         return f"on {report.kinds[0].name}, {text}" if len(reports) > 1 else text

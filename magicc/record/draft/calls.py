@@ -52,7 +52,7 @@ def traced_calls(recording: Recording) -> Counter[str]:
 
 
 def choose_region(recording: Recording, name: str | None) -> str:
-    """By default the one that was traced most often, and then the busiest."""
+    """The region to draft. By default it is the one traced most often, and among those the one called most."""
     calls = recording.calls
     if name is None:
         traced = traced_calls(recording)
@@ -64,7 +64,7 @@ def choose_region(recording: Recording, name: str | None) -> str:
 
 
 def gather(recording: Recording, region: str, failing: RecordedProcess | None = None) -> Calls:
-    """For a case, `failing` is the process that it is about."""
+    """Collect a region's calls from all processes. For a case, `failing` is the process that failed."""
     callers = [log for log in recording.logs if log.calls[region]]
     leader = failing or callers[0]
     logs = [leader, *(log for log in callers if log is not leader and _is_peer(log, leader))]

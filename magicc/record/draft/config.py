@@ -85,7 +85,7 @@ class DraftedModel:
 
 
 def draft_model(calls: Calls, folder: Path, *, portable: bool = False) -> DraftedModel:
-    """A `portable` one is for a case, which has its own copy of the user's files."""
+    """Draft what runs and where. `portable` is for a case, which has its own copy of the user's files."""
     process, state = calls.logs[0].process, calls.logs[0].state or ProcessState(1)
     roots = [root for form in {request.form for request, _ in calls.counts} for root in arguments_of(calls.forms[form])]
     devices = {tensor.part.device for tensor in of_kind(roots, "tensor")}

@@ -10,7 +10,7 @@ from magicc.trace.call import MAPPINGS, SEQUENCES, Argument, Part, format_argume
 
 
 def deduce(expressions: Mapping[str, str], guard_inputs: Mapping[str, int], given: Point) -> Point:
-    """Every size that follows from one guard input at a time."""
+    """Solve for the sizes, using each guard input that leaves only one of them unknown."""
     local_sizes = dict(given)
     pending = [(expressions[name], value) for name, value in guard_inputs.items() if name in expressions]
     # A size's own dimension says more than a sum that has it.
@@ -25,7 +25,7 @@ def deduce(expressions: Mapping[str, str], guard_inputs: Mapping[str, int], give
 
 
 def first_conflict(expressions: Mapping[str, str], guard_inputs: Mapping[str, int], local_sizes: Point) -> str | None:
-    """Of the guard inputs that `local_sizes` decide."""
+    """Describe the first recorded guard input that disagrees with the config at `local_sizes`."""
     for name, value in sorted(guard_inputs.items(), key=lambda pair: not pair[0].endswith((".length", ".form"))):
         path, _, trait = name.rpartition(".")
         if (expression := expressions.get(name)) is None:
@@ -40,7 +40,7 @@ def first_conflict(expressions: Mapping[str, str], guard_inputs: Mapping[str, in
 
 
 def first_unrecorded(expressions: Mapping[str, str], guard_inputs: Mapping[str, int], local_sizes: Point) -> str | None:
-    """A size that only shows inside an object, of which a recording has just the class."""
+    """Describe the first size that cannot be known, because it is inside an object recorded only by class."""
     recorded = {name for key in expressions.keys() & guard_inputs.keys() for name in names_in(expressions[key])}
     for name, expression in expressions.items():
         if name not in guard_inputs and (unknown := names_in(expression) - local_sizes.keys() - recorded):
@@ -49,7 +49,7 @@ def first_unrecorded(expressions: Mapping[str, str], guard_inputs: Mapping[str, 
 
 
 def declared_differences(declared: Input, argument: Argument, numbers: Sequence[Any], device: str) -> Iterator[str]:
-    """What differs other than numbers, which declared inputs fix for every request."""
+    """How an argument differs from the declared input in anything but its numbers."""
     part, wanted = argument.part, None
     match declared:
         case TensorInput() if part.kind == "tensor":
@@ -87,7 +87,7 @@ def _tensor_difference(declared: TensorInput, part: Part, device: str) -> str | 
 
 
 def _solved(expression: str, value: int, name: str, local_sizes: Point) -> Point:
-    """Only where the expression is a line in that size, so that no other value would do as well."""
+    """Solve `expression == value` for one size, if the expression is linear in it and so has one solution."""
     low, near, far = (_value(expression, local_sizes | {name: trial}) for trial in (0, 1, 1000))
     if low is None or near is None or low == near or far != low + 1000 * (near - low):
         return {}

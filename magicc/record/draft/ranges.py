@@ -17,7 +17,7 @@ _ROOM = 64  # characters, for what is put around a condition
 
 
 def size_of(name: str, seen: Mapping[int, int], *, exact: bool = False) -> Size:
-    """`seen` has each value's number of calls."""
+    """Draft one size's range. `seen` has the number of calls for each value."""
     values = sorted(seen)
     low, high = values[0], values[-1]
     if low == high:
@@ -62,7 +62,7 @@ def within(size: Size) -> str:
 
 
 def limits(expressions: Iterable[str], sizes: Mapping[str, Size], points: Sequence[Point]) -> Iterator[str]:
-    """Keep a sum or product within what was seen of it, where its parts' ranges would take it further."""
+    """Conditions that keep a sum or product within what was seen, where its parts' ranges would allow more."""
     for expression in dict.fromkeys(expressions):
         names = sorted(names_in(expression))
         if len(names) > 1 and sizes.keys() >= set(names) and len(expression) < MAX_LENGTH - _ROOM:
@@ -73,7 +73,7 @@ def limits(expressions: Iterable[str], sizes: Mapping[str, Size], points: Sequen
 
 
 def orderings(scalars: set[str], sizes: Mapping[str, Size], points: Sequence[Point]) -> Iterator[str]:
-    """Such as `k <= length`. An int argument is often an index or a count; other sizes need more evidence."""
+    """Conditions such as `k <= length`. An int argument is often an index, so it needs less evidence than a size."""
     for small, large in itertools.permutations(sizes if len(sizes) <= _MAX_ORDERED else (), 2):
         if sizes[small].high > sizes[large].low and all(point[small] <= point[large] for point in points):
             contested = sum(point[small] > sizes[large].low and point[large] < sizes[small].high for point in points)
@@ -83,7 +83,7 @@ def orderings(scalars: set[str], sizes: Mapping[str, Size], points: Sequence[Poi
 
 
 def only(points: Sequence[Point], sizes: Mapping[str, Size]) -> Iterator[str]:
-    """Just these points, for a compile that makes a graph of each."""
+    """A range of just these points, for a compile that makes a graph of each."""
     if len(sizes) > 1:
         first, *rest = sizes
         partners: dict[int, list[str]] = defaultdict(list)

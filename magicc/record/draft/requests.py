@@ -152,7 +152,7 @@ def _points(variants: Sequence[Variant], config: Config) -> Iterator[tuple[Sent,
 
 
 def _graphs(pairs: Sequence[tuple[Point, int]], sizes: dict[str, Size], exact: bool) -> int:
-    """At a guess. torch compiles sizes of 0 and 1 apart from the rest, and often large ones too."""
+    """Guess the number of graphs. torch compiles sizes of 0 and 1 apart from the rest, and often large ones too."""
     if exact:
         return len({tuple(point.values()) for point, _ in pairs})
     return 2 * math.prod(1 + (0 in sizes[name].values) + (1 in sizes[name].values) for name in pairs[0][0])
@@ -185,11 +185,11 @@ def _notes(variants: Sequence[Variant], dropped: Sequence[Variant], impossible: 
 
 
 class UndeclarableError(Exception):
-    """Says what needs an inputs function."""
+    """The config's `inputs` cannot express the call. The message says what needs an inputs function."""
 
 
 def declare(variant: Variant, config: Config, inference: bool) -> ListInput | MappingInput:
-    """`inference` is whether the region is called under `torch.inference_mode`."""
+    """A variant as a config's `inputs`. `inference` is whether it is called under `torch.inference_mode`."""
     args, kwargs = variant.roots
     device = config.device
     if any(len(length) > MAX_LENGTH for length in variant.lengths):
@@ -254,7 +254,7 @@ class Sharing:
 
 
 def find_sharing(variant: Variant, orders: Sequence[Sequence[RecordedRequest]]) -> Sharing | None:
-    """`orders` has each rank's calls. Ranks that work together make their nth calls for the same request."""
+    """Find a CP split that explains the ranks' calls in `orders`, taking their nth calls for the same request."""
     world_size = len(orders)
     together = [tuple(zip(calls, range(world_size), strict=True)) for calls in zip(*orders, strict=False)]
     together = [group for group in together if all(sent in variant.points for sent in group)]

@@ -40,7 +40,7 @@ class Elements:
 
 
 def choose_elements(seen: Sequence[tuple[Point, Bounds]], lengths: Sequence[str]) -> Elements:
-    """`lengths` are the dimensions and ints of the call, as expressions."""
+    """Choose how to fill an integer tensor. `lengths` are the call's dimensions and ints, as expressions."""
     if not seen:
         return Elements("fill", "0")
     columns = {length: [evaluate(length, point) for point, _ in seen] for length in dict.fromkeys(lengths)}
@@ -100,7 +100,7 @@ class Variant:
 
 
 def group(calls: Mapping[Sent, int], forms: Sequence[Form], *, every_float: bool = False) -> list[Variant]:
-    """The commonest first."""
+    """Group the calls that differ only in their sizes, the commonest group first."""
     roots = {form: arguments_of(forms[form]) for form in {request.form for request, _ in calls}}
     kinds = {form: repr((forms[form].args, forms[form].kwargs)) for form in roots}
     tensors, floats = ({form: of_kind(roots[form], kind) for form in roots} for kind in ("tensor", "float"))
@@ -185,7 +185,7 @@ def _is_ints(argument: Argument) -> bool:
 def _owner(
     ints: Argument, numbers: Sequence[Sequence[int]], ranks: Sequence[int], dimensions: Sequence[int]
 ) -> int | None:
-    """The dimension that is each rank's own item of the list."""
+    """The dimension whose value on each rank is that rank's item of the list."""
     own = tuple(numbers[ints.members[rank].start][row] for row, rank in enumerate(ranks))
     return next((at for at in dimensions if numbers[at] == own and len(set(own)) > 1), None)
 
@@ -206,7 +206,7 @@ def _order(tensor: Argument, rows: Sequence[Sent]) -> list[int] | None:
 
 
 class Names:
-    """The same place in two variants of a call gets the same name, and no two places do."""
+    """Names sizes after their arguments. A place has the same name in every variant, and no two places share one."""
 
     def __init__(self, parameters: Sequence[str]) -> None:
         self._parameters = parameters
