@@ -7,6 +7,7 @@ python tests/random_models.py 30 --packages    # with a real native package for 
 import argparse
 import collections
 import importlib
+import json
 import os
 import random
 import sys
@@ -19,7 +20,12 @@ import torch
 
 from magicc.agent.export.package import export_package
 from magicc.agent.worker.inputs import Arguments
+from magicc.dynamo.portable.guards import Match
 from magicc.dynamo.portable.model_guards import trace_guards
+from magicc.dynamo.portable.objects import MismatchError
+from magicc.dynamo.portable.recording import GuardRecording, when_guarded
+from magicc.dynamo.portable.state import ProcessState
+from magicc.dynamo.portable.tree import build_tree
 from magicc.errors import MagiccError
 from magicc.procs.job import Export
 from magicc.serve.native.model import NativeModel
@@ -214,6 +220,9 @@ class Net(Base):
         v = {read}
         return {result}
 
+def entry(model, x):
+    return model(x), x + 1
+
 def change(self):
     import {helper} as helper
     {change}
@@ -293,6 +302,34 @@ def checks_alone(model, folder):
     return load
 
 
+def checks_of_a_frame(model, folder):
+    """The same for the precompiled tier, where torch's own tree checks each call."""
+    saved, state, entry = [], ProcessState(), sys.modules[type(model).__module__].entry
+
+    def save(traced, constants):
+        saved.append(GuardRecording(entry.__code__, traced.tracer_output.output_graph, state, constants).save(False))
+
+    with when_guarded(save):
+        output, _ = torch.compile(entry, backend="eager", fullgraph=True, dynamic=False)(model, X)
+    torch.compiler.reset()
+
+    def load(model):
+        variables, scope = {"model": model, "x": X}, vars(sys.modules[type(model).__module__])
+        try:
+            tree = build_tree(Match(json.loads(json.dumps(saved[0])), variables, scope, ProcessState()), scope)
+        except MismatchError as error:
+            raise MagiccError("uncovered", str(error), hint="") from None
+
+        def serve(x):
+            if not tree.root.check(variables):
+                raise MagiccError("uncovered", str(tree.root.check_verbose(variables).verbose_code_parts), hint="")
+            return output
+
+        return serve
+
+    return load
+
+
 def real_package(model, folder):
     job = Export({}, (), False, str(folder / "graph.pt2"))
     exported = export_package(job, model, Arguments((X,), {}), "cpu", {})
@@ -329,12 +366,13 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("count", type=int)
     parser.add_argument("--first", type=int, default=0)
-    parser.add_argument("--packages", action="store_true")
+    parser.add_argument("--packages", dest="build", action="store_const", const=real_package, default=checks_alone)
+    parser.add_argument("--precompiled", dest="build", action="store_const", const=checks_of_a_frame)
     options, outcomes = parser.parse_args(), collections.Counter()
     for seed in range(options.first, options.first + options.count):
         with tempfile.TemporaryDirectory() as folder:
             try:
-                outcomes[trial(draw(seed), Path(folder), real_package if options.packages else checks_alone)] += 1
+                outcomes[trial(draw(seed), Path(folder), options.build)] += 1
             except Exception as error:
                 outcomes[type(error).__name__] += 1
                 print(seed, draw(seed).kinds, type(error).__name__, " ".join(str(error).split())[:200], flush=True)

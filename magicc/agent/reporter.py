@@ -8,16 +8,18 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from magicc.agent.assumptions import GraphGuards, nearest_broken, reporting_once, warmed_assumptions
+from magicc.agent.startup import StartupClock
 from magicc.bundle.torch_cache.entries import read_tag
 from magicc.codec import decode
 from magicc.dynamo.observer import Compiling, Listener, Observer
+from magicc.dynamo.portable import listeners
 from magicc.dynamo.regions import Call, Region, watch_regions
 from magicc.dynamo.skipped_hooks import SkippedHooks
 from magicc.dynamo.unguarded import Check, GuardCode, watch_unguarded
@@ -34,6 +36,7 @@ from magicc.trace.events import (
     Lookup,
     Notice,
     SkippedHook,
+    Startup,
     Violation,
 )
 
@@ -67,11 +70,13 @@ class Reporter(Listener):
         self._calls: Counter[str] = Counter()
         self._region: str | None = None
         self._faults: set[str] = set()
+        self._clock = StartupClock()
 
     def start(self) -> None:
         apply_at_start(self._instructions, self.harmlessly)
         self._compiles.start()
         self._hooks.start()
+        listeners.on_start.append(partial(self.harmlessly, self.tell))
         watch_unguarded(self._checker, self.harmlessly)
         watch_regions(self._around)
         os.register_at_fork(after_in_child=self._calls.clear)
@@ -86,13 +91,14 @@ class Reporter(Listener):
     def tell(self, what: Happening) -> None:
         if isinstance(what, Compilation):
             what = _without_secrets(what)
+        self._clock.note(what)
         has_group = torch.distributed.is_available() and torch.distributed.is_initialized()
         rank = torch.distributed.get_rank() if has_group else _number(os.environ.get("RANK"))
         world_size = torch.distributed.get_world_size() if has_group else None
         call = self._calls[self._region] if self._region else None
         parents = (os.getppid(), self._starter)
         append_event(self._folder, Event(what, os.getpid(), parents, rank, world_size, self._region, call))
-        self._thread.has_news = True
+        self._thread.has_news |= not isinstance(what, Startup)
         if isinstance(what, Finished) and not self._thread.is_in_region and self._compiles.current is None:
             self._settle()
 
@@ -116,6 +122,7 @@ class Reporter(Listener):
     def before_trace(self) -> None:
         if self._serving and not self._serving.has_begun:
             self._serving.begin()
+        self._clock.begin_trace()
 
     def missed(self, lookup: Lookup, compiling: Compiling) -> None:
         self.tell(self.harmlessly(self._with_bundle, lookup, compiling) or lookup)
@@ -124,10 +131,19 @@ class Reporter(Listener):
         self._region = region.name
         self._compiles.compiled_at = region.location
         self._calls[region.name] += 1
-        if self._calls[region.name] == 1:
-            self.harmlessly(self._first_call, region)
+        if self._calls[region.name] > 1:
+            return self._call(region, call, args, kwargs)
+        self.harmlessly(self._first_call, region)
+        try:
+            with self._clock.first_call():
+                return self._call(region, call, args, kwargs)
+        finally:
+            self.harmlessly(self.tell, self._clock.report())
+
+    def _call(self, region: Region, call: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self._serving and not self._serving.has_begun:
-            self.harmlessly(self._serving.begin)
+            with self._clock.phase("bundle"):
+                self.harmlessly(self._serving.begin)
         self._thread.is_in_region = True
         try:
             if self._hooks.is_due(region.name):

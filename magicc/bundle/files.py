@@ -21,11 +21,13 @@ CACHE = "cache"
 SOURCES = "sources"
 TRACES = "traces.json"
 NATIVE = "native"
+PRECOMPILED = "precompiled"  # within the cache
 INDEX = "index.json"  # of the native packages
 
 _KIND_BY_FOLDER = {
     f"{CACHE}/aotautograd/": "autograd-entry",
     f"{CACHE}/fxgraph/": "graph-entry",
+    f"{CACHE}/{PRECOMPILED}/": "precompiled",
     f"{CACHE}/triton/": "triton",
     f"{CACHE}/{TAGS}/": "key-tag",
     f"{CACHE}/{COMPILERS}/": "compiler-cache",

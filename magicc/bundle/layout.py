@@ -20,10 +20,11 @@ INCOMING, TRASH, QUARANTINE = ".incoming", ".magicc-trash", ".magicc-quarantine"
 _HASH = "[a-z2-7]{51}"
 _FOLDER = re.compile(
     r"(?P<root>.*?/)(?:(?P<graph>fxgraph/\w\w/\w+)|(?P<autograd>aotautograd/\w+)|(?P<tags>tags)|(?P<locks>locks)"
-    r"|(?P<ingredients>ingredients)|(?P<code>\w\w)|(?P<triton>[A-Z2-7]{52}|[0-9a-f]{64}|[\w-]{43}))"
+    r"|(?P<precompiled>precompiled/[0-9a-f]{32})|(?P<ingredients>ingredients)|(?P<code>\w\w)|(?P<triton>[A-Z2-7]{52}|[0-9a-f]{64}|[\w-]{43}))"
 )
 _ENTRY = re.compile(_HASH)
 _AMONG_ENTRIES = re.compile(rf"/(fxgraph/\w\w/f|aotautograd/a){_HASH}/[^./][^/]*$")
+_SAVED_FRAME = re.compile(r"(\d{3}|cached)-[0-9a-f]{32}\.(jsonl|graph|native|pt2)")
 _TAG = re.compile(rf"[af]{_HASH}\.json")
 _CODE = re.compile(rf"c{_HASH}(\.\w+)+|[0-9a-f]{{64}}\.best_config")
 _UNFINISHED = re.compile(r"\.\d+\.\d+\.tmp|.*\.so\.\d+\.tmp")
@@ -143,6 +144,8 @@ def _kind(sort: str, name: str) -> str | None:
         return f"{sort}-entry"
     if sort == "code" and _CODE.fullmatch(name):
         return "unfinished" if name.endswith(".tmp") else _CODE_KINDS.get(name.rpartition(".")[2], "generated")
+    if sort == "precompiled" and _SAVED_FRAME.fullmatch(name):
+        return sort
     if sort == "triton" and _TRITON_FILE.fullmatch(name):
         return "triton"
     if sort in ("tags", "ingredients") and _TAG.fullmatch(name):

@@ -1,7 +1,7 @@
 """What custom ops and custom passes put into a compiled graph. torch's keys hold only their names."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
 import torch
@@ -41,6 +41,31 @@ def describe_ops(module: Any, with_backward: bool) -> tuple[dict[str, str], bool
         results.setdefault(op.name(), []).append(_format(value))
     facts = {f"the result of the custom op {name}": "; ".join(dict.fromkeys(each)) for name, each in results.items()}
     hidden = any(map(_is_hidden, ops.values()))
+    for name, op in ops.items():
+        code, reaches_hidden = _code_digest(op, with_backward, shown=ops)
+        hidden |= reaches_hidden
+        # An op may have been a composite when it was warmed, and be opaque now.
+        facts[f"the code of the custom op {name}"] = code + (" traced" if hidden else "")
+    return facts, hidden
+
+
+def custom_op_names(module: Any) -> list[str]:
+    return list(dict.fromkeys(op.name() for _, op in _custom_calls(module)))
+
+
+def describe_op(name: str, with_backward: bool) -> str | None:
+    """A digest of all that a graph has built in of a custom op. None if there is no such op, or no way to tell."""
+    try:
+        op = torch._library.utils.lookup_op(name)
+    except AttributeError:
+        return None
+    code, is_hidden = _code_digest(op, with_backward, shown=())
+    return None if is_hidden else f"{code} {op._schema}"
+
+
+def _code_digest(op: Any, with_backward: bool, shown: Container[str]) -> tuple[str, bool]:
+    """Also whether some of the code cannot be found. The graph shows the results of the ops in `shown`."""
+    hidden = False
 
     def expand(item: Any, names: set[str]) -> Iterator[Any]:
         nonlocal hidden
@@ -51,16 +76,15 @@ def describe_ops(module: Any, with_backward: bool) -> tuple[dict[str, str], bool
         elif isinstance(item, torch._ops.OpOverload) and item.namespace not in _BUILT_IN:
             hidden |= _is_hidden(item)
             yield from _traced_code(item, with_backward)
-            if item.name() not in ops:  # only a backward calls it, so the graph does not show its result
+            if item.name() not in shown:
                 yield getattr(_registered(item).fake_impl.kernel, "func", None)
+            if not shown:  # `custom_op` registers a function of torch's that calls the user's
+                yield getattr(_definition(item), "_abstract_fn", None)
         # `torch.ops.space.name` in a function
         for space in sorted(names.intersection(torch.ops).difference(_BUILT_IN) if "ops" in names else ()):
             yield from (getattr(getattr(torch.ops, space), name, None) for name in sorted(names))
 
-    for name, op in ops.items():
-        # An op may have been a composite when it was warmed, and be opaque now.
-        facts[f"the code of the custom op {name}"] = reach_digest([op], expand) + (" traced" if hidden else "")
-    return facts, hidden
+    return reach_digest([op], expand), hidden
 
 
 def _custom_calls(module: Any) -> Iterator[tuple[Any, Any]]:

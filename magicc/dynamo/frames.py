@@ -18,8 +18,9 @@ import torch
 
 from magicc.dynamo import places
 from magicc.dynamo.guard_kinds import Source, SourceGuard, source_guards
-from magicc.dynamo.naming import name_frame
+from magicc.dynamo.naming import FrameName, name_frame
 from magicc.dynamo.patches import Around, Patch, Safely, directly
+from magicc.dynamo.portable import listeners
 from magicc.dynamo.symbols import as_first_seen, print_symbolic, symbolic_expression
 from magicc.dynamo.writes import keep_side_effects, written_state
 from magicc.location import Location
@@ -299,6 +300,9 @@ def watch_graph_runs(
 
     def install(original: Around, output: Any, name: str, value: Any) -> None:
         frame = name_frame(output.traced_code[0], output.local_scope)
+        original(output, name, watched(frame, name, value) if name.startswith("__compiled_fn") else value)
+
+    def watched(frame: FrameName, name: str, value: Callable[..., Any]) -> Any:
         names = dict.fromkeys([frame.name, frame.code_name])
 
         def graph(*args: Any, **kwargs: Any) -> Any:
@@ -310,9 +314,10 @@ def watch_graph_runs(
                 on_entry(name, sys._getframe(2))
             return value(*args, **kwargs)
 
-        original(output, name, torch.compiler.disable(graph) if name.startswith("__compiled_fn") else value)
+        return torch.compiler.disable(graph)
 
     Patch.INSTALL_GRAPH.listen(install)
+    listeners.around_graph.append(watched)
 
 
 def _is_under_dynamo(frame: FrameType | None) -> bool:

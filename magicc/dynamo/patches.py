@@ -44,6 +44,7 @@ class Patchable:
         self.reason = reason
         self.is_optional = is_optional
         self._listeners: list[Around] = []
+        self._outermost: Around | None = None
         self._chain: Around | None = None
         self._original: Any = None
         self._restore: Callable[[], bool] | None = None
@@ -70,14 +71,16 @@ class Patchable:
         """What the target is now. It imports the target's module."""
         return getattr(*self._locate())
 
-    def listen(self, around: Around, safely: Safely | None = None) -> None:
-        """Make each call `around(original, *args, **kwargs)`. The latest listener is the outermost.
+    def listen(self, around: Around, safely: Safely | None = None, is_outermost: bool = False) -> None:
+        """Make each call `around(original, *args, **kwargs)`. The latest listener is the outermost, unless one asks.
 
         With `safely`, nothing is imported: the patch goes in once the program has imported the target's module.
         """
         if around in self._listeners or (target := self.target) is None:
             return
         self._listeners.append(around)
+        self._outermost = around if is_outermost else self._outermost
+        self._listeners.sort(key=lambda each: each is self._outermost)
         if safely is None:
             self._connect()
         else:
@@ -259,6 +262,29 @@ class Patch(Patchable, enum.Enum):
 
     # Saving guards, bytecode and graphs for another process: portable/
     GUARD_FRAME = "torch._dynamo.convert_frame:DynamoOutput.build_guards", "to save a frame's guards"
+    TRACE_ATTEMPT = "torch._dynamo.convert_frame:trace_frame", "to save that Dynamo leaves a frame to Python"
+    CALL_BACKEND = "torch._dynamo.output_graph:OutputGraph.call_user_compiler", "to know which graph is a frame's"
+    AUTOGRAD_HIT = (
+        "torch._functorch._aot_autograd.aot_autograd_result:GenericAOTAutogradResult.wrap_post_compile",
+        "to save a graph that came from AOTAutograd's cache",
+    )
+    GRAPH_HIT = "torch._inductor.codecache:FxGraphCache.cache_hit_post_compile", "to save a graph before it is loaded"
+    AUTOGRAD_ENTRY = (
+        "torch._functorch._aot_autograd.autograd_cache:AOTAutogradCache.make_entry",
+        "to save a graph that was just compiled",
+    )
+    AUTOGRAD_SAVE = (
+        "torch._functorch._aot_autograd.autograd_cache:AOTAutogradCache.save",
+        "to know which frame a late backward is for",
+    )
+    AUTOGRAD_CACHE_INFO = (
+        "torch._functorch._aot_autograd.schemas:AOTAutogradCacheInfo",
+        "to get an entry for a graph that has no key",
+    )
+    OPTIMIZER_ARGUMENTS = (
+        "torch._dynamo.variables.optimizer:OptimizerVariable.get_python_args",
+        "to set up an optimizer's state as a trace does",
+    )
     ASSUME_CONSTANT = (
         "torch._dynamo.variables.functions:invoke_and_store_as_constant",
         "to note the results that a trace takes for constant",

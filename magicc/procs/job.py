@@ -36,6 +36,7 @@ class Setup:
     cache: str | None = None  # the folder that torch's caches go in
     bundle: str | None = None  # serve through `magicc.load` instead
     native: bool = False  # and from its native graphs alone
+    traces: bool = False  # or from its cached tier alone
     pins: Pins | None = None
     backend: str | None = None  # in place of the configured one
     diagnose: bool = False  # find the user's line for each guard; a cached graph has lost them

@@ -21,6 +21,7 @@ from magicc.shapes.classes import class_of, zero_one_classes
 from magicc.shapes.expr import all_of, negate
 from magicc.shapes.words import format_point
 from magicc.trace.records import Trace
+from magicc.trace.tiers import NOT_ASKED, FrameTier
 
 MAX_CHECKED_CLASSES = 64
 _MAX_FIXED_VALUES = 8
@@ -45,6 +46,16 @@ def summarize(session: Session, packages: Sequence[Package], gaps: Sequence[str]
     if (hole := session.search.smallest(cover.outside("inference"))) is not None:
         left += gaps or [f"requests like {format_point(hole)}: no package covers them"]
     return NativeSummary(len(packages), cover.coverage(hole is not None), tuple(left))
+
+
+def with_packages(frames: Sequence[FrameTier], summary: NativeSummary | None) -> tuple[FrameTier, ...]:
+    """The tiers of a model's frames, given its own packages. A model that has any is one frame."""
+    if summary is None:
+        return tuple(frames)
+    if not summary.left:
+        return tuple(replace(frame, tier="native", why=None) for frame in frames)
+    left = summary.left[0].removeprefix(_EVERYTHING)
+    return tuple(replace(frame, why=left) if frame.why == NOT_ASKED else frame for frame in frames)
 
 
 def not_native_finding(summary: NativeSummary) -> Finding:

@@ -4,6 +4,8 @@ import time
 from dataclasses import replace
 from typing import Any
 
+from magicc.bundle.files import CACHE
+from magicc.bundle.precompiled import FrameFiles
 from magicc.config.records import Config
 from magicc.prove.holes import backend_notes
 from magicc.prove.planner import Plan, Planner
@@ -16,7 +18,8 @@ def plan(config: Config, options: Options) -> PlanReport:
     started = time.monotonic()
     with open_session(config, options, share_weights=True) as session:
         result = Planner(session, replace(session.setup(), pins=choose_pins(session))).run(opening(session))
-        return PlanReport(command="plan", **plan_fields(session, result, started))
+        frames = FrameFiles(session.scratch / CACHE).tiers(result.cover.regions())
+        return PlanReport(command="plan", frames=frames, **plan_fields(session, result, started))
 
 
 def plan_fields(session: Session, result: Plan, started: float) -> dict[str, Any]:

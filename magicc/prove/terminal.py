@@ -17,7 +17,7 @@ from magicc.prove.warm_command import CommandWarmReport
 from magicc.record.terminal import show_traffic
 from magicc.report.progress import Progress
 from magicc.report.records import Check, PlanReport, ValidateReport, WarmReport
-from magicc.report.terminal import console, labelled, show_closing, show_finding, show_native, show_table
+from magicc.report.terminal import console, labelled, show_closing, show_finding, show_frames, show_native, show_table
 from magicc.report.wording import format_served
 from magicc.shapes.words import format_point, plural
 from magicc.trace.pins import Pins
@@ -109,6 +109,7 @@ def _show_summary(out: Console, report: PlanReport) -> None:
     labelled(out, "pins", "\n".join(_format_pins(report.pins)) if report.pins else "off", indent=0)
     if report.coverage and report.coverage.relations:
         labelled(out, "relations", "\n".join(_format_relations(report.coverage.relations)), indent=0)
+    show_frames(out, report.frames)
     show_closing(out, report)
 
 
@@ -161,6 +162,7 @@ def show_validation(out: Console, report: ValidateReport) -> None:
         named = [(counts.traces, "trace"), (counts.graph_compiles, "graph compile")]
         named += [(counts.kernel_builds, "kernel build"), (counts.autotunes, "autotune")]
         labelled(out, "counts", ", ".join(plural(*pair) for pair in named), indent=0)
+    show_frames(out, report.frames)
     show_closing(out, report)
     if report.native:
         show_native(out, report.native)

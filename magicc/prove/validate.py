@@ -8,12 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from magicc.bundle.files import NATIVE, find_damage, has_native
+from magicc.bundle.files import CACHE, NATIVE, find_damage, has_native
 from magicc.bundle.fingerprint import ENVIRONMENT, changes
 from magicc.bundle.fit import misfits, needs_of
 from magicc.bundle.leases import Lease
 from magicc.bundle.manifest import read_manifest
 from magicc.bundle.native import read_index
+from magicc.bundle.precompiled import FrameFiles
 from magicc.bundle.recorded import require_range
 from magicc.bundle.records import Manifest
 from magicc.bundle.staging import read_traces
@@ -27,7 +28,7 @@ from magicc.prove.bundles import stored_config
 from magicc.prove.carried import carried_notes
 from magicc.prove.cover import Cover
 from magicc.prove.holes import assert_findings, backend_notes, missing_findings, unchecked_finding
-from magicc.prove.native import summarize
+from magicc.prove.native import summarize, with_packages
 from magicc.prove.orders import Probe, arrange, choose_probes, native_probes
 from magicc.prove.outcomes import at, fault_finding, one_per_cause
 from magicc.prove.packages import native_cover
@@ -44,6 +45,7 @@ from magicc.shapes.words import format_point
 from magicc.trace.outcome import Counts
 
 MAX_HALVINGS = 8
+_TRACED = "cached tier"
 
 
 @dataclass(frozen=True)
@@ -114,6 +116,9 @@ def _validate(
         orders[NATIVE] = native_probes(
             native_cover(session.search, session.signature, packages), config, sampling.random_points, sampling.seed
         )
+    saved = FrameFiles(bundle / CACHE).tiers(manifest.regions)
+    if any(frame.tier != "cached" for frame in saved):  # a service falls back to it when a guard fails
+        orders[_TRACED] = _leaders(next(iter(orders.values())))
     if differences := misfits(manifest, session.environment):
         raise CannotRunError(
             "foreign-bundle",
@@ -139,6 +144,8 @@ def _validate(
     finally:
         threads.shutdown(wait=False, cancel_futures=True)
     sent += _retry_smaller(session, bundle, sent)
+    if not stale:
+        sent = [each if each.order.startswith(_TRACED) else replace(each, promised=saved) for each in sent]
     on_real_ranks = real.send(probes) if real else []
     unfitted = [*_never_fitted(session, sent), *_never_fitted(session, on_real_ranks)]
     sent += on_real_ranks
@@ -162,10 +169,16 @@ def _validate(
         checks=tuple(map(check_of, sent)),
         orders=tuple(dict.fromkeys([*orders, *(real.orders if real else [])])),
         native=native,
+        frames=with_packages(saved, native),
         traffic=traffic,
     )
     sources = {file: sha256 for each in sent for file, sha256 in each.outcome.sources.items()}
     return keep_cases(session, report, manifest.serving.pins, sources)
+
+
+def _leaders(probes: Sequence[Probe]) -> list[Probe]:
+    """The first request for each graph."""
+    return list({(probe.mode, probe.region): probe for probe in probes[::-1]}.values())[::-1]
 
 
 def _placed(cover: Cover, finding: Finding, probe: Probe) -> Finding:
@@ -187,7 +200,7 @@ def _send(session: Session, bundle: Path, order: str, probes: Sequence[Probe]) -
     """Send the probes to a new process, and to another if a fault may have broken it."""
     sent: list[Sent] = []
     while len(sent) < len(probes):
-        with _fresh_worker(session, bundle, probes[len(sent)].is_native) as worker:
+        with _fresh_worker(session, bundle, probes[len(sent)].is_native, order.startswith(_TRACED)) as worker:
             for probe in probes[len(sent) :]:
                 outcome = worker.call(Call(session.range.local_sizes(probe.point), probe.mode, "both", probe.first))
                 sent.append(Sent(order, probe, outcome))
@@ -197,10 +210,10 @@ def _send(session: Session, bundle: Path, order: str, probes: Sequence[Probe]) -
     return sent
 
 
-def _fresh_worker(session: Session, bundle: Path, native: bool) -> Worker:
+def _fresh_worker(session: Session, bundle: Path, native: bool, traces: bool) -> Worker:
     empty = tempfile.mkdtemp(dir=session.scratch)
     worker = session.launcher.spawn({**session.config.env, "TMPDIR": empty, "TRITON_HOME": empty})
-    worker.set_up(Setup(session.config, bundle=str(bundle), native=native))
+    worker.set_up(Setup(session.config, bundle=str(bundle), native=native, traces=traces))
     return worker
 
 

@@ -3,12 +3,14 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 
 from magicc.prove.orders import Probe
 from magicc.prove.outcomes import fault_finding, format_misses, unjudged_notes
 from magicc.report.records import Check, Finding
 from magicc.shapes.words import format_point, plural
 from magicc.trace.outcome import Outcome
+from magicc.trace.tiers import FrameTier, is_lower
 
 ALONE = "alone"  # the order of a request that has a process to itself
 
@@ -18,6 +20,7 @@ class Sent:
     order: str
     probe: Probe
     outcome: Outcome
+    promised: tuple[FrameTier, ...] = ()  # by the bundle
 
     @property
     def is_too_large(self) -> bool:
@@ -48,6 +51,15 @@ def judge(sent: Sent) -> Finding | None:
             because="Dynamo is disabled, suppressed an error, or reached its recompile limit",
             fix="read the log, and check TORCHDYNAMO_DISABLE and `suppress_errors`",
         )
+    for start, promised in product(outcome.starts, sent.promised):
+        if start.frame == promised.name and is_lower(start.tier, promised.tier):
+            return Finding(
+                "lower-tier",
+                f"{start.frame} is {promised.tier} in the bundle, but a fresh process serves it as {start.tier}",
+                because=start.why,
+                location=start.location,
+                fix="make that the same in every process, or warm the bundle again",
+            )
     return None
 
 
@@ -58,7 +70,7 @@ def check_of(sent: Sent) -> Check:
     passed = Check(probe.point, probe.mode, probe.why, sent.order, "hit", compared, unjudged)
     if finding is None:
         return replace(passed, status="skipped", compared=False) if sent.is_too_large else passed
-    return replace(passed, status="miss" if finding.code == "cache-miss" else "failed")
+    return replace(passed, status="miss" if finding.code in ("cache-miss", "lower-tier") else "failed")
 
 
 def notes_on(sent: Sequence[Sent]) -> list[str]:

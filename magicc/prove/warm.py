@@ -12,6 +12,7 @@ from magicc.bundle.home import default_store
 from magicc.bundle.leases import stamp_use
 from magicc.bundle.manifest import bundle_digest, read_manifest
 from magicc.bundle.native import advice_on_native, copy_native
+from magicc.bundle.precompiled import FrameFiles
 from magicc.bundle.records import Manifest, Shard
 from magicc.bundle.staging import Staging, read_traces, staging_for
 from magicc.bundle.torch_cache.backends import backend_files
@@ -20,7 +21,7 @@ from magicc.cluster.records import FleetReport
 from magicc.codec import digest
 from magicc.config.records import Config, Reference
 from magicc.errors import InputError
-from magicc.prove.native import NativeBuild, not_native_finding, summarize
+from magicc.prove.native import NativeBuild, not_native_finding, summarize, with_packages
 from magicc.prove.plan import plan_fields
 from magicc.prove.planner import Plan
 from magicc.prove.records import Coverage
@@ -92,6 +93,7 @@ def warm(
             notes.append(
                 "the native graphs were damaged or no longer fit, and were left out; --native builds them again"
             )
+        frames = with_packages(FrameFiles(staging.cache).tiers(manifest.regions), summary)
         worked = plan.counts.traces or (building and summary and summary.packages)
         unchanged = earlier is not None and start.is_published and not worked and says_the_same(earlier, manifest)
         if unchanged:
@@ -113,6 +115,7 @@ def warm(
             bundle=str(out) if published else None,
             unchanged=unchanged,
             native=summary,
+            frames=frames,
             reused=len(start.traces),
             bundle_bytes=sum(artifact.size for artifact in published.files.values()) if published else 0,
             digest=bundle_digest(published) if published else None,

@@ -134,7 +134,7 @@ def _validation_remarks(report: ValidateReport) -> list[Remark]:
         if native.coverage:
             status: Status = "passed" if native.coverage.complete else "skipped"
             remarks.append(Remark("native", status, format_coverage(native.coverage, "package")))
-        remarks += [Remark("not native", "skipped", f"the cached tier serves {part}") for part in native.left]
+        remarks += [Remark("not native", "skipped", f"a lower tier serves {part}") for part in native.left]
     return remarks
 
 

@@ -10,6 +10,7 @@ from magicc.prove.records import Cell, Coverage
 from magicc.record.traffic_records import Traffic
 from magicc.trace.outcome import Counts, Fault
 from magicc.trace.pins import Pins
+from magicc.trace.tiers import FrameTier
 
 Effect = Literal["recompile", "crash", "wrong-result", "compile-error", "unguarded"]
 # From the mildest to the worst.
@@ -98,6 +99,7 @@ class PlanReport(Report):
     counts: Counts
     jobs: int
     seconds: float
+    frames: tuple[FrameTier, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -138,3 +140,4 @@ class ValidateReport(Report):
     native: NativeSummary | None = None
     seconds: float = 0.0
     traffic: Traffic | None = None
+    frames: tuple[FrameTier, ...] = ()

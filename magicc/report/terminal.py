@@ -19,6 +19,8 @@ from magicc.prove.records import Coverage
 from magicc.report.progress import Progress
 from magicc.report.records import Finding, NativeSummary, Report
 from magicc.report.wording import finding_details, format_coverage, one_line, visible
+from magicc.shapes.words import plural
+from magicc.trace.tiers import TIERS, FrameTier
 
 if TYPE_CHECKING:
     from rich import progress as bars
@@ -102,7 +104,18 @@ def show_native(out: Console, native: NativeSummary) -> None:
     if native.coverage:
         show_coverage(out, native.coverage, "native", "package")
     for part in native.left:
-        labelled(out, "not native", f"the cached tier serves {part}", "yellow", indent=0)
+        labelled(out, "not native", f"a lower tier serves {part}", "yellow", indent=0)
+
+
+def show_frames(out: Console, frames: Sequence[FrameTier]) -> None:
+    for tier in TIERS[::-1]:
+        own = [frame for frame in frames if frame.tier == tier]
+        if own and tier != "cached":
+            named = (f"{frame.name} ({plural(frame.graphs, 'graph')})" for frame in own)
+            labelled(out, "no trace", f"{tier}: {'; '.join(named)}", "green", indent=0)
+        for frame in own:
+            if tier == "cached":
+                labelled(out, "traced", f"{frame.name} stays cached: {frame.why}", "yellow", indent=0)
 
 
 def show_closing(out: Console, report: Report) -> None:

@@ -20,6 +20,7 @@ from magicc.errors import MagiccError
 from magicc.serve.environment import cpu_features, require_compiler
 from magicc.serve.global_state import in_force
 from magicc.serve.pins import apply_pins, guard_entries, use_cache_folder
+from magicc.serve.precompiled import serve_frames
 from magicc.serve.private import copying, private_folder
 
 _serving: list[Manifest] = []
@@ -42,6 +43,7 @@ def serve_cache(bundle: Path, manifest: Manifest, sets_threads: bool, applies_se
             require_compiler(manifest.serving.compile, device)
     use_cache_folder(cache, device, stored_caches(manifest))
     guard_entries(device, serving=True)
+    serve_frames(cache)
     for name, value in manifest.serving.settings.items() if applies_settings else ():
         apply_setting(name, value)
     if needs_of(manifest).same_cpu:

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from magicc.location import Location
 from magicc.trace.compilations import Compilation
 from magicc.trace.outcome import Counts
+from magicc.trace.tiers import FrameStart
 
 
 @dataclass(frozen=True)
@@ -124,7 +125,16 @@ class Notice:
     kind: Literal["notice"] = "notice"
 
 
-Happening = Lookup | Work | Compilation | SkippedHook | Finished | FirstCall | Violation | Notice
+@dataclass(frozen=True)
+class Startup:
+    """After each region's first call: all that the process's start has taken so far."""
+
+    imported: float  # torch, by the wall clock
+    phases: dict[str, float]
+    kind: Literal["startup"] = "startup"
+
+
+Happening = Startup | FrameStart | Lookup | Work | Compilation | SkippedHook | Finished | FirstCall | Violation | Notice
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from typing import Literal
 
 from magicc.location import Location
 from magicc.trace.records import Frame, Visit
+from magicc.trace.tiers import FrameStart
 
 FaultKind = Literal[
     "crash",  # the compiled call raised
@@ -95,3 +96,4 @@ class Outcome:
     unjudged: tuple[str, ...] = ()  # each single value that was not compared with eager, and why
     rounds: tuple[tuple[Visit, ...], ...] = ()  # with `read_frames`: the frames entered by the call and each repeat
     was_first: bool = False  # its process had no graph before it
+    starts: tuple[FrameStart, ...] = ()  # from a bundle: what served each frame that had no graph yet

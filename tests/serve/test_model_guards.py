@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from random_models import SPECIAL, X, draw, trial
+from random_models import SPECIAL, X, checks_alone, checks_of_a_frame, draw, trial
 from torch import nn
 
 from magicc.bundle.manifest import read_manifest
@@ -25,8 +25,9 @@ from magicc.serve.stand_in import stand_in
 
 
 @pytest.mark.parametrize("seed", range(3 * len(SPECIAL)))
-def test_a_changed_model_gets_eagers_result_or_a_refusal(seed, tmp_path):
-    assert trial(draw(seed), tmp_path) in ("refused", "right")
+@pytest.mark.parametrize("build", [checks_alone, checks_of_a_frame])
+def test_a_changed_model_gets_eagers_result_or_a_refusal(build, seed, tmp_path):
+    assert trial(draw(seed), tmp_path, build) in ("refused", "right")
 
 
 class Holder:

@@ -52,6 +52,7 @@ from magicc.serve.environment import describe_environment, require_compiler
 from magicc.serve.fit import accept_any_model
 from magicc.serve.load import load
 from magicc.serve.pins import apply_pins, guard_entries, use_cache_folder
+from magicc.serve.precompiled import save_frames, trace_every_frame
 from magicc.trace.outcome import Outcome
 
 _CACHE_VARIABLE = "TORCHINDUCTOR_CACHE_DIR"
@@ -117,6 +118,8 @@ class Jobs:
                 load(setup.bundle)
         else:
             _configure(setup, self._device)
+        if setup.traces or config.guards == "dropped":
+            trace_every_frame()
         if setup.placement:
             join_group(setup.placement, config)
         self._cache_folder = os.environ.get(_CACHE_VARIABLE)
@@ -156,6 +159,7 @@ def _configure(setup: Setup, device: str) -> None:
         compilers = [name for name in (*CACHE_VARIABLES, *config.caches) if name not in config.env]
         use_cache_folder(Path(setup.cache), device, compilers)
         guard_entries(device, serving=False)
+        save_frames(Path(setup.cache))
         if config.compile is None:
             _place_backend(setup, Path(setup.cache))
     if config.threads:

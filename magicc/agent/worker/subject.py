@@ -26,6 +26,7 @@ from magicc.dynamo.broadcasts import BroadcastWatch
 from magicc.dynamo.frames import CompiledFrame, keep_every_guard, standing_in, watch_frames, watch_graph_runs
 from magicc.dynamo.meter import Launches, Meter
 from magicc.dynamo.origins import Origins
+from magicc.dynamo.portable import listeners
 from magicc.dynamo.queries import entry_codes, has_bytecode_hooks, is_call_of
 from magicc.errors import InputError, MagiccError
 from magicc.procs.job import Call, Setup
@@ -34,6 +35,7 @@ from magicc.serve.load import load
 from magicc.serve.native.model import NativeModel
 from magicc.trace.outcome import Counts, Outcome
 from magicc.trace.records import Frame
+from magicc.trace.tiers import FrameStart
 
 _MAX_LATER_ROUNDS = 2
 
@@ -64,6 +66,8 @@ class Subject:
         self._request: Request | None = None
         self._frames: list[Frame] = []
         self._ran: dict[str, None] = {}
+        self._starts: list[FrameStart] = []
+        listeners.on_start.append(self._starts.append)
         self._history: tuple[object, ...] | None = None  # the calls that explain every graph in this process
         self._broadcasts = BroadcastWatch() if setup.broadcasts else None
         self._origins = Origins() if setup.diagnose else None
@@ -162,6 +166,7 @@ class Subject:
         meter = self._meter
         before, ignored = meter.counts(), meter.ignored_backward_guards
         self._frames.clear()
+        self._starts.clear()
         self._ran.clear()
         result, fault, retraced, seconds = None, None, False, []
         rounds = []
@@ -203,6 +208,7 @@ class Subject:
             counts=counts,
             frames=tuple(frames),
             ran=tuple(self._ran),
+            starts=tuple(self._starts),
             retraced=retraced,
             uncached=meter.take_unsaved(),
             ignored_backward_guards=meter.ignored_backward_guards - ignored,

@@ -183,6 +183,15 @@ def conjunction(expressions: list[str]) -> str:
     return f"lambda L: {' and '.join(f'({each})' for each in expressions) or True}"
 
 
+class _Overlay(dict[str, Any]):
+    def __init__(self, names: dict[str, Any], rest: dict[str, Any]) -> None:
+        super().__init__(names)
+        self._rest = rest
+
+    def __missing__(self, name: str) -> Any:
+        return self._rest[name]
+
+
 class _Globals:
     """The frame's globals, and those that Dynamo would have added."""
 
@@ -193,6 +202,9 @@ class _Globals:
         if name not in self._made:
             return self._scope[name]
         return vars(builtins) if self._made[name] == "builtins" else self._objects.decode(self._made[name])
+
+    def as_dict(self) -> dict[str, Any]:
+        return _Overlay({name: self[name] for name in self._made}, self._scope)
 
 
 class Match:
@@ -235,7 +247,7 @@ class Match:
     def _visit(self, node: Node, spare: Callable[[str], object] | None) -> None:
         parent, step, key, name, checks = node
         try:
-            key = make_function(key, self.globals) if step == "lambda" else self.objects.decode(key)
+            key = make_function(key, {}) if step == "lambda" else self.objects.decode(key)
             value = self.reach(parent, step, key)
         except MismatchError:
             raise
@@ -259,7 +271,7 @@ class Match:
             if not self.objects.matches(arguments[0], value):
                 raise self._differs(readable(name), value, arguments[0])
         elif kind == "tensor_match":
-            self._check_tensor(name, value, *arguments)
+            self._check_tensor(name, value, *arguments[:2])
         else:
             decoded = [self.objects.decode(each) for each in arguments]
             try:

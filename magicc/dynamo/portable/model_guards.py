@@ -1,7 +1,7 @@
 """Trace one call of a model, to learn what a native package of it depends on."""
 
 from collections.abc import Collection, Iterator
-from types import CodeType, FunctionType
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -46,9 +46,9 @@ def trace_guards(
             outcome.append(error)
         return _stop
 
-    def save(code: CodeType, output: Any, constants: Any) -> None:
+    def save(traced: Any, constants: Any) -> None:
         try:
-            recording = GuardRecording(code, output, state, constants)
+            recording = GuardRecording(call.__code__, traced.tracer_output.output_graph, state, constants)
             for flag in flags:
                 recording.require_equal(*flag)
             outcome.append(_for_a_package(recording))

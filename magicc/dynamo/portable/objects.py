@@ -40,6 +40,7 @@ _BUILT_IN = (
     types.MemberDescriptorType,
 )
 _OPERATORS = (torch._ops.OperatorBase, torch._ops.OpOverloadPacket)
+_RESUMING = "torch._dynamo.resume_execution"
 _CACHED_FUNCTION = type(functools.cache(len))
 
 
@@ -114,6 +115,9 @@ class ObjectMatcher:
         if encoded[0] == "code":
             return marshal.loads(base64.b64decode(items[0])).replace(co_consts=tuple(items[1:]), co_filename=file)
         return _join(encoded[0], items)
+
+    def live(self) -> list[Any]:
+        return list(self._live.values())
 
     def format(self, encoded: Any) -> str:
         if type(encoded) is list and encoded[0] == "object":
@@ -214,6 +218,8 @@ def _split(value: Any) -> tuple[str, list[Any]] | None:
         return "dispatch keys", [value.raw_repr()]
     if kind is weakref.ref:
         return "weakref", [value()]
+    if kind.__name__ == "ReenterWith" and kind.__module__ == _RESUMING:
+        return "reenter", [value.stack_index, value.target_values]
     if kind.__module__ == "numpy" and isinstance(value, sys.modules["numpy"].generic):
         return "numpy", [kind.__name__, value.item()]
     return ("ellipsis", []) if value is ... else None
@@ -234,6 +240,7 @@ def _join(kind: str, items: list[Any]) -> Any:
         "dispatch keys": torch._C.DispatchKeySet.from_raw_repr,
         "weakref": weakref.ref,
         "numpy": lambda name, number: getattr(import_module("numpy"), name)(number),
+        "reenter": lambda *fields: import_module(_RESUMING).ReenterWith(*fields),
         "ellipsis": lambda: ...,
     }
     return makers[kind](*items)
@@ -279,6 +286,10 @@ def _describe(value: Any) -> tuple[list[Any], list[Any]]:
         return ["annotation", repr(value)], []
     if wrapped := _wrapped(value):
         return ["wrapper", f"a {kind.__name__}"], wrapped
+    if kind.__module__.startswith("triton.") and kind.__name__ == "JITFunction":
+        return ["Triton kernel", value.__name__, value.cache_key], []  # its source, with all that it calls and reads
+    if kind.__module__.startswith("triton.") and kind.__name__ == "Autotuner" and not value.early_config_prune:
+        return ["Triton kernel", value.base_fn.__name__, [*map(str, value.configs)], [*value.keys]], [value.fn]
     if kind.__module__ == "torch._library.custom_ops":  # its code counts where a graph calls it
         return ["custom op", value._qualname], []
     if issubclass(kind, torch.nn.Module) or not all(map(_is_written_in_python, kind.__mro__[:-1])):

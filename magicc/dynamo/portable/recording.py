@@ -52,8 +52,8 @@ _STRICTER = {
 }
 _KEYWORDS = ("attr", "key", "index", "global_name")
 _ConstantCall = tuple[Any, tuple[Any, ...], dict[str, Any], Any]
-# It gets the frame's code, its `OutputGraph`, and the calls under `assume_constant_result`, which have no guard.
-Listener = Callable[[types.CodeType, Any, list[_ConstantCall]], None]
+# It gets Dynamo's `DynamoOutput`, and the calls under `assume_constant_result`, which have no guard.
+Listener = Callable[[Any, list[_ConstantCall]], None]
 _listening: contextvars.ContextVar[tuple[Listener, list[_ConstantCall]] | None] = contextvars.ContextVar(
     "listening", default=None
 )
@@ -82,10 +82,10 @@ def _watch_traces() -> None:
 
         return original(tx, noted, *rest)
 
-    def build(original: Around, traced: Any, code: types.CodeType, *args: Any, **kwargs: Any) -> Any:
-        built = original(traced, code, *args, **kwargs)
+    def build(original: Around, traced: Any, *args: Any, **kwargs: Any) -> Any:
+        built = original(traced, *args, **kwargs)
         if listening := _listening.get():
-            listening[0](code, traced.tracer_output.output_graph, listening[1])
+            listening[0](traced, listening[1])
         return built
 
     def item(original: Around, table: Any, tx: Any, key: Any) -> Any:
@@ -153,10 +153,11 @@ class _Notes:
 
 
 class GuardRecording:
-    """Takes what `when_guarded` gives, at once."""
+    """Make it as soon as `when_guarded` calls. `output` is the trace's `OutputGraph`."""
 
     def __init__(self, code: types.CodeType, output: Any, state: ProcessState, constants: list[_ConstantCall]) -> None:
         self.writer = ObjectWriter()
+        self.scope: dict[str, Any] = output.global_scope
         self.traced = list(dict.fromkeys([code, *output.tracing_context.traced_code]))
         self.names = {name for each in self.traced if not is_fixed(each.co_filename) for name in each.co_names}
         self._output, self._state, self._constants = output, state, constants
@@ -175,10 +176,12 @@ class GuardRecording:
         is_named = any(name in each.co_names for each in self.traced)
         return name in self._output.global_scope and (name.startswith(IMPORTED) or not is_named)
 
-    def keep_global(self, name: str) -> None:
+    def keep_global(self, name: str) -> str:
+        """Returns the name that it is saved under. Dynamo's own holds an address or a counter."""
         value = self._output.global_scope[name]
         is_builtins = name == self._output.name_of_builtins_dict_key_in_fglobals
         self._made[name] = "builtins" if is_builtins else self._encoded(name, self.writer.encode, value)
+        return self._stable_names().get(name, name)
 
     def require_equal(self, source: Any, name: str, value: Any) -> None:
         """Add a guard on an attribute of what `source` leads to."""
@@ -237,13 +240,12 @@ class GuardRecording:
             constants=[self._encoded(each[0].__name__, self.writer.encode, each)[1:] for each in self._constants],
         )
         text = json.dumps(saved)
-        for name, stable in self.stable_names().items():
+        for name, stable in self._stable_names().items():
             text = text.replace(f'"{name}"', f'"{stable}"').replace(f"['{name}']", f"['{stable}']")
         renamed: SavedGuards = json.loads(text)
         return renamed
 
-    def stable_names(self) -> dict[str, str]:
-        """For the globals that Dynamo added. Its own names hold addresses and counters."""
+    def _stable_names(self) -> dict[str, str]:
         counted = [name for name in self._made if not name.startswith(IMPORTED)]
         return {name: f"{MADE}{at}" for at, name in enumerate(counted)}
 
@@ -397,11 +399,13 @@ class GuardRecording:
                 return [kind, encode(arguments[0])]
             case "tensor_match":
                 tensor, sizes, strides, _, _, _, cls, keys, *is_any_device = arguments
+                if tensor.layout != torch.strided or tensor.is_nested:
+                    raise UnportableError("it is not a dense tensor")
                 if any(is_any_device):
                     raise UnportableError("it was compiled on one rank for all")
                 traits = {name: tensor_trait(tensor, name, None) for name in ("dtype", "device", "requires_grad")}
-                traits |= {"shape": sizes, "dispatch keys": self._state.dispatch_keys(keys)}
-                return [kind, encode(cls), traits | ({"stride": strides} if tensor.layout == torch.strided else {})]
+                traits |= {"shape": sizes, "stride": strides, "dispatch keys": self._state.dispatch_keys(keys)}
+                return [kind, encode(cls), traits, *is_any_device]
             case "dict_version" if arguments[0] is torch.utils._pytree.SUPPORTED_NODES:
                 return [kind, encode(registered_types(arguments[0]))]
             case "mapping_keys":

@@ -48,8 +48,7 @@ class Snapshot:
                 else:
                     self._watch_check(match, index, kind, arguments)
         if expressions := match.saved["expressions"]:
-            names = {name: match.globals[name] for name in match.saved["made"]}
-            scope = _Overlay(names, match.globals)
+            scope = match.globals.as_dict()
             self._ask(self._equal, make_function(conjunction(expressions), scope), match.variables)
         self._by_identity, self._by_value = _in_columns(self._same), _in_columns(self._equal)
         self._tensors, self._have_same_layout = tensors, layout_check(tensors)
@@ -114,15 +113,6 @@ class Snapshot:
     def _ask(questions: dict[tuple[Any, ...], _Question], function: Callable[..., Any], *arguments: Any) -> None:
         identity = (function, *(each if type(each) is str else id(each) for each in arguments))
         questions[identity] = function, arguments
-
-
-class _Overlay(dict[str, Any]):
-    def __init__(self, names: dict[str, Any], rest: Any) -> None:
-        super().__init__(names)
-        self._rest = rest
-
-    def __missing__(self, name: str) -> Any:
-        return self._rest[name]
 
 
 def _question(match: Match, parent: int, step: str, key: Any) -> _Question:

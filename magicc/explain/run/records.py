@@ -1,11 +1,12 @@
 """What `magicc run` found."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from magicc.bundle.update import Update
 from magicc.explain.compiles.records import CompilesReport
 from magicc.location import Location
 from magicc.record.records import RecordingSummary
+from magicc.trace.tiers import FrameTier
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,8 @@ class RunReport(CompilesReport):
     cache: str | None
     regions: tuple[RegionSeen, ...]
     unguarded: tuple[str, ...] = ()  # the frames whose requests were checked, because their guards are dropped
+    frames: tuple[FrameTier, ...] = ()
+    startup: dict[str, float] = field(default_factory=dict)  # seconds by phase
     recording: RecordingSummary | None = None
     bundles: tuple[str, ...] = ()  # all of them; `bundle` is the first
     stopped: bool = False  # by SIGINT, SIGTERM or SIGHUP, whatever its status then was

@@ -15,9 +15,10 @@ from magicc.location import Location
 from magicc.report.records import Finding
 from magicc.shapes.words import format_ranks, plural
 from magicc.trace.compilations import Compilation
-from magicc.trace.events import Event, Finished, FirstCall, Lookup, Notice, SkippedHook, Violation, Work
+from magicc.trace.events import Event, Finished, FirstCall, Lookup, Notice, SkippedHook, Startup, Violation, Work
 from magicc.trace.outcome import Counts
 from magicc.trace.sources import is_torchs_frame
+from magicc.trace.tiers import FrameStart
 
 Announce = Callable[[Miss | Finding | str], None]  # text is a step that went well
 
@@ -39,6 +40,9 @@ class Tally:
         self.misses = self.diagnosis.misses
         self.findings: list[Finding] = []
         self.checked_frames: set[str] = set()
+        self.starts: list[tuple[int, FrameStart]] = []
+        self.launched = 0.0  # the command, by the wall clock
+        self.startups: dict[int, Startup] = {}
         self.source = source
         self._explainer = Explainer(source)
         self._announce = announce
@@ -75,6 +79,13 @@ class Tally:
                     if hits:
                         subject = _as_written(process, frame, None)[0] or event.region or "the program"
                         self._announce(f"{subject} found {plural(hits, 'graph')} on disk {_whereabouts(event)}")
+                case FrameStart(frame=frame, has_graph=has_graph, tier=tier):
+                    self.starts.append((event.pid, event.what))
+                    self.hits += has_graph
+                    if has_graph:
+                        self._announce(f"{frame} started from a {tier} graph {_whereabouts(event)}")
+                case Startup():
+                    self.startups[event.pid] = event.what
                 case FirstCall():
                     process.regions[event.region or ""] = event.what
                     self._announce(f"{event.region} is first called {_whereabouts(event)}")

@@ -13,7 +13,7 @@ from magicc.explain.compiles.terminal import further, show_block, show_cause, sh
 from magicc.explain.run.records import RunReport
 from magicc.record.terminal import show_recording
 from magicc.report.records import Finding
-from magicc.report.terminal import labelled, show_finding
+from magicc.report.terminal import labelled, show_finding, show_frames
 from magicc.shapes.words import plural
 from magicc.trace.outcome import Counts
 
@@ -71,6 +71,11 @@ def _show_summary(out: Console, report: RunReport) -> None:
             show_cause(out, cause)
     show_repeats(out, report)
     show_slow_start(out, report)
+    if report.bundle:
+        show_frames(out, report.frames)
+    if report.bundle and report.startup:
+        phases = (f"{name} {seconds:.2f} s" for name, seconds in report.startup.items() if seconds >= 0.005)
+        labelled(out, "start", ", ".join(phases), indent=0)
     for note in report.notes:
         labelled(out, "note", note, "yellow", indent=0)
     if report.unguarded:

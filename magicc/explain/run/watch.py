@@ -23,6 +23,7 @@ from magicc.explain.run.bundles import Bundles, Updating
 from magicc.explain.run.gaps import backend_roots, gaps, notes
 from magicc.explain.run.records import RunReport
 from magicc.explain.run.tally import Announce, Tally, fault_finding, refusal_finding
+from magicc.explain.run.tiers import frames_of, startup_of
 from magicc.procs.program import attaching, run_in_foreground
 from magicc.record.folder import begin_recording, finish_recording
 from magicc.record.scrub import Scrubber
@@ -81,6 +82,8 @@ def run(request: RunRequest, announce: Announce) -> RunReport:
         causes=tally.diagnosis.causes(),
         compiles=tuple(tally.diagnosis.compiles),
         regions=tally.regions(),
+        frames=frames_of(tally.starts, tally.diagnosis.compiles),
+        startup=startup_of(tally.startups.values(), tally.launched),
         unguarded=tuple(sorted(tally.checked_frames)),
         recording=finish_recording(request.record, status) if request.record else None,
     )
@@ -107,6 +110,7 @@ def _watch(request: RunRequest, bundles: Bundles, env: dict[str, str], tally: Ta
         unwatched.touch()
         instructions = json.dumps(encode(_instructions(request, bundles, folder)))
         attached = attaching(bundles.environment(folder) | env, _ENTRY, instructions, unwatched)
+        tally.launched = time.time()
         status = run_in_foreground(request.argv, attached, follow, signals.add)
         follow()
         running = _outliving(tally.pids)

@@ -1,0 +1,291 @@
+"""Keep the graph that Inductor compiled for a frame, with its backward, and load it with no key and no trace.
+
+What is kept is AOTAutograd's own cache entry with Inductor's graphs inside it, less all that serves only for debugging.
+"""
+
+import contextvars
+import copy
+import dataclasses
+import functools
+import hashlib
+import json
+import pickle
+import sys
+import time
+import types
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from magicc.dynamo.extensions import custom_op_names, describe_op, describe_passes
+from magicc.dynamo.patches import Around, Patch
+from magicc.dynamo.portable.objects import UnportableError, is_fixed
+
+# Dynamo has traced the functions that these take, so it has guarded what they read.
+_TRACED_OPERATORS = (
+    *("tag_activation_checkpoint", "autograd_function_apply", "cond", "while_loop", "scan", "associative_scan"),
+    *("map_impl", "invoke_subgraph", "flex_attention", "hints_wrapper", "wrap_with_autocast"),
+    *("wrap_with_set_grad_enabled", "triton_kernel_wrapper_mutation", "triton_kernel_wrapper_functional"),
+)
+_GRAPH_TEXTS = ("runnable_graph_str", "inductor_post_grad_graph_str")
+_UNKEYED = "magicc-unkeyed-"
+_AS_LOADED = "_magicc_as_loaded"
+
+
+def inductor_of(backend: Any) -> Any:
+    """What `torch.compile` made of its mode and options. Raises for any other backend."""
+    while inner := getattr(backend, "_torchdynamo_orig_backend", None):
+        backend = inner
+    if type(backend) is not torch._TorchCompileInductorWrapper:
+        name = getattr(backend, "compiler_name", None) or getattr(backend, "__qualname__", type(backend).__name__)
+        raise UnportableError("DDP splits its graph" if "DDPOptimizer" in name else f"its backend is {name}")
+    return backend
+
+
+def compiler_settings(inductor: Any, is_whole: bool) -> dict[str, str]:
+    """Digests of all that decides the code of a graph, besides its guards."""
+    from torch._functorch import config as functorch
+    from torch._inductor import config
+    from torch.fx.experimental import _config as shapes
+
+    cuda, cudnn = torch.backends.cuda, torch.backends.cudnn
+    settings = {
+        "the release of torch or Python": [torch.__version__, sys.implementation.cache_tag],
+        "a keyword of torch.compile": [inductor.config, inductor.dynamic, is_whole],
+        "a setting of Inductor's": config.save_config_portable(ignore_private_configs=False),
+        "a setting of AOTAutograd's": [functorch.save_config_portable(), shapes.backed_size_oblivious],
+        "a setting of torch.compiler's": [torch.compiler.config.cache_key_tag, config.force_disable_caches],
+        "a custom pass": describe_passes(),
+        "a setting in torch.backends": [
+            *(cuda.flash_sdp_enabled(), cuda.mem_efficient_sdp_enabled(), cuda.math_sdp_enabled()),
+            *(cuda.cudnn_sdp_enabled(), cuda.matmul.fp32_precision, cudnn.enabled, cudnn.conv.fp32_precision),
+            *(torch.backends.mkldnn.enabled, torch.backends.mha.get_fastpath_enabled()),
+        ],
+    }
+    texts = {name: json.dumps(each, sort_keys=True, default=_as_json) for name, each in settings.items()}
+    return {name: hashlib.sha256(text.encode()).hexdigest()[:16] for name, text in texts.items()}
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, set | frozenset):
+        return sorted(map(repr, value))
+    return getattr(value, "__qualname__", type(value).__qualname__) if callable(value) else repr(value)
+
+
+class CapturedGraph:
+    """One call of the backend. Its `content` may come late, with the first backward."""
+
+    def __init__(self, module: Any, examples: list[Any]) -> None:
+        self.content: bytes | None = None
+        self.obstacle: str | None = None
+        self.when_done: Callable[[], None] = lambda: None
+        self.lookups = 0
+        self.on_gpu = any(isinstance(each, torch.Tensor) and each.is_cuda for each in examples)
+        self.needs_grad = torch.is_grad_enabled() and any(getattr(each, "requires_grad", False) for each in examples)
+        # AOTAutograd passes these before the arguments: the tensors that Dynamo knows by their addresses.
+        members = (*module.named_parameters(remove_duplicate=False), *module.named_buffers(remove_duplicate=False))
+        self.held = [tensor for _, tensor in members]
+        self.custom_ops: dict[str, str | None] = {}
+        try:
+            _require_guarded_code(module, examples)
+            self.custom_ops = {name: describe_op(name, torch.is_grad_enabled()) for name in custom_op_names(module)}
+            if hidden := [name for name, digest in self.custom_ops.items() if digest is None]:
+                raise UnportableError(f"the custom op {hidden[0]} has a body or a backward that cannot be checked")
+        except UnportableError as error:
+            self.obstacle = str(error)
+
+    def finish(self, entry: Any, graphs: Callable[[], list[bytes]]) -> None:
+        try:
+            if not self.obstacle:
+                self.content = _pack(entry, graphs())
+        except UnportableError as error:
+            self.obstacle = str(error)
+        except (pickle.PicklingError, TypeError, AttributeError) as error:
+            self.obstacle = f"its graph cannot be saved: {error}"
+        self.when_done()
+
+
+capturing: contextvars.ContextVar[CapturedGraph | None] = contextvars.ContextVar("capturing", default=None)
+
+
+@functools.cache
+def watch_graphs() -> None:
+    """From now on, the graph in `capturing` gets its content, whether torch's caches hit, miss or have no key."""
+    waiting: dict[str, list[CapturedGraph]] = {}  # by AOTAutograd's key
+    made: dict[int, list[Any]] = {}  # the compiled functions of each entry that is about to be saved
+    loaded: contextvars.ContextVar[list[bytes] | None] = contextvars.ContextVar("loaded", default=None)
+
+    def look_up(original: Around, module: Any, inputs: Any, settings: Any, *args: Any, **kwargs: Any) -> Any:
+        result = original(module, inputs, settings, *args, **kwargs)
+        if (graph := capturing.get()) is None:
+            return result
+        graph.lookups += 1
+        function, settings = result if isinstance(result, tuple) else (result, settings)  # 2.11 changes it in place
+        if function is None:
+            if settings.cache_info is None:  # without one, torch makes no entry
+                info = Patch.AUTOGRAD_CACHE_INFO.find()(f"{_UNKEYED}{id(graph)}", time.time_ns(), forward_symints=[])
+                object.__setattr__(settings, "cache_info", info)
+            waiting.setdefault(settings.cache_info.cache_key, []).append(graph)
+        return result
+
+    def hit(original: Around, entry: Any, *args: Any, **kwargs: Any) -> Any:
+        if (graph := capturing.get()) is None:
+            return original(entry, *args, **kwargs)
+        before, token = copy.copy(entry), loaded.set(graphs := list[bytes]())
+        before.runtime_metadata = copy.copy(entry.runtime_metadata)
+        try:
+            function = original(entry, *args, **kwargs)
+        finally:
+            loaded.reset(token)
+        graph.finish(before, lambda: graphs)
+        return function
+
+    def load_graph(original: Around, compiled: Any, *args: Any, **kwargs: Any) -> Any:
+        # A kernel that has been loaded can no longer be pickled.
+        setattr(compiled, _AS_LOADED, content := _pickled(compiled))
+        if (graphs := loaded.get()) is not None:
+            graphs.append(content)
+        return original(compiled, *args, **kwargs)
+
+    def compile_graph(original: Around, module: Any, *args: Any, **kwargs: Any) -> Any:
+        compiled = original(module, *args, **kwargs)
+        inputs = list(module.graph.find_nodes(op="placeholder"))
+        if isinstance(compiled, types.FunctionType) and len(module.graph.nodes) == len(inputs) + 1 and waiting:
+            (outputs,) = module.graph.find_nodes(op="output")[0].args
+            picks = [(inputs.index(each), None) if each in inputs else (None, each) for each in outputs]
+            # Inductor does not compile a graph that computes nothing, and without this torch makes no entry for it.
+            vars(compiled).update({"_fx_graph_cache_key": None, _AS_LOADED: pickle.dumps(picks)})
+        return compiled
+
+    def make_entry(original: Around, *args: Any, **kwargs: Any) -> Any:
+        functions = [*args[:2]] or [kwargs["compiled_fw_func"], kwargs["compiled_bw_func"]]
+        entry = original(*args, **kwargs)
+        made[id(entry)] = [each for each in functions if each is not None]
+        return entry
+
+    def save(original: Around, key: str, entry: Any, *args: Any, **kwargs: Any) -> Any:
+        functions = made.pop(id(entry), [])
+        for graph in waiting.pop(key, ()):
+            graph.finish(entry, lambda: [*map(_pickled, functions)])
+        is_unkeyed = key.startswith(_UNKEYED) or any(
+            isinstance(each, types.FunctionType) and getattr(each, "_fx_graph_cache_key", "") is None
+            for each in functions
+        )
+        return None if is_unkeyed else original(key, entry, *args, **kwargs)
+
+    Patch.AUTOGRAD_LOAD.listen(look_up)
+    Patch.AUTOGRAD_HIT.listen(hit)
+    Patch.GRAPH_HIT.listen(load_graph)
+    Patch.COMPILE_GRAPH.listen(compile_graph)
+    Patch.AUTOGRAD_ENTRY.listen(make_entry)
+    Patch.AUTOGRAD_SAVE.listen(save)
+
+
+class _PassThrough:
+    """A graph that computes nothing. Each output is the input of some index, or else a constant."""
+
+    _boxed_call = True
+
+    def __init__(self, picks: list[tuple[int | None, Any]]) -> None:
+        self._picks = picks
+
+    def post_compile(self, *_: Any) -> None: ...
+
+    def __call__(self, inputs: list[Any]) -> list[Any]:
+        return [constant if index is None else inputs[index] for index, constant in self._picks]
+
+
+def load_graph(content: bytes, inductor: Any, held: list[torch.Tensor]) -> Callable[..., Any]:
+    """The function that Dynamo's bytecode calls."""
+    from torch._inductor import config
+    from torch._inductor.cudagraph_utils import BoxedDeviceIndex
+    from torch._inductor.utils import BoxedBool
+
+    entry = pickle.loads(content)
+    for part in filter(None, (entry.compiled_fw, entry.compiled_bw)):
+        graph = pickle.loads(part.result)
+        part.result = _PassThrough(graph) if isinstance(graph, list) else graph
+    with config.patch(inductor.config):  # a mode's CUDA graphs are among these
+        boxes = {
+            "cudagraphs": BoxedBool(config.triton.cudagraphs),
+            "boxed_forward_device_index": BoxedDeviceIndex(None),
+        }
+        boxed = entry.wrap_post_compile([], entry.sanitized_aot_config, boxes)
+
+    def forward(*args: Any) -> Any:
+        return boxed([*held, *args])
+
+    disabled: Callable[..., Any] = torch._dynamo.disable(forward, reason="do not trace a precompiled graph")
+    return disabled
+
+
+def _pack(entry: Any, graphs: list[bytes]) -> bytes:
+    from torch._functorch._aot_autograd import aot_autograd_result as results
+
+    if len(graphs) != (2 if entry.compiled_bw else 1):
+        raise UnportableError("Inductor did not compile its graph as one")
+    fields = {field.name: getattr(entry, field.name) for field in dataclasses.fields(entry)}
+    fields |= {name: None for name in fields if name.endswith("_str")}
+    # The frame's guards include the entry's.
+    fields |= {"guards_expr": None, "compiled_fw": results.BundledCompiledForward(graphs[0])}
+    if backward := entry.compiled_bw:
+        fields["compiled_bw"] = results.BundledCompiledBackward(
+            result=graphs[1],
+            backward_state_indices=backward.backward_state_indices,
+            num_symints_saved_for_bw_=backward.num_symints_saved_for_bw_,
+        )
+    return pickle.dumps(results.BundledAOTAutogradResult(**fields))
+
+
+def _pickled(compiled: Any) -> bytes:
+    from torch._inductor.output_code import CompiledFxGraph
+
+    while (
+        not isinstance(compiled, CompiledFxGraph)
+        and not hasattr(compiled, _AS_LOADED)
+        and hasattr(compiled, "__wrapped__")
+    ):
+        compiled = compiled.__wrapped__
+    if content := getattr(compiled, _AS_LOADED, None):
+        return bytes(content)
+    if not isinstance(compiled, CompiledFxGraph):
+        raise UnportableError("Inductor did not compile its graph")
+    graph = copy.copy(compiled)
+    graph.prepare_for_serialization()
+    graph._fx_graph_cache_debug_lines = graph.inductor_provenance_mapping_str = None
+    graph.inductor_provenance_stack_traces_str = None
+    for name in _GRAPH_TEXTS:
+        setattr(graph, name, "")
+    if bundle := graph._triton_bundle:  # the kernels' files are in Triton's cache, beside this
+        graph._triton_bundle = dataclasses.replace(bundle, kernel_artifacts=[])
+    return pickle.dumps(graph)
+
+
+def _require_guarded_code(module: Any, examples: list[Any]) -> None:
+    """AOTAutograd runs whatever a graph calls, and no guard covers what that reads."""
+    from torch._inductor import config
+
+    if config.freezing:
+        raise UnportableError("freezing builds the weights into its graph")
+    if any(isinstance(each, list | tuple | dict) for each in examples) or module.meta.get("cudagraph_annotation"):
+        raise UnportableError("torch puts a wrapper around its graph")
+    for each in module.modules():
+        if not isinstance(each, torch.fx.GraphModule) and each is not module and type(each) is not torch.nn.Module:
+            raise UnportableError(f"its graph calls a {type(each).__name__} that Dynamo did not trace")
+        for node in each.graph.nodes if isinstance(each, torch.fx.GraphModule) else ():
+            if node.op == "call_function" and not _is_known(node.target):
+                name = getattr(node.target, "__qualname__", None) or node.target.__name__
+                raise UnportableError(f"its graph calls {name}, whose code has no guards")
+
+
+def _is_known(target: Any) -> bool:
+    if isinstance(target, torch._ops.HigherOrderOperator):
+        return target.name() in _TRACED_OPERATORS
+    if isinstance(target, types.FunctionType):
+        is_einops = target.__module__.startswith("einops.")  # pure, and guarded by its code
+        return is_einops or (is_fixed(target.__code__.co_filename) and "trampoline" not in target.__name__)
+    if isinstance(target, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
+        return True
+    home = getattr(target, "__module__", None) or getattr(target, "__objclass__", type(target)).__module__
+    return home.partition(".")[0] in ("torch", "_operator", "math", "builtins")

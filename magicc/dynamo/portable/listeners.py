@@ -1,0 +1,12 @@
+"""Who wants to know of frames that start without a trace, which the observer never sees."""
+
+from collections.abc import Callable
+from typing import Any
+
+from magicc.dynamo.naming import FrameName
+from magicc.trace.tiers import FrameStart
+
+Graph = Callable[..., Any]
+
+on_start: list[Callable[[FrameStart], object]] = []
+around_graph: list[Callable[[FrameName, str, Graph], Graph]] = []  # gets the graph's name too, and returns its stand-in

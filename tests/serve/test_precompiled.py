@@ -1,0 +1,256 @@
+"""Save frames, forget all that Dynamo knows, and start a new copy of the code from them.
+
+The graphs use only operations that Inductor leaves to ATen, so that no C++ is compiled.
+"""
+
+import gc
+import importlib
+import shutil
+import sys
+import textwrap
+import weakref
+
+import pytest
+import torch
+from torch._dynamo.utils import counters
+
+from magicc.bundle.precompiled import FrameFiles
+from magicc.dynamo.portable import listeners
+from magicc.serve.precompiled import save_frames, serve_frames, trace_every_frame
+
+A = torch.arange(9.0).view(3, 3) + torch.eye(3)
+BLOCKS = """
+class Side(enum.Enum):
+    LEFT, RIGHT = 1, 2
+
+class Block(nn.Module):
+    def __init__(self, act=torch.t, side=Side.LEFT):
+        super().__init__()
+        self.act, self.side = act, side
+        self.weight = nn.Parameter(torch.arange(9.0).view(3, 3), requires_grad=False)
+
+    def forward(self, x):
+        return self.act(self.weight @ x if self.side is Side.LEFT else x @ self.weight)
+"""
+
+
+class Processes:
+    """Each call stands for a new process: it imports the source anew, from another folder."""
+
+    def __init__(self, folder):
+        self.folder, self.cache, self.starts, self.count = folder, folder / "cache", [], 0
+
+    def start(self, source, switch):
+        torch.compiler.reset()
+        trace_every_frame()
+        counters.clear()
+        torch._dynamo.symbolic_convert._import_module.cache_clear()
+        self.starts.clear()
+        self.count += 1
+        (home := self.folder / f"home{self.count}").mkdir()
+        (home / "code.py").write_text("import enum, torch\nfrom torch import nn\n" + textwrap.dedent(source))
+        spec = importlib.util.spec_from_file_location(f"code_{switch.__name__}", home / "code.py")
+        sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+        switch(self.cache)
+        return module
+
+    def warming(self, source):
+        return self.start(source, save_frames)
+
+    def serving(self, source):
+        return self.start(source, serve_frames)
+
+    @property
+    def traces(self):
+        return counters["stats"]["unique_graphs"]
+
+    @property
+    def tiers(self):
+        return {frame.name: (frame.tier, frame.graphs, frame.why) for frame in FrameFiles(self.cache).tiers()}
+
+
+@pytest.fixture
+def processes(tmp_path, tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "inductor"))
+    made = Processes(tmp_path)
+    monkeypatch.setattr(listeners, "on_start", [made.starts.append])
+    with torch._inductor.config.patch({"compile_threads": 1, "cpp.vec_isa_ok": False}):
+        yield made
+    trace_every_frame()
+    torch.compiler.reset()
+    for switch in (save_frames, serve_frames):
+        sys.modules.pop(f"code_{switch.__name__}", None)
+
+
+def compiled(block, **options):
+    block.compile(**options)
+    return block
+
+
+def test_blocks_that_differ_only_in_a_function_or_an_enum_get_their_own_graphs(processes):
+    def blocks(code):
+        return [code.Block(), code.Block(act=torch.linalg.inv), code.Block(side=code.Side.RIGHT)]
+
+    x = A + 1
+    for block in blocks(code := processes.warming(BLOCKS)):
+        block.weight.copy_(A)
+        compiled(block)(x)
+    assert processes.tiers["Block.forward"][:2] == ("precompiled", 3)
+    for block in blocks(code := processes.serving(BLOCKS))[::-1] * 2:
+        block.weight.copy_(A.t())
+        torch.testing.assert_close(compiled(block)(x), block.forward(x))
+    assert processes.traces == 0 and [start.tier for start in processes.starts] == ["precompiled"] * 3
+
+    other = code.Block(act=torch.linalg.inv, side=code.Side.RIGHT)
+    other.weight.copy_(A)
+    torch.testing.assert_close(compiled(other)(x), other.forward(x))
+    assert processes.traces == 1 and processes.starts[-1].tier == "cached"
+    assert "self.side is" in processes.starts[-1].why or "self.act is" in processes.starts[-1].why
+
+
+@pytest.mark.parametrize(
+    ("source", "options", "why"),
+    [
+        (BLOCKS + "# edited", {}, "code.py has changed"),
+        (BLOCKS, {"options": {"size_asserts": False}}, "a keyword of torch.compile"),
+        (BLOCKS, {"fullgraph": True}, "a keyword of torch.compile"),
+    ],
+    ids=["source", "options", "fullgraph"],
+)
+def test_other_source_or_options_are_traced(processes, source, options, why):
+    compiled(processes.warming(BLOCKS).Block())(A)
+    compiled(processes.serving(source).Block(), **options)(A)
+    assert processes.traces == 1 and why in processes.starts[0].why
+
+
+def test_a_weight_that_changes_in_place_and_a_late_hook_are_seen(processes):
+    torch.compile(torch.nn.Sequential(processes.warming(BLOCKS).Block()))(A)
+    block = processes.serving(BLOCKS).Block()
+    model = torch.compile(torch.nn.Sequential(block))
+    before = model(A)
+    assert processes.traces == 0
+    with block.register_forward_hook(lambda _, __, output: output.t()):
+        assert torch.equal(model(A), before.t()) and processes.traces == 1
+    block.weight.data = block.weight.data.t()
+    assert torch.equal(model(A), block(A))
+
+
+BREAKS = """
+def outer(weight):
+    def step(x, log):
+        with torch.no_grad():
+            y = x @ weight
+            torch._dynamo.graph_break()
+            log.append(y.shape[0])
+        if len(log) > 1:
+            y = y @ weight
+            torch._dynamo.graph_break()
+        return (y @ weight).t(), range(len(log))
+    return step
+"""
+
+
+def test_graph_breaks_closures_and_side_effects_with_a_trace_of_what_is_new(processes):
+    torch.compile(processes.warming(BREAKS).outer(A.clone()))(A, [])
+    step = processes.serving(BREAKS).outer(A.t().contiguous())
+    served, log = torch.compile(step), []
+    torch.testing.assert_close(served(A, log)[0], step(A, [])[0])
+    assert (processes.traces, log) == (0, [3])
+    assert [start.frame.rpartition(".")[2] for start in processes.starts] == ["step", "step, after line 8"]
+    torch.testing.assert_close(served(A, log)[0], step(A, [3])[0])
+    assert processes.traces > 0 and log == [3, 3]
+
+
+def test_a_backward_is_saved_once_it_has_run_even_if_torch_has_no_key_for_the_graph(processes):
+    source = """
+    from torch.utils.checkpoint import checkpoint
+    def loss(x, weight): return checkpoint(lambda x: x @ weight @ weight, x, use_reentrant=False)
+    """
+
+    def gradient(function):
+        (found,) = torch.autograd.grad(function(x := A.clone().requires_grad_(), A), x, A)
+        return found
+
+    loss = torch.compile(processes.warming(source).loss)
+    result = loss(A.clone().requires_grad_(), A)
+    assert processes.tiers["loss"] == ("cached", 1, "its backward did not run, so it was not compiled")
+    result.backward(A)
+    assert processes.tiers["loss"][:2] == ("precompiled", 1)
+    loss = processes.serving(source).loss
+    torch.testing.assert_close(gradient(torch.compile(loss)), gradient(loss))
+    assert processes.traces == 0
+
+
+def test_a_graph_that_computes_nothing_is_saved(processes):
+    source = "def same(x): return x.contiguous(), x.float()"
+    torch.compile(processes.warming(source).same)(A)
+    assert all(each is A for each in torch.compile(processes.serving(source).same)(A)) and processes.traces == 0
+
+
+def test_guards_that_the_program_drops_are_still_checked(processes):
+    source = "def square(x): return x @ x if len(x) == 3 else x.t()"
+
+    def unguarded(code):
+        return torch.compile(code.square, options={"guard_filter_fn": lambda guards: [False] * len(guards)})
+
+    unguarded(processes.warming(source))(A)
+    served = unguarded(processes.serving(source))
+    assert torch.equal(served(A), A @ A) and processes.traces == 0
+    assert torch.equal(served(A[:2]), A[:2].t())
+
+
+@pytest.mark.parametrize(
+    ("source", "why"),
+    [
+        ("@torch.compiler.allow_in_graph\ndef hidden(x): return x @ x\ndef f(x): return hidden(x)", "calls hidden"),
+        ("import random\ndef f(x): return x @ x, random.uniform(0, 1)", "cannot be"),
+    ],
+    ids=["allow_in_graph", "random"],
+)
+def test_a_frame_that_cannot_be_checked_again_stays_cached_and_says_why(processes, source, why):
+    torch.compile(processes.warming(source).f)(A)
+    assert processes.tiers["f"][0] == "cached" and why in processes.tiers["f"][2]
+    torch.compile(processes.serving(source).f)(A)
+    assert processes.traces == 1 and why in processes.starts[0].why
+
+
+def test_the_rank_counts_only_where_the_code_asks_for_it(processes, monkeypatch):
+    source = """
+    def by_rank(x): return x @ x if torch.distributed.get_rank() == 0 else x.t()
+    def for_all(x): return x @ x
+    """
+    from torch.testing._internal.distributed.fake_pg import FakeStore
+
+    for rank, start in enumerate([processes.warming, processes.serving]):
+        torch.distributed.init_process_group("fake", rank=rank, world_size=2, store=FakeStore())
+        try:
+            code = start(source)
+            assert torch.equal(torch.compile(code.by_rank)(A), code.by_rank(A))
+            torch.compile(code.for_all)(A)
+        finally:
+            torch.distributed.destroy_process_group()
+    assert [start.tier for start in processes.starts] == ["cached", "precompiled"]
+    assert "rank is 1 here and 0" in processes.starts[0].why
+
+
+def test_two_writers_give_the_same_files_whether_or_not_torchs_cache_hits(processes, tmp_path):
+    def names():
+        compiled(processes.warming(BLOCKS).Block(act=torch.squeeze))(A)
+        return sorted(file.name for file in processes.cache.rglob("*.*"))
+
+    first = names()
+    shutil.rmtree(processes.cache)
+    assert names() == first and len(first) == 2 and counters["aot_autograd"]["autograd_cache_hit"] == 1
+    assert torch.equal(compiled(block := processes.serving(BLOCKS).Block(act=torch.squeeze))(A), block.forward(A))
+    assert processes.traces == 0
+
+
+def test_a_served_model_is_not_kept_alive(processes):
+    compiled(processes.warming(BLOCKS).Block())(A)
+    block = compiled(processes.serving(BLOCKS).Block())
+    block(A)
+    weight = weakref.ref(block.weight)
+    del block
+    gc.collect()
+    assert processes.traces == 0 and weight() is None
