@@ -204,7 +204,7 @@ class Patch(Patchable, enum.Enum):
         "torch.fx.experimental.symbolic_shapes:ShapeGuardPythonPrinter.print_source",
         "to get the sources that shape guards name",
     )
-    CALL_BACKEND = "torch._dynamo.output_graph:OutputGraph.call_user_compiler", "to put a stand-in in its place"
+    CALL_BACKEND = "torch._dynamo.output_graph:OutputGraph.call_user_compiler", "to save its graph, or use a stand-in"
     GUARD_HELPERS = "torch._dynamo.guards:_get_closure_vars", "to evaluate a source as a guard would"
     INSTALL_GRAPH = "torch._dynamo.output_graph:OutputGraph.install_global_unsafe", "to see a graph run"
     STACK_SUMMARY = (
@@ -263,7 +263,6 @@ class Patch(Patchable, enum.Enum):
     # Saving guards, bytecode and graphs for another process: portable/
     GUARD_FRAME = "torch._dynamo.convert_frame:DynamoOutput.build_guards", "to save a frame's guards"
     TRACE_ATTEMPT = "torch._dynamo.convert_frame:trace_frame", "to save that Dynamo leaves a frame to Python"
-    CALL_BACKEND = "torch._dynamo.output_graph:OutputGraph.call_user_compiler", "to know which graph is a frame's"
     AUTOGRAD_HIT = (
         "torch._functorch._aot_autograd.aot_autograd_result:GenericAOTAutogradResult.wrap_post_compile",
         "to save a graph that came from AOTAutograd's cache",

@@ -90,6 +90,7 @@ class CommandProgress(Progress):
 def show_command_warm(out: Console, report: CommandWarmReport) -> None:
     for finding in report.findings:
         show_finding(out, finding)
+    show_frames(out, report.frames)
     show_closing(out, report)
     if report.bundle:
         counts = report.counts

@@ -6,7 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from magicc.bundle.files import CACHE
 from magicc.bundle.manifest import bundle_digest, is_bundle, read_manifest
+from magicc.bundle.precompiled import FrameFiles
 from magicc.bundle.recorded import is_recorded
 from magicc.bundle.records import Manifest
 from magicc.errors import DamageError, InputError
@@ -17,6 +19,7 @@ from magicc.explain.run.watch import RunRequest, run
 from magicc.report.progress import Progress
 from magicc.report.records import Finding, Report
 from magicc.trace.outcome import Counts
+from magicc.trace.tiers import FrameTier
 
 MAX_STARTS = 3
 # The first are what a run says of the bundle that `warm` is there to replace. The others have findings of their own.
@@ -48,6 +51,7 @@ class CommandWarmReport(Report):
     starts: tuple[CommandStart, ...]
     confirmed: bool  # the last start came from the bundle, and built nothing
     seconds: float
+    frames: tuple[FrameTier, ...] = ()
 
 
 def warm_command(
@@ -94,6 +98,7 @@ def warm_command(
         counts=sum((each.counts for each in runs), Counts()),
         starts=tuple(CommandStart(each.status, each.counts, each.hits) for each in runs),
         confirmed=confirmed,
+        frames=FrameFiles(out / CACHE).tiers() if manifest else (),
         seconds=round(time.monotonic() - started, 2),
     )
 

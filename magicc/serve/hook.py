@@ -140,6 +140,7 @@ class Serving:
         from magicc.serve.cached import serve_cache
         from magicc.serve.environment import describe_environment
         from magicc.serve.pins import keep_new_entries
+        from magicc.serve.precompiled import save_frames
 
         # By its first compiled call, a program that uses a GPU has put its tensors there.
         on_gpu = torch.cuda.is_initialized()
@@ -150,6 +151,7 @@ class Serving:
             empty = empty_manifest(environment, self._threads)
             serve_cache(self._folder, empty, sets_threads=False, applies_settings=False)
         keep_new_entries()
+        save_frames(private_folder() / CACHE)
         write_host(self._folder / SHARED, Host(environment, self._threads, bool(self.served)))
 
     def repeat_refusal(self) -> None:

@@ -159,7 +159,8 @@ def _configure(setup: Setup, device: str) -> None:
         compilers = [name for name in (*CACHE_VARIABLES, *config.caches) if name not in config.env]
         use_cache_folder(Path(setup.cache), device, compilers)
         guard_entries(device, serving=False)
-        save_frames(Path(setup.cache))
+        if not (setup.surveys or setup.backend):
+            save_frames(Path(setup.cache))
         if config.compile is None:
             _place_backend(setup, Path(setup.cache))
     if config.threads:

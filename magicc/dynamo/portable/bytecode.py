@@ -105,7 +105,7 @@ def _as_written(code: types.CodeType) -> types.CodeType:
 
 def _resume_in(value: Any) -> tuple[str, types.CodeType] | None:
     cells = getattr(value, "__closure__", None) or () if getattr(value, "__name__", "") == "_make_fn" else ()
-    forms = [("code", value), ("function", getattr(value, "__code__", None))]
+    forms: list[tuple[str, Any]] = [("code", value), ("function", getattr(value, "__code__", None))]
     forms += [("factory", cell.cell_contents) for cell in cells]
     known = ContinueExecutionCache.generated_code_metadata
     return next((each for each in forms if isinstance(each[1], types.CodeType) and each[1] in known), None)

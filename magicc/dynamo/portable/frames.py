@@ -90,14 +90,17 @@ def load_frame(frame: Entered, files: FrameFiles) -> Loaded | str | None:
     """The first saved graph whose guards hold. Or else why none does, if the bundle knows the frame."""
     reasons = []
     for file in files.graphs_of(frame.key):
-        header, saved = _read(file)
         try:
+            header, saved = _read(file)
             if convert_frame._bytecode_hooks:
                 return "a hook rewrites its bytecode"
             return Loaded(_load(frame, saved, file), header)
         except (MismatchError, UnportableError) as error:
             if header.name == frame.name.name:  # a decorator's code is also that of other frames
                 reasons.append(str(error))
+        except Exception as error:  # a trace gives the same result
+            _log.debug("%s is not loaded", file, exc_info=True)
+            return f"its saved graph could not be loaded: {type(error).__name__}: {error}"
     _log.debug("no saved graph of %s fits: %s", frame.name.name, reasons)
     return reasons[-1] if reasons else None
 

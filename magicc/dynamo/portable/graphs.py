@@ -49,7 +49,8 @@ def compiler_settings(inductor: Any, is_whole: bool) -> dict[str, str]:
     from torch._inductor import config
     from torch.fx.experimental import _config as shapes
 
-    cuda, cudnn = torch.backends.cuda, torch.backends.cudnn
+    cuda = torch.backends.cuda
+    cudnn: Any = torch.backends.cudnn
     settings = {
         "the release of torch or Python": [torch.__version__, sys.implementation.cache_tag],
         "a keyword of torch.compile": [inductor.config, inductor.dynamic, is_whole],
