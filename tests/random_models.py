@@ -18,7 +18,7 @@ from pathlib import Path
 
 import torch
 
-from magicc.agent.export.package import export_package
+from magicc.agent.export import export_package
 from magicc.agent.worker.inputs import Arguments
 from magicc.dynamo.portable.guards import Match
 from magicc.dynamo.portable.model_guards import trace_guards
@@ -29,7 +29,7 @@ from magicc.dynamo.portable.tree import build_tree
 from magicc.errors import MagiccError
 from magicc.procs.job import Export
 from magicc.serve.native.model import NativeModel
-from magicc.serve.native.records import Index, Package, Part
+from magicc.serve.native.records import Index, Package, PackagePart
 from magicc.serve.native.state import ModelGuards
 
 PRELUDE = """
@@ -284,7 +284,7 @@ def imported(case, folder):
 
 def checks_alone(model, folder):
     """A package is stood in for by its output, which is all that it would give for the one input."""
-    empty = Part("tuple")
+    empty = PackagePart("tuple")
     guards = trace_guards(model, (X,), {}, [X])
     package = Package("", {}, False, empty, empty, empty, {}, (), (), {}, {}, model_guards=guards)
     output = model(X)

@@ -14,7 +14,7 @@ from magicc.bundle.staging import read_traces
 from magicc.codec import encode
 from magicc.config.load import from_document, load_config
 from magicc.prove.cover import Cover
-from magicc.prove.packages import native_cover
+from magicc.prove.native import native_cover
 from magicc.prove.session import searchable
 from magicc.prove.signature import declared_signature
 from magicc.trace.records import Traces

@@ -4,7 +4,7 @@ import os
 import re
 from importlib import import_module
 
-from magicc.doctor.records import Diagnosis
+from magicc.doctor.records import DoctorCheck
 from magicc.errors import CannotRunError
 
 TESTED_TORCH = ("2.11", "2.13", "2.16")
@@ -39,7 +39,7 @@ def require_working_hooks(version: str) -> None:
         raise CannotRunError("missing-hook", message, hint=OTHER_TORCH)
 
 
-def try_hooks() -> Diagnosis:
+def try_hooks() -> DoctorCheck:
     """Compile a function whose guards are known, since a patched function can keep its name and lose its meaning."""
     import torch
 
@@ -60,10 +60,10 @@ def try_hooks() -> Diagnosis:
     traces = meter.counts().traces
     if not traces and not ran:
         detail = "torch.compile did not compile anything"
-        return Diagnosis("guards", "missing", detail, "unset TORCH_COMPILE_DISABLE and TORCHDYNAMO_DISABLE")
+        return DoctorCheck("guards", "missing", detail, "unset TORCH_COMPILE_DISABLE and TORCHDYNAMO_DISABLE")
     if not any(re.search(r"\b[78]\b", code) for code in read):
-        return Diagnosis("guards", "missing", f"a test compile's `size > 7` is not among {read}", OTHER_TORCH)
+        return DoctorCheck("guards", "missing", f"a test compile's `size > 7` is not among {read}", OTHER_TORCH)
     if (traces, len(ran)) != (1, 2):
         detail = f"1 trace and 2 runs were counted as {traces} and {len(ran)}"
-        return Diagnosis("guards", "missing", detail, OTHER_TORCH)
-    return Diagnosis("guards", "ok", "a test compile's guards were read, and its trace and runs counted")
+        return DoctorCheck("guards", "missing", detail, OTHER_TORCH)
+    return DoctorCheck("guards", "ok", "a test compile's guards were read, and its trace and runs counted")

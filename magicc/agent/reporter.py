@@ -14,19 +14,25 @@ from typing import Any
 
 import torch
 
-from magicc.agent.assumptions import GraphGuards, nearest_broken, reporting_once, warmed_assumptions
 from magicc.agent.startup import StartupClock
 from magicc.bundle.torch_cache.entries import read_tag
 from magicc.codec import decode
 from magicc.dynamo.observer import Compiling, Listener, Observer
 from magicc.dynamo.portable import listeners
-from magicc.dynamo.regions import Call, Region, watch_regions
+from magicc.dynamo.regions import Call, CompiledRegion, watch_regions
 from magicc.dynamo.skipped_hooks import SkippedHooks
-from magicc.dynamo.unguarded import Check, GuardCode, watch_unguarded
+from magicc.dynamo.unguarded import (
+    Check,
+    GraphGuards,
+    GuardCode,
+    nearest_broken,
+    reporting_once,
+    warmed_assumptions,
+    watch_unguarded,
+)
 from magicc.record.scrub import Scrubber
 from magicc.serve.hook import Serving, apply_at_start
 from magicc.trace.compilations import Compilation
-from magicc.trace.event_file import append_event
 from magicc.trace.events import (
     Event,
     Finished,
@@ -38,6 +44,7 @@ from magicc.trace.events import (
     SkippedHook,
     Startup,
     Violation,
+    append_event,
 )
 
 
@@ -127,7 +134,7 @@ class Reporter(Listener):
     def missed(self, lookup: Lookup, compiling: Compiling) -> None:
         self.tell(self.harmlessly(self._with_bundle, lookup, compiling) or lookup)
 
-    def _around(self, region: Region, call: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _around(self, region: CompiledRegion, call: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self._region = region.name
         self._compiles.compiled_at = region.location
         self._calls[region.name] += 1
@@ -140,7 +147,7 @@ class Reporter(Listener):
         finally:
             self.harmlessly(self.tell, self._clock.report())
 
-    def _call(self, region: Region, call: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _call(self, region: CompiledRegion, call: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self._serving and not self._serving.has_begun:
             with self._clock.phase("bundle"):
                 self.harmlessly(self._serving.begin)
@@ -155,7 +162,7 @@ class Reporter(Listener):
             if self._thread.has_news:
                 self.harmlessly(self._settle)
 
-    def _first_call(self, region: Region) -> None:
+    def _first_call(self, region: CompiledRegion) -> None:
         if self._serving:
             self._serving.repeat_refusal()
         backend = region.options.get("backend") or "inductor"

@@ -33,7 +33,7 @@ from magicc.prove.session import Options, searchable
 from magicc.record.read import read_recording
 from magicc.report.progress import Progress
 from magicc.report.records import Finding, WarmReport
-from magicc.shapes.words import plural
+from magicc.shapes.point import plural
 
 _WARM, _LOOP, _IMPORT = "magicc warm", "one process", "import torch"
 _NATIVE, _PRECOMPILE = "magicc-native", "precompile"

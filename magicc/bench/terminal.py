@@ -5,7 +5,7 @@ from rich.text import Text
 
 from magicc.bench.records import BenchReport, Comparison, Overhead, Timing
 from magicc.report.terminal import labelled, plain, show_closing, show_table
-from magicc.shapes.words import format_point, plural
+from magicc.shapes.point import format_point, plural
 
 _BAR_CELLS = 24
 _EIGHTHS = " ▏▎▍▌▋▊▉"

@@ -7,13 +7,13 @@ import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
 from magicc.bundle.compilers import COMPILERS
+from magicc.bundle.fit import newest, versions_in
 from magicc.bundle.manifest import MANIFEST
 from magicc.bundle.records import Artifact, Manifest
-from magicc.bundle.symbol_versions import newest, versions_in
 from magicc.bundle.torch_cache.tags import TAGS
 from magicc.errors import CannotRunError, DamageError
 
@@ -168,3 +168,23 @@ def _read(bundle: Path, name: str, artifact: Artifact) -> bytes | FileDamage:
 def kind_of(name: str) -> str:
     by_folder = (kind for prefix, kind in _KIND_BY_FOLDER.items() if name.startswith(prefix))
     return next(by_folder, _KIND_BY_SUFFIX.get(Path(name).suffix, "other"))
+
+
+def sound_part(bundle: Path, manifest: Manifest, damaged: set[str]) -> set[str]:
+    """The intact cache files that depend on no damaged one. torch rebuilds the rest when it misses them."""
+    lost = {PurePosixPath(name): manifest.files[name].kind for name in damaged}
+    # An entry without its tag could be served under other facts, and a Triton kernel is a whole folder.
+    tags = {path.stem for path, kind in lost.items() if kind == "key-tag"}
+    kernels = {path.parent for path, kind in lost.items() if kind == "triton"}
+    graphs = tags | {path.parent.name for path, kind in lost.items() if kind == "graph-entry"}
+
+    def is_sound(name: str) -> bool:
+        folder = PurePosixPath(name).parent
+        if name in damaged or not name.startswith(f"{CACHE}/") or folder.name in tags or folder in kernels:
+            return False
+        if graphs and manifest.files[name].kind == "autograd-entry":
+            content = read_checked(bundle, manifest, name)
+            return not any(key.encode() in content for key in graphs)
+        return True
+
+    return set(filter(is_sound, manifest.files))

@@ -7,13 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from magicc.bundle.environment import STRUCTURE, Needs
-from magicc.bundle.fit import expected_needs, relevant
+from magicc.bundle.fit import expected_needs, relevant, too_old
 from magicc.bundle.records import Fingerprint
 from magicc.bundle.secrets import is_secret_argument, is_secret_variable
-from magicc.bundle.symbol_versions import too_old
 from magicc.codec import content_digest, digest, file_digest
 from magicc.config.dump import to_document
-from magicc.config.records import Config, Program, Reference
+from magicc.config.records import Command, Config, Reference
 from magicc.errors import InputError
 from magicc.prove.session import Session
 from magicc.trace.pins import Pins
@@ -39,7 +38,7 @@ _NOT_IN_FINGERPRINT = (
 def source_root(config: Config) -> Path:
     """The innermost folder that holds the config and the files that it names."""
     files = [Path(config.folder, each.target).resolve().parent for each in _file_references(config).values()]
-    files += [Path(config.folder, config.model.cwd).resolve()] if isinstance(config.model, Program) else []
+    files += [Path(config.folder, config.model.cwd).resolve()] if isinstance(config.model, Command) else []
     return Path(os.path.commonpath([Path(config.folder).resolve(), *files]))
 
 
@@ -50,7 +49,7 @@ def portable(config: Config) -> Config:
         key: replace(reference, target=os.path.relpath((folder / reference.target).resolve(), folder))
         for key, reference in _file_references(config).items()
     }
-    if isinstance(config.model, Program):
+    if isinstance(config.model, Command):
         moved["model"] = replace(config.model, cwd=os.path.relpath((folder / config.model.cwd).resolve(), folder))
     return replace(config, **moved)
 

@@ -1,13 +1,12 @@
 """Which facts about a host matter to a bundle. Loading, reusing, merging and shipping all ask here."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 from magicc.bundle.environment import Environment, Needs
 from magicc.bundle.records import Manifest
-from magicc.bundle.symbol_versions import too_old
 
 _STEERS_THE_COMPILER = re.compile("INDUCTOR|DYNAMO|TRITON|^CXX$")
 # Each of these CPU features changes the compiler's flags, and so the name of every C++ kernel.
@@ -20,6 +19,9 @@ _MUST_MATCH = {
     "cuda": "CUDA",
     "triton": "Triton",
 }
+# A library's string table names each version that it defines or asks for.
+_IN_LIBRARY = [re.compile(rb"\0(%s_\d+(?:\.\d+)+)(?=\0)" % family) for family in (b"GLIBC", b"GLIBCXX", b"CXXABI")]
+_LIBRARY_OF = {"GLIBC": "glibc", "GLIBCXX": "libstdc++", "CXXABI": "libstdc++"}
 
 
 def misfits(manifest: Manifest, here: Environment) -> list[str]:
@@ -113,3 +115,30 @@ def disagreements(manifest: Manifest, other: Manifest) -> Iterator[tuple[str, An
 def settings_of(manifest: Manifest) -> dict[str, Any]:
     pins = manifest.serving.pins
     return manifest.serving.settings | (pins.settings if pins else {})
+
+
+def versions_in(library: bytes) -> tuple[str, ...]:
+    return newest(found.decode() for pattern in _IN_LIBRARY for found in pattern.findall(library))
+
+
+def newest(versions: Iterable[str]) -> tuple[str, ...]:
+    """The newest of each family."""
+    return tuple({_family(each): each for each in sorted(versions, key=_order)}.values())
+
+
+def too_old(provided: Iterable[str], needed: Iterable[str]) -> list[str]:
+    """Why the loader would refuse a library. A family that the host was not seen to have is left to the loader."""
+    here = {_family(each): each for each in provided}
+    return [
+        f"{_LIBRARY_OF.get(family, family)} provides up to {here[family]} here, and the bundle needs {each}"
+        for each in needed
+        if (family := _family(each)) in here and _order(here[family]) < _order(each)
+    ]
+
+
+def _family(version: str) -> str:
+    return version.partition("_")[0]
+
+
+def _order(version: str) -> tuple[str, list[int]]:
+    return _family(version), [int(number) for number in re.findall(r"\d+", version)]

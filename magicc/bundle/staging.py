@@ -1,12 +1,9 @@
-"""Build a bundle beside its place, and publish it by rename.
-
-The staging folder outlives a failed run. Its journal has the fingerprint on the first line and a trace on each
-further one, so a rerun knows which points its cache already holds.
-"""
+"""Build or receive a bundle beside its place, and publish it by rename, without replacing a file of the user's."""
 
 import ctypes
 import json
 import os
+import re
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -18,24 +15,37 @@ from filelock import FileLock, Timeout
 
 from magicc.bundle.files import (
     CACHE,
+    INDEX,
     NATIVE,
     SOURCES,
     TRACES,
     file_names,
     is_triton_group,
     listing,
+    open_plain,
     read_checked,
     relocated,
 )
-from magicc.bundle.manifest import write_manifest
+from magicc.bundle.layout import INCOMING, files_in
+from magicc.bundle.manifest import MANIFEST, MAX_MANIFEST_BYTES, is_bundle, read_manifest, write_manifest
 from magicc.bundle.records import Fingerprint, Manifest
-from magicc.bundle.strangers import require_bundle_or_nothing, require_replaceable
 from magicc.bundle.torch_cache.backends import DEBUG_DUMPS
 from magicc.codec import DecodeError, decode, encode
+from magicc.errors import InputError, MagiccError
 from magicc.trace.records import Sample, Trace, Traces
 
 SIGNATURE = "signature.json"
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+_LITTER = re.compile(r"(^|/)(__pycache__/|(\.DS_Store|\._[^/]+|\.nfs[0-9a-f]+|\.directory|Thumbs\.db|desktop\.ini)$)")
+# What `warm` writes, for when no manifest says so. Whatever torch caches has a hash in its path.
+_USUAL = re.compile(
+    rf"{TRACES}|signature\.json|{SOURCES}/.*\.py|{NATIVE}/({INDEX}|graph-\d+\.pt2)|{CACHE}/.*[\w-]{{43}}.*"
+)
+
+
+# Build a bundle beside its place, and publish it by rename. The staging folder outlives a failed run. Its journal has
+# the fingerprint on the first line and a trace on each further one, so a rerun knows which points its cache already
+# holds.
 
 
 @dataclass(frozen=True)
@@ -214,3 +224,53 @@ def link_file(source: str, target: str, copies: bool = False) -> None:
     except OSError:
         shutil.copyfile(source, target)
     Path(target).chmod(0o644)  # torch writes some files for their owner alone
+
+
+@contextmanager
+def receiving(out: Path, on_wait: Callable[[], None] = lambda: None) -> Iterator[Path]:
+    """An empty folder that becomes `out` if the block ends well. Its parent is free for scratch files."""
+    with staging_for(out, on_wait) as staging:
+        scratch = staging.out.with_name(f".{staging.out.name}{INCOMING}")
+        shutil.rmtree(scratch, ignore_errors=True)  # what a killed run left
+        try:
+            (bundle := scratch / "bundle").mkdir(parents=True)
+            yield bundle
+            require_replaceable(staging.out)  # again, as a download takes long
+            swap_in(bundle, staging.out)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+
+
+def strangers(bundle: Path) -> Iterator[str]:
+    cached = {file.path.removeprefix(f"{bundle}/") for file in files_in(bundle / CACHE) if file.kind}
+    names = sorted(name for name in file_names(bundle) if name not in cached and not _LITTER.search(name))
+    try:
+        listed = read_manifest(bundle).files
+    except MagiccError:
+        remains = b""
+        with suppress(OSError), open_plain(bundle / MANIFEST) as file:
+            remains = file.read(MAX_MANIFEST_BYTES)
+        return (name for name in names if not _USUAL.fullmatch(name) and json.dumps(name).encode() not in remains)
+    return (name for name in names if name not in listed)
+
+
+def require_bundle_or_nothing(place: Path) -> None:
+    if not place.exists() or is_bundle(place):
+        return
+    if not place.is_dir() or not all(map(_is_litter, place.iterdir())):
+        raise InputError("not-a-bundle", f"{place} exists and is not a bundle", hint="name a new or empty folder")
+
+
+def _is_litter(entry: Path) -> bool:
+    return bool(_LITTER.search(f"{entry.name}/" if entry.is_dir() else entry.name))
+
+
+def require_replaceable(place: Path) -> None:
+    """Refuse to replace a folder that holds a file of the user's. The caller must hold the folder's lock."""
+    require_bundle_or_nothing(place)
+    if is_bundle(place) and (stranger := next(strangers(place), None)):
+        raise InputError(
+            "not-a-bundle",
+            f"{place} holds {stranger}, which is not part of the bundle and would be deleted with it",
+            hint="move it elsewhere, or name another folder",
+        )

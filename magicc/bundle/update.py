@@ -14,10 +14,9 @@ from magicc.bundle.environment import gpu_index
 from magicc.bundle.files import CACHE, SOURCES, TRACES, find_damage, kind_of, listing
 from magicc.bundle.fit import misfits, needs_of
 from magicc.bundle.manifest import MANIFEST, bundle_digest, is_bundle, read_manifest, write_manifest
-from magicc.bundle.receiving import receiving
 from magicc.bundle.recorded import Host, empty_manifest, is_recorded, read_hosts
 from magicc.bundle.records import Manifest
-from magicc.bundle.staging import finished_files, link_file
+from magicc.bundle.staging import finished_files, link_file, receiving
 from magicc.bundle.torch_cache.entries import entry_identity
 from magicc.bundle.torch_cache.tags import TAGS
 from magicc.codec import encode

@@ -13,7 +13,7 @@ from magicc.procs.job import Call, Describe, Described, Setup
 from magicc.prove.outcomes import at, fault_finding, one_per_cause, uncacheable_finding
 from magicc.prove.session import Session
 from magicc.report.records import Finding
-from magicc.shapes.words import format_point
+from magicc.shapes.point import format_point
 from magicc.trace.outcome import Counts, Outcome
 from magicc.trace.records import Trace
 

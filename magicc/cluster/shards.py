@@ -16,7 +16,7 @@ from magicc.prove.session import Session
 from magicc.prove.survey import Request, opening
 from magicc.report.records import Finding
 from magicc.shapes.expr import all_of, any_of, negate
-from magicc.shapes.words import plural
+from magicc.shapes.point import plural
 from magicc.trace.pins import Pins
 from magicc.trace.records import Trace
 

@@ -7,7 +7,7 @@ from magicc.cluster.records import Exchange, FleetReport
 from magicc.prove.records import Coverage
 from magicc.report.terminal import labelled
 from magicc.report.wording import format_served
-from magicc.shapes.words import plural
+from magicc.shapes.point import plural
 
 
 def show_shard(out: Console, shard: Shard, coverage: Coverage | None) -> None:

@@ -19,7 +19,7 @@ from magicc.procs.job import Call, Placement, Setup
 from magicc.procs.process import PYTHON, finding_magicc, kill_group, start_python
 from magicc.procs.program import Meeting
 from magicc.procs.worker import SETUP_SECONDS, Worker, WorkerLostError
-from magicc.shapes.words import format_ranks
+from magicc.shapes.point import format_ranks
 from magicc.trace.outcome import Fault, Outcome
 
 _HELLO_BYTES = 32

@@ -60,8 +60,7 @@ def command(
       magicc repro case --shrink small --export bug.py
       magicc repro repro_cases --junit cases.xml
     """
-    from magicc.repro.replay import Extras, repro, repro_exit
-    from magicc.repro.suite import run_suite, suite_exit
+    from magicc.repro.replay import Extras, repro, repro_exit, run_suite, suite_exit
     from magicc.repro.terminal import show_repro, show_suite
 
     if record and (overrides or allow_edits):

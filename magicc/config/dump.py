@@ -12,6 +12,7 @@ from typing import Any
 
 from magicc.config.records import (
     DECIDED_BY_A_PROGRAM,
+    Command,
     Config,
     ConstantInput,
     ContextParallel,
@@ -20,7 +21,6 @@ from magicc.config.records import (
     ListInput,
     MappingInput,
     PerRankInput,
-    Program,
     Reference,
     Size,
     TensorInput,
@@ -31,7 +31,7 @@ def to_document(config: Config) -> dict[str, Any]:
     model, parallel = config.model, config.context_parallel
     document = {
         config.model_key: str(model) if isinstance(model, Reference) else None,
-        "command": _program(model) if isinstance(model, Program) else None,
+        "command": _command(model) if isinstance(model, Command) else None,
         "model_args": config.model_args or None,
         "device": config.device,
         "dtype": config.dtype,
@@ -64,7 +64,7 @@ def _present(fields: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in fields.items() if value is not None}
 
 
-def _program(program: Program) -> dict[str, Any]:
+def _command(program: Command) -> dict[str, Any]:
     return _present({"run": list(program.argv), "cwd": program.cwd, "region": program.region})
 
 

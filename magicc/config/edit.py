@@ -8,16 +8,16 @@ from typing import Any
 
 import yaml
 
-from magicc.config.document import spelling
-from magicc.config.document.source import read_source
+from magicc.config import nodes
 from magicc.config.load import load_config
+from magicc.config.nodes import read_source
 from magicc.errors import InputError, MagiccError
 
 
 class _Dumper(yaml.SafeDumper):
     def represent_text(self, text: str) -> yaml.Node:
         # The config reader takes more spellings for numbers and flags than PyYAML does.
-        doubtful = spelling.number(text) is not None or spelling.doubt(text) or text.lower() in spelling.BOOLEANS
+        doubtful = nodes.number(text) is not None or nodes.doubt(text) or text.lower() in nodes.BOOLEANS
         return self.represent_scalar("tag:yaml.org,2002:str", text, "'" if doubtful else None)
 
     def ignore_aliases(self, data: Any) -> bool:

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from magicc.config.document import MappingNode, Node, Scalar, from_text, spelling
-from magicc.config.document.problems import clip, problem, quote
+from magicc.config.nodes import MappingNode, Node, Scalar, clip, doubt, expand_units, problem, quote
+from magicc.config.parse import from_text
 from magicc.config.records import Config, Point, Size
 from magicc.location import Location
 from magicc.shapes.expr import MAX_LENGTH, ExpressionError, evaluate, holds, names_in, parse, tree
@@ -16,7 +16,7 @@ from magicc.shapes.expr import MAX_LENGTH, ExpressionError, evaluate, holds, nam
 
 def read_expression(node: Node, names: Sequence[str]) -> str:
     typed = node.string("an expression")
-    if hint := spelling.doubt(typed):
+    if hint := doubt(typed):
         raise node.error(f"{node.shown} in {node.subject} is ambiguous", hint)
     try:
         return _canonical(typed, names)
@@ -81,7 +81,7 @@ def _outcomes(node: ast.expr) -> list[bool]:
 
 def _canonical(typed: str, names: Sequence[str]) -> str:
     # Parsed twice, since a bundle's config is read back from the canonical text, which may pass the length limit.
-    return parse(parse(spelling.expand_units(typed), names), names)
+    return parse(parse(expand_units(typed), names), names)
 
 
 def _hint(typed: str, names: Sequence[str], error: ExpressionError) -> str:

@@ -5,9 +5,10 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from magicc.config.document import Fields, ListNode, MappingNode, Node, Scalar, spelling
-from magicc.config.document.problems import is_slip, quote, suggest
+from magicc.config import nodes
 from magicc.config.expressions import fixed_value, read_bounds, read_expression, read_guard_input
+from magicc.config.model import read_reference
+from magicc.config.nodes import Fields, ListNode, MappingNode, Node, Scalar, is_slip, quote, suggest
 from magicc.config.records import (
     ConstantInput,
     ContextParallel,
@@ -19,7 +20,6 @@ from magicc.config.records import (
     Reference,
     TensorInput,
 )
-from magicc.config.references import read_reference
 from magicc.errors import InputError, did_you_mean
 
 FLOATS = (
@@ -161,7 +161,7 @@ def _length(node: Node, names: Sequence[str]) -> str:
 def _dimensions(fields: Fields, key: str, count: int) -> tuple[int, ...]:
     dimensions = set()
     for item in fields[key].items() if key in fields else ():
-        if item.string("a dimension").lower() in spelling.BOOLEANS:
+        if item.string("a dimension").lower() in nodes.BOOLEANS:
             raise item.must_be("a list of dimensions", f"write it like `{key}: [0]`")
         dimension = item.integer(-(2**62))
         if not -count <= dimension < count:
@@ -185,9 +185,9 @@ def _fill(node: Node, names: Sequence[str], dtype: str) -> bool | int | float | 
     text = node.string("a number or an expression")
     if text in names:
         return text
-    if text.lower() in spelling.BOOLEANS:
+    if text.lower() in nodes.BOOLEANS:
         return node.boolean()
-    value = float(text) if re.fullmatch("[-+]?inf", text) else spelling.number(text)
+    value = float(text) if re.fullmatch("[-+]?inf", text) else nodes.number(text)
     if value is None:
         expression = read_expression(node, names)
         fixed = fixed_value(node, expression)

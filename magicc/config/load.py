@@ -6,14 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from magicc.config.document import ListNode, MappingNode, Node, find_document, from_data, read_file
-from magicc.config.document.node import Fields
 from magicc.config.expressions import read_condition, read_point
 from magicc.config.inputs import is_one_input, read_inputs
+from magicc.config.model import read_command, read_reference
+from magicc.config.nodes import Fields, ListNode, MappingNode, Node, find_document
 from magicc.config.overrides import apply_override
-from magicc.config.program import read_program
-from magicc.config.records import DECIDED_BY_A_PROGRAM, Config, IntInput, ListInput, MappingInput, Program, Reference
-from magicc.config.references import read_reference
+from magicc.config.parse import from_data, read_file
+from magicc.config.records import DECIDED_BY_A_PROGRAM, Command, Config, IntInput, ListInput, MappingInput, Reference
 from magicc.config.running import READERS
 from magicc.config.sizes import read_context_parallel, read_sizes
 from magicc.location import Location
@@ -56,7 +55,7 @@ def _read(root: Node, folder: Path) -> Config:
     fields = root.fields(KEYS)
     model = _read_model(fields, folder)
     given = {key: READERS[key](node) for key, node in fields.items() if key in READERS}
-    if isinstance(model, Program):
+    if isinstance(model, Command):
         if given.setdefault("compile", None) is not None:
             raise fields["compile"].error("with `command`, the program compiles its own model", "remove `compile`")
         if given.get("model_args"):
@@ -83,13 +82,13 @@ def _read(root: Node, folder: Path) -> Config:
     return replace(config, first=read_point(fields["first"], config)) if "first" in fields else config
 
 
-def _read_model(fields: Fields, folder: Path) -> Reference | Program:
+def _read_model(fields: Fields, folder: Path) -> Reference | Command:
     given = [key for key in ("model", "program", "command") if key in fields]
     if len(given) > 1:
         raise fields[given[1]].error(f"the config has both `{given[0]}` and `{given[1]}`", "keep one")
     if "command" not in fields:
         return read_reference(fields.require(given[0] if given else "model", "model.py:build"), folder)
-    return read_program(fields["command"])
+    return read_command(fields["command"])
 
 
 def _places(node: Node) -> Iterator[tuple[str, Location]]:

@@ -3,10 +3,10 @@
 import re
 from dataclasses import replace
 
-from magicc.config.document import ListNode, MappingNode, Node, Scalar, from_text, spelling
-from magicc.config.document.compose import MAX_DEPTH, too_deep
-from magicc.config.document.problems import is_slip, problem, quote
+from magicc.config import nodes
 from magicc.config.inputs import is_one_input
+from magicc.config.nodes import ListNode, MappingNode, Node, Scalar, is_slip, problem, quote
+from magicc.config.parse import MAX_DEPTH, from_text, too_deep
 from magicc.location import Location
 
 # Under these, the rest of a key is one name, dots and all.
@@ -81,7 +81,7 @@ def _is_index(name: str) -> bool:
 
 
 def _is_true(node: Node) -> bool:
-    return isinstance(node, Scalar) and spelling.BOOLEANS.get(node.text.lower(), False)
+    return isinstance(node, Scalar) and nodes.BOOLEANS.get(node.text.lower(), False)
 
 
 def _stands_for_list(node: Node) -> bool:

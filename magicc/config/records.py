@@ -41,7 +41,7 @@ class Reference:
 
 
 @dataclass(frozen=True)
-class Program:
+class Command:
     """`command:`, for a model that only the user's program can build."""
 
     argv: tuple[str, ...]
@@ -147,7 +147,7 @@ class Ignore:
 @dataclass(frozen=True)
 class Config:
     folder: str  # absolute
-    model: Reference | Program
+    model: Reference | Command
     inputs: Reference | ListInput | MappingInput
     sizes: tuple[Size, ...] = ()
     model_args: dict[str, Any] = field(default_factory=dict)

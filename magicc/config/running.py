@@ -4,21 +4,81 @@ import re
 from collections.abc import Callable
 from typing import Any, get_args
 
-from magicc.config.compiling import read_compile
-from magicc.config.document import Node, Scalar, spelling
-from magicc.config.document.problems import quote, suggest
+from magicc.config import nodes
 from magicc.config.expressions import read_bounds
-from magicc.config.ignore import read_ignores
 from magicc.config.inputs import read_float_dtype
-from magicc.config.records import Mode, Tolerance
+from magicc.config.nodes import MappingNode, Node, Scalar, quote, suggest
+from magicc.config.records import Ignore, Mode, Tolerance
 
+IGNORE_KEYS = ("code", "place", "reason")
 MAX_THREADS = 4096
 MAX_GPU_INDEX = 127  # torch keeps an index in 8 bits
 MAX_TIMEOUT = 10**6  # waiting on a process overflows after 24 days
+
+
+COMPILE_MODES = ("default", "lite", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
+_STOCK_BACKENDS = ("inductor", "eager", "aot_eager", "cudagraphs")
+
+
+def _backend(node: Node) -> str:
+    # Any other name may be one that the model registers, which only a worker can tell.
+    name = node.string("the name of a backend")
+    folded = name.lower().replace("-", "_")
+    return folded if folded in _STOCK_BACKENDS else name
+
+
+KEYWORDS: dict[str, Callable[[Node], Any]] = {
+    "fullgraph": Node.boolean,
+    "dynamic": Node.boolean,
+    "backend": _backend,
+    "mode": lambda node: node.choice(COMPILE_MODES),
+    "options": lambda node: {name: option.data() for name, option in node.entries().items()},
+    "disable": Node.boolean,
+    "name": lambda node: node.string(),
+    "recompile_limit": lambda node: node.integer(1),
+    "isolate_recompiles": Node.boolean,
+}
+
+
+def read_compile(node: Node) -> dict[str, Any] | None:
+    if isinstance(node, Scalar) and node.text.lower() in nodes.BOOLEANS:
+        return {} if node.boolean() else None
+    if not isinstance(node, MappingNode):
+        raise node.must_be("true, false or keywords of torch.compile", "write it like `{dynamic: true}`")
+    fields = node.fields(KEYWORDS)
+    keywords = {name: KEYWORDS[name](value) for name, value in fields.items()}
+    if "mode" in keywords and "options" in keywords:
+        message = f"torch.compile takes `mode` ({fields['mode'].shown}) or `options`, not both"
+        raise fields["mode"].error(message, "keep one; a mode is only a named set of options")
+    return keywords
+
+
+def read_ignores(node: Node) -> tuple[Ignore, ...]:
+    return tuple(map(_ignore, node.items()))
+
+
+def _ignore(node: Node) -> Ignore:
+    fields = node.fields(IGNORE_KEYS)
+    written = fields.require("code", "zero-one")
+    code = written.string("the code of a finding").lower().replace("_", "-")
+    if not re.fullmatch("[a-z]+(-[a-z]+)*", code):
+        raise written.must_be("the code of one finding", "write what is in the brackets of `error[zero-one]`")
+    reason = " ".join(fields.require("reason", "a batch of 1 is warmed").string("a reason").split())
+    return Ignore(code, reason, *(_place(fields["place"]) if "place" in fields else (None, None)))
+
+
+def _place(node: Node) -> tuple[str, int | None]:
+    text = node.string("FILE or FILE:LINE").replace("\\", "/")
+    found = re.fullmatch(r"((?:[A-Za-z]:/)?[^:\0]+?)(?: *: *([1-9][0-9]{0,8}))?", text)
+    if not found:
+        raise node.must_be("FILE or FILE:LINE", "write it like `model.py:17`, from the config's folder")
+    return found[1], int(found[2]) if found[2] else None
+
+
 MODES: tuple[Mode, ...] = get_args(Mode)
 _NOT_CACHES = ("HOME", "PATH", "TMPDIR", "XDG_CACHE_HOME", "HF_HOME", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
 TOLERANCE_KEYS = ("rtol", "atol")
-_PIN_SWITCHES = {word: "auto" if value else "off" for word, value in spelling.BOOLEANS.items()}
+_PIN_SWITCHES = {word: "auto" if value else "off" for word, value in nodes.BOOLEANS.items()}
 
 
 def _device(node: Node) -> str:

@@ -6,9 +6,9 @@ import unicodedata
 from collections.abc import Sequence
 from typing import get_args
 
-from magicc.config.document import ListNode, MappingNode, Node, spelling
-from magicc.config.document.problems import quote, suggest
+from magicc.config import nodes
 from magicc.config.expressions import read_bounds
+from magicc.config.nodes import ListNode, MappingNode, Node, quote, suggest
 from magicc.config.records import ContextParallel, Size, Split
 from magicc.shapes.expr import FUNCTIONS
 
@@ -18,7 +18,7 @@ RANGE_KEYS = ("min", "max", "step")
 PARALLEL_KEYS = ("sizes", "over", "split", "collectives")
 SPLITS: tuple[Split, ...] = get_args(Split)
 # A size called `true` or `null` could not be told from a constant under `inputs`.
-RESERVED = frozenset({"cp", "rank", "device", "true", "false", "TRUE", "FALSE", *spelling.NULLS, *FUNCTIONS})
+RESERVED = frozenset({"cp", "rank", "device", "true", "false", "TRUE", "FALSE", *nodes.NULLS, *FUNCTIONS})
 
 
 def read_sizes(node: Node) -> tuple[Size, ...]:

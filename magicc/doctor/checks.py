@@ -17,7 +17,7 @@ from magicc.bundle.files import INDEX, NATIVE
 from magicc.bundle.manifest import read_manifest
 from magicc.bundle.native import WARM_AGAIN, advice_on_native
 from magicc.codec import decode
-from magicc.doctor.records import Diagnosis, DoctorReport
+from magicc.doctor.records import DoctorCheck, DoctorReport
 from magicc.errors import MagiccError
 from magicc.procs.launcher import Launcher
 from magicc.report.progress import Progress
@@ -38,7 +38,7 @@ def doctor(progress: Progress, bundles: Sequence[Path] = ()) -> DoctorReport:
             log = str(launcher.log)
             checks += _with_torch(Children({}, Path(scratch), launcher.log))
     except OSError as error:
-        checks.append(Diagnosis("torch", "missing", f"it could not be checked: {error}", _OTHER_FOLDER))
+        checks.append(DoctorCheck("torch", "missing", f"it could not be checked: {error}", _OTHER_FOLDER))
     checks += _old_bundles(bundles)
     findings = (
         Finding("missing", f"{check.name}: {check.detail}", fix=check.fix)
@@ -48,34 +48,34 @@ def doctor(progress: Progress, bundles: Sequence[Path] = ()) -> DoctorReport:
     return DoctorReport(command="doctor", findings=tuple(findings), log=log, checks=tuple(checks))
 
 
-def _python() -> Diagnosis:
+def _python() -> DoctorCheck:
     if absent := [name for name in _LIBRARIES if not find_spec(name)]:
         fix = "in magicc's checkout, run: pip install ."
-        return Diagnosis("Python", "missing", f"{sys.executable} has no {', '.join(absent)}", fix)
-    return Diagnosis("Python", "ok", f"{platform.python_version()} at {sys.executable}")
+        return DoctorCheck("Python", "missing", f"{sys.executable} has no {', '.join(absent)}", fix)
+    return DoctorCheck("Python", "ok", f"{platform.python_version()} at {sys.executable}")
 
 
-def _old_bundles(named: Sequence[Path]) -> Iterator[Diagnosis]:
+def _old_bundles(named: Sequence[Path]) -> Iterator[DoctorCheck]:
     nearby = (index.parents[1] for depth in range(3) for index in Path().glob(f"{'*/' * depth}{NATIVE}/{INDEX}"))
     for bundle in named or sorted(nearby):
         try:
             if advice := advice_on_native(bundle, read_manifest(bundle)):
-                yield Diagnosis(str(bundle), "warning", advice, WARM_AGAIN)
+                yield DoctorCheck(str(bundle), "warning", advice, WARM_AGAIN)
         except MagiccError as error:
             if named:
-                yield Diagnosis(str(bundle), "warning", error.message, error.hint)
+                yield DoctorCheck(str(bundle), "warning", error.message, error.hint)
 
 
-def _bytecode() -> Iterator[Diagnosis]:
+def _bytecode() -> Iterator[DoctorCheck]:
     if torch_has_bytecode():
-        yield Diagnosis("bytecode", "ok", "torch has its .pyc files")
+        yield DoctorCheck("bytecode", "ok", "torch has its .pyc files")
     elif folder := package_folder("torch"):
         command = shlex.join([sys.executable, "-m", "compileall", "-qq", "-j0", str(folder.parent)])
         detail = "torch has no .pyc files, which doubles the time of a warm start"
-        yield Diagnosis("bytecode", "warning", detail, f"when you build the image, run: {command}")
+        yield DoctorCheck("bytecode", "warning", detail, f"when you build the image, run: {command}")
 
 
-def _temporary_folder() -> Diagnosis:
+def _temporary_folder() -> DoctorCheck:
     folder = os.environ.get("TMPDIR") or "/tmp"
     try:
         free = shutil.disk_usage(folder).free
@@ -86,25 +86,25 @@ def _temporary_folder() -> Diagnosis:
                 mmap.mmap(file.fileno(), 1, mmap.MAP_PRIVATE, mmap.PROT_READ | mmap.PROT_EXEC).close()
             except PermissionError:
                 detail = f"{folder} does not let kernels be loaded from it"
-                return Diagnosis("TMPDIR", "missing", detail, f"mount it without noexec, or {_OTHER_FOLDER}")
+                return DoctorCheck("TMPDIR", "missing", detail, f"mount it without noexec, or {_OTHER_FOLDER}")
     except OSError as error:
-        return Diagnosis("TMPDIR", "missing", f"{folder}: {error.strerror}", f"create it, or {_OTHER_FOLDER}")
+        return DoctorCheck("TMPDIR", "missing", f"{folder}: {error.strerror}", f"create it, or {_OTHER_FOLDER}")
     detail = f"{folder} has {free / 1e9:.1f} GB free"
     if free < _ROOMY_BYTES:
         fix = f"free some space, or {_OTHER_FOLDER}"
-        return Diagnosis("TMPDIR", "missing" if free < _NEEDED_BYTES else "warning", detail, fix)
-    return Diagnosis("TMPDIR", "ok", f"{detail} and allows execution")
+        return DoctorCheck("TMPDIR", "missing" if free < _NEEDED_BYTES else "warning", detail, fix)
+    return DoctorCheck("TMPDIR", "ok", f"{detail} and allows execution")
 
 
-def _with_torch(children: Children) -> list[Diagnosis]:
+def _with_torch(children: Children) -> list[DoctorCheck]:
     # Or the next run would find the bytecode that this one left, and stop warning of its absence.
     children.env["PYTHONDONTWRITEBYTECODE"] = "1"
     answers = children.scratch / "answers"
     answers.touch()
     finished = children.python(["-m", "magicc.agent.checkup", answers], _SECONDS)
-    checks = [decode(Diagnosis, json.loads(line)) for line in answers.read_text().split("\n")[:-1]]
+    checks = [decode(DoctorCheck, json.loads(line)) for line in answers.read_text().split("\n")[:-1]]
     if finished.status:
         when = f"after the {checks[-1].name} check" if checks else "while importing it"
         fix = f"reinstall torch; the process's output is in {children.log}"
-        checks.append(Diagnosis("torch", "missing", f"a process ended {when} ({finished.ending})", fix))
+        checks.append(DoctorCheck("torch", "missing", f"a process ended {when} ({finished.ending})", fix))
     return checks

@@ -10,7 +10,7 @@ Status = Literal["ok", "info", "warning", "missing"]
 
 
 @dataclass(frozen=True)
-class Diagnosis:
+class DoctorCheck:
     name: str
     status: Status
     detail: str
@@ -19,4 +19,4 @@ class Diagnosis:
 
 @dataclass(frozen=True, kw_only=True)
 class DoctorReport(Report):
-    checks: tuple[Diagnosis, ...]
+    checks: tuple[DoctorCheck, ...]

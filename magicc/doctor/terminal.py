@@ -5,7 +5,7 @@ from rich.text import Text
 
 from magicc.doctor.records import DoctorReport
 from magicc.report.terminal import labelled, plain
-from magicc.shapes.words import plural
+from magicc.shapes.point import plural
 
 _COLOURS = {"ok": "green", "info": "blue", "warning": "yellow", "missing": "bold red"}
 

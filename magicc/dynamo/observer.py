@@ -19,7 +19,7 @@ import torch
 
 from magicc.codec import file_digest
 from magicc.dynamo import places
-from magicc.dynamo.key_fields import describe_key_fields, input_names
+from magicc.dynamo.keys import describe_key_fields, input_names
 from magicc.dynamo.naming import FrameName, name_frame
 from magicc.dynamo.patches import Around, Patch
 from magicc.dynamo.structured_log import StructuredLog, compile_id_now

@@ -1,11 +1,14 @@
-"""The pins that no torch setting can express."""
+"""What makes a cache reusable in another process, folder or host, where no setting of torch's can."""
 
 import dataclasses
+import hashlib
+import os
+import shlex
 import sys
 import sysconfig
 import traceback
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from types import CodeType
@@ -16,11 +19,14 @@ import torch
 
 from magicc.codec import digest
 from magicc.dynamo.naming import FrameName, name_frame
-from magicc.dynamo.patches import Around, Patch
+from magicc.dynamo.patches import Around, Patch, directly
 from magicc.dynamo.settings import apply_setting, read_setting
 from magicc.dynamo.sources import loaded_digest
 
 EVERY_FRAME = "*"
+_QUESTIONS = {"amx_tile": Patch.HAS_AMX, "avx512_bf16": Patch.HAS_BF16, "avx512_vnni": Patch.HAS_VNNI}
+_NO_GPU = {"hash": hashlib.sha256(b"{}").hexdigest()}  # how torch describes a host without one
+_VECTOR_WIDTH = "torch._inductor.config.cpp.simdlen"
 
 
 @dataclasses.dataclass
@@ -179,3 +185,88 @@ def _kernel_digest(launch: Mapping[str, Any]) -> str:
     choices = sorted(str(choice) for choice in getattr(kernel, "configs", ()))
     source = Patch.KERNEL_SOURCE.find()(kernel.fn if choices else kernel)
     return digest([source, choices, repr(Patch.GET_CONSTANTS.find()(launch["constant_args_idx"]))])
+
+
+@cache
+def build_atomically() -> None:
+    """Link under a temporary name. torch links in place, so a killed worker would leave a cut library."""
+
+    def run(original: Around, command: str, *args: Any, **kwargs: Any) -> Any:
+        words = shlex.split(command)
+        if "-o" not in words or not Path(target := words[words.index("-o") + 1]).is_absolute():
+            return original(command, *args, **kwargs)
+        partial = words[words.index("-o") + 1] = f"{target}.{os.getpid()}.tmp"
+        result = original(shlex.join(words), *args, **kwargs)
+        Path(partial).replace(target)
+        return result
+
+    Patch.RUN_COMPILER.listen(run)
+
+
+@cache
+def skip_precompiled_header() -> None:
+    """torch builds a 150 MB header on a new host before it finds that no kernel needs building.
+
+    Its setting for this is part of every key and kernel name, and warming is three times faster with it on.
+    """
+    Patch.PRECOMPILE_HEADER.listen(lambda *args, **kwargs: None)
+
+
+@cache
+def find_results_in_this_cache() -> None:
+    """Look for autotuning results in the current cache, not in the folder where a kernel was compiled."""
+
+    def check(original: Around, configs: Any, filename: str | None, *args: Any, **kwargs: Any) -> Any:
+        if filename is not None and Path(filename).name[1:3] == Path(filename).parent.name:
+            filename = str(Path(os.environ["TORCHINDUCTOR_CACHE_DIR"], *Path(filename).parts[-2:]))
+        return original(configs, filename, *args, **kwargs)
+
+    def run(original: Around, tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
+        tuner.cache_results = True  # a kernel that was decorated before `load` has not seen TRITON_CACHE_AUTOTUNING
+        return original(tuner, *args, **kwargs)
+
+    Patch.FIND_RESULT.listen(check)
+    Patch.TRITON_RUN.listen(run, directly)
+
+
+@cache
+def key_graphs_by_their_devices() -> None:
+    """torch puts the host's GPU in a CPU graph's key, and the thread count in a GPU graph's if it has a CPU scalar."""
+
+    def describe(original: Around, fields: Any, module: Any, inputs: Sequence[Any], *args: Any, **kwargs: Any) -> None:
+        original(fields, module, inputs, *args, **kwargs)
+        if all(tensor.device.type == "cpu" for tensor in _tensors(module, inputs)):
+            fields.system_info = _NO_GPU
+            vars(fields).pop("default_cuda_device_index", None)
+        else:
+            vars(fields).pop("cpp_runtime_thread_count", None)
+
+    Patch.KEY_FIELDS.listen(describe)
+
+
+def _tensors(module: Any, inputs: Sequence[Any]) -> Iterator[torch.Tensor]:
+    graphs = [each.graph for each in module.modules() if isinstance(each, torch.fx.GraphModule)] if module else []
+    results = (node.meta.get("val", node.meta.get("example_value")) for graph in graphs for node in graph.nodes)
+    for value in (*inputs, *results):
+        members = value if isinstance(value, list | tuple) else [value]
+        yield from (each for each in members if isinstance(each, torch.Tensor))
+
+
+def hide_cpu_features(features: Collection[str]) -> None:
+    """Make Inductor build, and look for, the kernels of a CPU that lacks these."""
+    for feature in (hidden := _QUESTIONS.keys() & set(features)):
+        _QUESTIONS[feature].listen(lambda original: False)
+    if hidden:
+        Patch.VECTOR_SETS.find().cache_clear()
+
+
+@cache
+def build_for_any_cpu() -> None:
+    """A GPU package's host code only launches kernels, yet torch builds it with this CPU's instructions."""
+
+    def flags(original: Around, *args: Any, **kwargs: Any) -> Any:
+        compiling, linking = original(*args, **kwargs)
+        return [flag for flag in compiling if not flag.startswith(("march=", "mcpu="))], linking
+
+    Patch.OPTIMIZATION_FLAGS.listen(flags)
+    apply_setting(_VECTOR_WIDTH, 0)  # no vector instruction set has this width, so none is switched on

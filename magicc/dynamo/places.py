@@ -1,4 +1,4 @@
-"""Find the user's line behind a guard or an error."""
+"""Find the user's line behind a guard, an error or an input."""
 
 import itertools
 import linecache
@@ -6,13 +6,15 @@ import re
 import sys
 import sysconfig
 import traceback
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils.weak import WeakIdKeyDictionary
 
 from magicc.dynamo.patches import Around, Patch
 from magicc.location import Location
@@ -113,3 +115,36 @@ def _being_compiled() -> Location | None:
         if found := in_text(meta.get("stack_trace")):
             return found
     return in_stack(TracingContext.extract_stack())
+
+
+class Origins(TorchFunctionMode):
+    """Notes which line makes or marks each tensor. Enter it while the inputs are made."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._made = WeakIdKeyDictionary()
+        self._marked = WeakIdKeyDictionary()
+        Patch.MARK_DYNAMIC.listen(self._mark)
+
+    def made(self, tensor: torch.Tensor) -> Location | None:
+        place: Location | None = self._made.get(tensor)
+        return place
+
+    def marked(self, tensor: torch.Tensor, dim: int) -> Location | None:
+        place: Location | None = self._marked.get(tensor, {}).get(dim)
+        return place
+
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if isinstance(result, torch.Tensor) and result not in self._made:
+            self._made[result] = _caller()
+        return result
+
+    def _mark(self, original: Around, tensor: torch.Tensor, index: Any, *args: Any, **kwargs: Any) -> Any:
+        for dim in index if isinstance(index, list | tuple) else [index]:
+            self._marked.setdefault(tensor, {})[dim] = _caller()
+        return original(tensor, index, *args, **kwargs)
+
+
+def _caller() -> Location | None:
+    return innermost((frame.f_code.co_filename, line) for frame, line in [*traceback.walk_stack(None)][::-1])

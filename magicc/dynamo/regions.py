@@ -24,7 +24,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True, eq=False)
-class Region:
+class CompiledRegion:
     name: str  # `Block.forward`, and `Block.forward#2` for the second object of that name to be compiled
     target: Any  # the module or function; after `module.compile()`, the module
     options: Mapping[str, Any]  # the keywords given to torch.compile
@@ -32,7 +32,7 @@ class Region:
 
 
 Call = Callable[..., Any]
-AroundRegion = Callable[[Region, Call, tuple[Any, ...], dict[str, Any]], Any]
+AroundRegion = Callable[[CompiledRegion, Call, tuple[Any, ...], dict[str, Any]], Any]
 
 
 class _Thread(threading.local):
@@ -120,7 +120,7 @@ def _watched(compiled: Any, target: Any, options: Mapping[str, Any], caller: Fra
     if not isinstance(function, FunctionType) or not hasattr(function, "_torchdynamo_inline"):
         return compiled  # compiling is switched off
     _last_options[_name(target)] = options
-    twin = _twin(function, _Entrance(Region(_distinct_name(target), target, options, _place(caller)), function))
+    twin = _twin(function, _Entrance(CompiledRegion(_distinct_name(target), target, options, _place(caller)), function))
     if not attribute:
         return twin
     setattr(compiled, attribute, twin)
@@ -141,7 +141,7 @@ def _twin(function: FunctionType, entrance: Call) -> Call:
 
 
 class _Entrance:
-    def __init__(self, region: Region, function: Call) -> None:
+    def __init__(self, region: CompiledRegion, function: Call) -> None:
         self._region = region
         self._function = function
 
@@ -163,7 +163,7 @@ class _Entrance:
         return functools.partial, (self._function,)  # cloudpickle sends a function with its closure
 
 
-def _through(around: AroundRegion, region: Region, call: Call, /, *args: Any, **kwargs: Any) -> Any:
+def _through(around: AroundRegion, region: CompiledRegion, call: Call, /, *args: Any, **kwargs: Any) -> Any:
     return around(region, call, args, kwargs)
 
 

@@ -6,8 +6,8 @@ from magicc.config.records import Point
 from magicc.prove.signature import Signature
 from magicc.report.records import Finding
 from magicc.shapes.expr import all_of
+from magicc.shapes.point import format_point
 from magicc.shapes.search import Search
-from magicc.shapes.words import format_point
 from magicc.trace.outcome import Layout, Outcome
 
 

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from magicc.config.records import Config, Mode
-from magicc.explain.guards.causes import float_account
+from magicc.explain.guards.assumptions import float_account
 from magicc.prove.binding import Bound
 from magicc.prove.cover import Cover
 from magicc.prove.outcomes import at, one_per_cause
 from magicc.prove.schedule import Specialization
 from magicc.report.records import Finding
 from magicc.shapes.expr import all_of, negate
-from magicc.shapes.words import format_point, plural
+from magicc.shapes.point import format_point, plural
 from magicc.trace.records import Trace
 
 MAX_MISSING = 8

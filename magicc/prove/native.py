@@ -1,5 +1,7 @@
 """Build as few AOTInductor packages as cover the range and match eager."""
 
+from __future__ import annotations
+
 import itertools
 import shutil
 from collections.abc import Sequence
@@ -9,18 +11,21 @@ from pathlib import Path
 
 from magicc.bundle.native import write_index
 from magicc.config.records import Config, Point
+from magicc.location import Location
 from magicc.procs.job import Call, Export, Exported
 from magicc.procs.worker import WorkerLostError
-from magicc.prove import packages as reasoning
 from magicc.prove.boundaries import boundary_points
+from magicc.prove.cover import Cover, Served
 from magicc.prove.schedule import points_in
 from magicc.prove.session import Session
+from magicc.prove.signature import Signature
 from magicc.report.records import Finding, NativeSummary
 from magicc.serve.native.records import Index, Package
-from magicc.shapes.classes import class_of, zero_one_classes
-from magicc.shapes.expr import all_of, negate
-from magicc.shapes.words import format_point
-from magicc.trace.records import Trace
+from magicc.shapes.classes import class_of, value_classes, zero_one_classes
+from magicc.shapes.expr import all_of, evaluate, fixed_value, negate
+from magicc.shapes.point import format_point
+from magicc.shapes.search import Search
+from magicc.trace.records import Condition, Frame, GuardInput, Trace
 from magicc.trace.tiers import NOT_ASKED, FrameTier
 
 MAX_CHECKED_CLASSES = 64
@@ -40,7 +45,7 @@ class _Attempt:
 
 def summarize(session: Session, packages: Sequence[Package], gaps: Sequence[str] = ()) -> NativeSummary:
     """How much of the range the packages cover, by their own conditions."""
-    cover = reasoning.native_cover(session.search, session.signature, packages)
+    cover = native_cover(session.search, session.signature, packages)
     left = ["training, which needs autograd"] if "train" in session.config.modes else []
     left += ["calls outside `no_grad`"] if "grad-enabled" in session.config.modes else []
     if (hole := session.search.smallest(cover.outside("inference"))) is not None:
@@ -123,15 +128,15 @@ class NativeBuild:
                 else:
                     gaps.append(f"requests like {format_point(attempt.point)}: {attempt.obstacle}")
                     hopeless.append(negate(class_of(session.range.local_sizes(attempt.point), signature.varying)))
-            outside = all_of([reasoning.native_cover(search, signature, packages).outside("inference"), *hopeless])
+            outside = all_of([native_cover(search, signature, packages).outside("inference"), *hopeless])
             retries = [point for point in retries if session.range.satisfies(point, outside)]
             spare = session.config.max_graphs - built
             limit = 0 if retries else max(0, min(spare, 1 if built < _LONE_BUILDS else spare))
             holes = points_in(search, zero_one_classes(search, signature.varying, outside), limit)
             builds = [*(self._next(point, False) for point in retries), *(self._next(point, True) for point in holes)]
-        return reasoning.fewest(search, signature, packages), gaps
+        return fewest(search, signature, packages), gaps
 
-    def _start_first(self) -> "_Build":
+    def _start_first(self) -> _Build:
         """Start the first exports. If one cannot keep 0 and 1 dynamic, each class starts on its own package."""
         session = self._session
         classes = zero_one_classes(session.search, session.signature.varying)
@@ -147,19 +152,19 @@ class NativeBuild:
 
         return _Build(self._threads.submit(export), oblivious=True)
 
-    def _next(self, point: Point, oblivious: bool) -> "_Build":
+    def _next(self, point: Point, oblivious: bool) -> _Build:
         return self._early.pop(self._class_of(point), None) or self._start(point, oblivious)
 
     def _class_of(self, point: Point) -> str:
         return class_of(self._session.range.local_sizes(point), self._session.signature.varying)
 
-    def _start(self, point: Point, oblivious: bool) -> "_Build":
+    def _start(self, point: Point, oblivious: bool) -> _Build:
         return _Build(self._threads.submit(self._export, point, oblivious), oblivious)
 
     def _export(self, point: Point, oblivious: bool) -> _Attempt:
         session, file = self._session, f"graph-{next(self._numbers)}.pt2"
         self._home(file).mkdir(parents=True)
-        varying = reasoning.varying_arguments(session.signature)
+        varying = varying_arguments(session.signature)
         job = Export(session.range.local_sizes(point), varying, oblivious, str(self._home(file) / file))
         with session.worker() as worker:
             try:
@@ -174,11 +179,11 @@ class NativeBuild:
         session, search, signature = self._session, self._session.search, self._session.signature
         if attempt.package is None:
             return attempt
-        package = reasoning.within_range(reasoning.with_every_size(attempt.package, signature), search, signature)
-        served = reasoning.native_cover(search, signature, [package]).served[0]
+        package = within_range(with_every_size(attempt.package, signature), search, signature)
+        served = native_cover(search, signature, [package]).served[0]
         if not session.range.satisfies(attempt.point, served.condition):
             return replace(attempt, obstacle="its conditions exclude the very request that it was built at")
-        if fixed := reasoning.fixed_size(search, served, _MAX_FIXED_VALUES):
+        if fixed := fixed_size(search, served, _MAX_FIXED_VALUES):
             return replace(
                 attempt,
                 obstacle=f"its export needs {fixed}, so each size would take a package",
@@ -197,8 +202,8 @@ class NativeBuild:
             outcomes = pool.outcomes(calls)
         for call, outcome in zip(calls, outcomes, strict=True):
             if outcome.fault and not outcome.fault.is_lack_of_memory:
-                package = reasoning.without_class(package, signature, call.local_sizes)
-                region = reasoning.native_cover(search, signature, [package]).served[0].condition
+                package = without_class(package, signature, call.local_sizes)
+                region = native_cover(search, signature, [package]).served[0].condition
                 if not session.range.satisfies(attempt.point, region):
                     return replace(attempt, obstacle=f"at {format_point(call.local_sizes)}: {outcome.fault}")
         return replace(attempt, package=replace(package, guards=tuple(dict.fromkeys(package.guards))))
@@ -226,3 +231,89 @@ def _ruled_out(config: Config) -> str | None:
     if (backend := config.compile.get("backend", "inductor")) != "inductor":
         return f"the backend is {backend}, not inductor"
     return None
+
+
+def native_cover(search: Search, signature: Signature, packages: Sequence[Package]) -> Cover:
+    return Cover(search, signature, [_trace(signature, package) for package in packages])
+
+
+def varying_arguments(signature: Signature) -> tuple[str, ...]:
+    """The names of the dimensions and ints that are not the same throughout the range."""
+    names = dict.fromkeys(name for piece in signature.pieces for name in piece.values)
+    expressions = {name: {piece.values[name] for piece in signature.pieces if name in piece.values} for name in names}
+    return tuple(
+        name
+        for name, seen in expressions.items()
+        if name.rpartition(".")[2].startswith(("size[", "value")) and (len(seen) > 1 or seen & set(signature.varying))
+    )
+
+
+def within_range(package: Package, search: Search, signature: Signature) -> Package:
+    """Keep the package to the sizes that were declared, as nothing beyond them gets checked."""
+    guards = []
+    for name, argument in _varying(package, signature).items():
+        values = [
+            evaluate(piece.values[argument], search.range.local_sizes(point))
+            for piece in signature.pieces
+            if argument in piece.values
+            for point in search.extremes(piece.values[argument], piece.when)
+        ]
+        guards.append(f"{min(values)} <= {name} <= {max(values)}")
+    return replace(package, guards=(*package.guards, *guards))
+
+
+def without_class(package: Package, signature: Signature, local_sizes: Point) -> Package:
+    """Keep from the package every request that has its 0s and 1s where these local sizes do."""
+    piece, names = signature.piece_at(local_sizes), _varying(package, signature)
+    assert piece is not None
+    values = {name: evaluate(piece.values[argument], local_sizes) for name, argument in names.items()}
+    return replace(package, guards=(*package.guards, negate(class_of(values, list(names)))))
+
+
+def fixed_size(search: Search, served: Served, most: int) -> str | None:
+    """A guard that fixes a size of which the range has more than `most` values."""
+    for guard in served.guards:
+        if (fixed := fixed_value(guard.text)) and fixed[1] > 1:
+            values = itertools.islice(value_classes(search, fixed[0], "True"), most + 1)
+            if len(list(values)) > most:
+                return guard.text
+    return None
+
+
+def fewest(search: Search, signature: Signature, packages: Sequence[Package]) -> list[Package]:
+    """Drop each package whose requests the others serve too, the latest first."""
+    regions = [served.condition for served in native_cover(search, signature, packages).served]
+    kept = list(range(len(packages)))
+    for at in kept[::-1]:
+        if search.any(regions[at], all_of(negate(regions[other]) for other in kept if other != at)) is None:
+            kept.remove(at)
+    return [packages[at] for at in kept]
+
+
+def with_every_size(package: Package, signature: Signature) -> Package:
+    """The package with a name for each size that varies, even if no guard of torch's reads it."""
+    piece = signature.piece_at(package.local_sizes) or signature.pieces[0]
+    missing = [each for each in varying_arguments(signature) if each in piece.values]
+    missing = [each for each in missing if each not in package.guard_inputs.values()]
+    names = {f"q{len(package.guard_inputs) + at}": argument for at, argument in enumerate(missing)}
+    return replace(package, guard_inputs=package.guard_inputs | names)
+
+
+def _varying(package: Package, signature: Signature) -> dict[str, str]:
+    varying = varying_arguments(signature)
+    return {name: argument for name, argument in package.guard_inputs.items() if argument in varying}
+
+
+def _trace(signature: Signature, package: Package) -> Trace:
+    piece = signature.piece_at(package.local_sizes) or signature.pieces[0]
+    # The runtime checks the arguments' whole structure, which here is their forms and lengths.
+    structure = [name for name in piece.values if name.endswith((".form", ".length"))]
+    fixed = {f"q{len(package.guard_inputs) + at}": argument for at, argument in enumerate(structure)}
+    guard_inputs = {
+        name: GuardInput(argument, "size", evaluate(piece.values.get(argument, "-1"), package.local_sizes), argument)
+        for name, argument in (package.guard_inputs | fixed).items()
+    }
+    guards = [*package.guards, *(f"{name} == {guard_inputs[name].value}" for name in fixed)]
+    conditions = tuple(Condition(guard, "guard") for guard in guards)
+    frame = Frame("native", Location(package.file), guard_inputs, conditions, key=package.file)
+    return Trace("inference", package.point, package.local_sizes, (frame,))

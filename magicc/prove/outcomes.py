@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from magicc.config.records import Mode, Point
 from magicc.report.records import Effect, Finding
+from magicc.shapes.point import plural
 from magicc.shapes.range import Range
-from magicc.shapes.words import plural
 from magicc.trace.outcome import WRONG_NUMBERS, Counts, Fault, FaultKind, Outcome
 
 _DATA_DEPENDENT = ("data-dependent", "data dependent", "dynamic shape operator", "DataDependent")

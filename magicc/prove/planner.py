@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from magicc.config.records import Mode, Reference
+from magicc.config.records import Config, Mode, Reference
 from magicc.errors import InputError
 from magicc.procs.job import Call, Setup
 from magicc.procs.pool import Pool
@@ -17,12 +17,11 @@ from magicc.prove.outcomes import at, fault_finding, one_per_cause, uncacheable_
 from magicc.prove.records import Coverage
 from magicc.prove.sampling import stand_in, survey_program
 from magicc.prove.session import Session
-from magicc.prove.survey import Request, branch_points, kernel_points, spread_points, trace_of
+from magicc.prove.survey import Request, branch_points, choose_pins, kernel_points, opening, spread_points, trace_of
 from magicc.report.records import Finding
 from magicc.shapes.classes import class_of
 from magicc.shapes.expr import all_of, negate
-from magicc.shapes.point import Point
-from magicc.shapes.words import format_point
+from magicc.shapes.point import Point, format_point
 from magicc.trace.outcome import Counts, Outcome
 from magicc.trace.pins import Pins
 from magicc.trace.records import Trace
@@ -312,3 +311,13 @@ def _reads_model_state(traces: Sequence[Trace]) -> bool:
         for frame in traces[0].frames
         for guard_input in frame.guard_inputs.values()
     )
+
+
+def count_graphs(
+    session: Session, config: Config, backend: str, *, broadcasts: bool = False, pins: Pins | None = None
+) -> Plan:
+    """The real backend may add guards, and so need more graphs than this, but never fewer."""
+    variant = session.variant(replace(config, guards="kept"))
+    pins = pins or choose_pins(variant)
+    setup = replace(variant.setup(), pins=pins, backend=backend, broadcasts=broadcasts, diagnose=True)
+    return Planner(variant, setup, modest=True).run(opening(variant, variant.modest), probes=0)

@@ -10,9 +10,8 @@ from magicc.prove.entries import FIRST, HELD, STEP, Entry, Fitted, Run, fit_entr
 from magicc.prove.records import Relation
 from magicc.prove.signature import Signature
 from magicc.shapes.expr import all_of, any_of, conjuncts, names_in, negate, substitute, tidy
-from magicc.shapes.point import Point
+from magicc.shapes.point import Point, format_point, plural
 from magicc.shapes.search import Search
-from magicc.shapes.words import format_point, plural
 from magicc.trace.records import Condition, Frame, Sample, Trace
 from magicc.trace.sources import format_source
 

@@ -1,26 +1,36 @@
-"""Begin a `warm` from whatever is still good: an unfinished run, the bundle that is there, or others from elsewhere."""
+"""Begin a `warm` from whatever is still good, and describe what it has built."""
 
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
+import magicc
 from magicc.bundle.environment import STRUCTURE
-from magicc.bundle.files import SOURCES, copy_cache, find_damage, read_checked
-from magicc.bundle.fingerprint import changes, read_sources, relative_sources
+from magicc.bundle.files import SOURCES, copy_cache, find_damage, read_checked, sound_part
+from magicc.bundle.fingerprint import (
+    changes,
+    fingerprint_of,
+    portable,
+    read_sources,
+    relative_sources,
+    source_root,
+    without_secrets,
+)
 from magicc.bundle.fit import needs_of
 from magicc.bundle.manifest import read_manifest
-from magicc.bundle.records import Manifest
-from magicc.bundle.salvage import sound_part
+from magicc.bundle.records import Fingerprint, Manifest, ServingConfig
 from magicc.bundle.staging import SavedSurvey, Staging, read_traces
 from magicc.bundle.torch_cache.unused import mark_unused, records_reads
+from magicc.config.dump import to_document
+from magicc.config.records import Config
 from magicc.errors import CannotRunError, MagiccError
+from magicc.prove.planner import Plan
 from magicc.prove.session import Session
-from magicc.prove.warm_manifest import stored_document
-from magicc.shapes.point import Mode
+from magicc.shapes.point import Mode, plural
 from magicc.shapes.range import Range
-from magicc.shapes.words import plural
 from magicc.trace.pins import Pins
 from magicc.trace.records import Trace, survey_in
 
@@ -185,3 +195,37 @@ def _only_the_model_changed(session: Session, part: Part, reasons: Sequence[str]
         *(Path(name).read_bytes() for name in new if Path(name).is_absolute()),
     ]
     return not any(map(_EXTENDS_THE_COMPILER.search, texts))
+
+
+def full_fingerprint(session: Session, pins: Pins, more_sources: dict[str, str]) -> Fingerprint:
+    """With the sources that only a call imports."""
+    fingerprint = fingerprint_of(session, pins)
+    known = fingerprint.code.sources
+    extra = {name: sha256 for name, sha256 in more_sources.items() if sha256 not in known.values()}
+    return replace(fingerprint, code=replace(fingerprint.code, sources=known | extra))
+
+
+def stored_document(config: Config) -> dict[str, Any]:
+    return to_document(portable(without_secrets(config)[0]))
+
+
+def manifest_of(session: Session, plan: Plan, fingerprint: Fingerprint, gpu_indices: tuple[int, ...]) -> Manifest:
+    (config, withheld), root = without_secrets(session.config), source_root(session.config)
+    return Manifest(
+        magicc=magicc.__version__,
+        config=stored_document(session.config),
+        config_folder=Path(config.folder).resolve().relative_to(root).as_posix(),
+        origin=str(root),
+        fingerprint=fingerprint,
+        serving=ServingConfig(
+            config.compile, fingerprint.threads, config.settings, config.env, plan.pins, withheld, gpu_indices
+        ),
+        coverage=plan.coverage,
+        plan=plan.cover.cells(),
+        regions=plan.cover.regions(),
+        files={},
+    )
+
+
+def says_the_same(a: Manifest, b: Manifest) -> bool:
+    return (a.config, a.coverage, a.plan, a.devices, a.shard) == (b.config, b.coverage, b.plan, b.devices, b.shard)

@@ -12,8 +12,7 @@ from magicc.prove.entries import HELD
 from magicc.prove.program import ProgramCover, corners
 from magicc.prove.session import Session
 from magicc.shapes.classes import class_of
-from magicc.shapes.point import Mode, Point
-from magicc.shapes.words import format_point
+from magicc.shapes.point import Mode, Point, format_point
 from magicc.trace.outcome import Outcome
 from magicc.trace.pins import Pins
 from magicc.trace.records import Sample, Trace

@@ -1,9 +1,16 @@
 """The guard inputs of a request's arguments, as expressions over its sizes."""
 
-from collections.abc import Callable, Iterator, Sequence
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
+from typing import Any
 
+from magicc.bundle.files import read_checked
+from magicc.bundle.records import Manifest
+from magicc.bundle.staging import SIGNATURE
+from magicc.codec import decode, encode
 from magicc.config.records import (
     ConstantInput,
     Input,
@@ -24,6 +31,8 @@ from magicc.trace.records import Piece
 MAX_PIECES = 32
 MAX_MEASURED = 512  # a range up to this size is measured at every point
 MEASURED_SAMPLES = 24
+FORMAT = 1
+_RANGE_KEYS = ("sizes", "where", "context_parallel")
 
 
 @dataclass(frozen=True)
@@ -158,3 +167,21 @@ def _declared(path: str, declared: Input, cp: int) -> Iterator[tuple[str, str]]:
             yield from _declared(path, ListInput(tuple(each)), cp)
         case ConstantInput():
             pass
+
+
+def dump_signature(signature: Signature) -> bytes:
+    return json.dumps({"format": FORMAT, **encode(signature)}).encode()
+
+
+def parse_signature(content: bytes) -> Signature | None:
+    """Read `signature.json`. Returns None for a later format."""
+    fields = json.loads(content)
+    return decode(Signature, fields) if fields["format"] <= FORMAT else None
+
+
+def stored_signature(parts: Sequence[tuple[Path, Manifest]], document: Mapping[str, Any]) -> Signature | None:
+    """That of a part with the range of this config. Outside its own range, the function may take other branches."""
+    for bundle, manifest in parts:
+        if SIGNATURE in manifest.files and all(manifest.config.get(key) == document.get(key) for key in _RANGE_KEYS):
+            return parse_signature(read_checked(bundle, manifest, SIGNATURE))
+    return None

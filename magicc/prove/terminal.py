@@ -19,7 +19,7 @@ from magicc.report.progress import Progress
 from magicc.report.records import Check, PlanReport, ValidateReport, WarmReport
 from magicc.report.terminal import console, labelled, show_closing, show_finding, show_frames, show_native, show_table
 from magicc.report.wording import format_served
-from magicc.shapes.words import format_point, plural
+from magicc.shapes.point import format_point, plural
 from magicc.trace.pins import Pins
 
 # From best to worst. The marks differ in shape too, for logs without colour.

@@ -8,40 +8,38 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from magicc.bundle.files import CACHE, NATIVE, find_damage, has_native
+from magicc.bundle.files import CACHE, NATIVE, SOURCES, find_damage, has_native
 from magicc.bundle.fingerprint import ENVIRONMENT, changes
 from magicc.bundle.fit import misfits, needs_of
 from magicc.bundle.leases import Lease
-from magicc.bundle.manifest import read_manifest
+from magicc.bundle.manifest import MANIFEST, read_manifest
 from magicc.bundle.native import read_index
 from magicc.bundle.precompiled import FrameFiles
 from magicc.bundle.recorded import require_range
 from magicc.bundle.records import Manifest
 from magicc.bundle.staging import read_traces
 from magicc.cluster.gpu_indices import checkable_gpus, index_findings, on_gpu
-from magicc.config.load import load_config
+from magicc.codec import file_digest
+from magicc.config.load import from_document, load_config
 from magicc.config.records import Config
 from magicc.errors import CannotRunError, DamageError, InputError
 from magicc.procs.job import Call, Setup
 from magicc.procs.worker import Worker
-from magicc.prove.bundles import stored_config
 from magicc.prove.carried import carried_notes
 from magicc.prove.cover import Cover
 from magicc.prove.holes import assert_findings, backend_notes, missing_findings, unchecked_finding
-from magicc.prove.native import summarize, with_packages
+from magicc.prove.native import native_cover, summarize, with_packages
 from magicc.prove.orders import Probe, arrange, choose_probes, native_probes
 from magicc.prove.outcomes import at, fault_finding, one_per_cause
-from magicc.prove.packages import native_cover
 from magicc.prove.planner import UNPINNED_DOUBT
-from magicc.prove.ranks import uneven_finding, uneven_in_cover
-from magicc.prove.real_ranks import RealRanks, require_ranks
+from magicc.prove.ranks import RealRanks, require_ranks, uneven_finding, uneven_in_cover
 from magicc.prove.session import Options, Session, open_session
 from magicc.prove.verdicts import ALONE, Sent, check_of, judge, notes_on
 from magicc.record.read import Recording
 from magicc.record.traffic import check_traffic, judge_traffic, traffic_findings
 from magicc.report.records import Finding, ValidateReport, declared_in
 from magicc.repro.save_case import keep_cases
-from magicc.shapes.words import format_point
+from magicc.shapes.point import format_point
 from magicc.trace.outcome import Counts
 
 MAX_HALVINGS = 8
@@ -244,3 +242,20 @@ def _never_fitted(session: Session, sent: Sequence[Sent]) -> list[Finding]:
         for each in sent
         if each.outcome.fault and (each.probe.mode, each.probe.region) not in checked
     ]
+
+
+def stored_config(bundle: Path, manifest: Manifest, overrides: Sequence[str], shown_as: Path) -> Config:
+    """The config that the bundle was warmed from, with the model's source as it was then.
+
+    The original folder is used while it is unchanged, because the model may read other files that are there.
+    """
+    require_range(shown_as, manifest)
+    origin = Path(manifest.origin)
+    copied = {
+        name: sha256 for name, sha256 in manifest.fingerprint.code.sources.items() if not Path(name).is_absolute()
+    }
+    intact = (origin / manifest.config_folder).is_dir() and all(
+        file_digest(origin / name) == sha256 for name, sha256 in copied.items()
+    )
+    root = origin if intact else bundle / SOURCES
+    return from_document(manifest.config, root / manifest.config_folder, str(shown_as / MANIFEST), overrides)

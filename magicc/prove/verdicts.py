@@ -8,7 +8,7 @@ from itertools import product
 from magicc.prove.orders import Probe
 from magicc.prove.outcomes import fault_finding, format_misses, unjudged_notes
 from magicc.report.records import Check, Finding
-from magicc.shapes.words import format_point, plural
+from magicc.shapes.point import format_point, plural
 from magicc.trace.outcome import Outcome
 from magicc.trace.tiers import FrameTier, is_lower
 

@@ -1,41 +1,63 @@
 """`magicc warm`: compile the plan into a bundle."""
 
 import shutil
+import tempfile
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import product, zip_longest
 from pathlib import Path
 
-from magicc.bundle.files import NATIVE, has_native
-from magicc.bundle.fingerprint import read_sources
+from magicc.bundle.files import CACHE, NATIVE, has_native
+from magicc.bundle.fingerprint import read_sources, relative_sources
 from magicc.bundle.home import default_store
 from magicc.bundle.leases import stamp_use
 from magicc.bundle.manifest import bundle_digest, read_manifest
 from magicc.bundle.native import advice_on_native, copy_native
 from magicc.bundle.precompiled import FrameFiles
 from magicc.bundle.records import Manifest, Shard
-from magicc.bundle.staging import Staging, read_traces, staging_for
+from magicc.bundle.staging import SavedSurvey, Staging, read_traces, staging_for
 from magicc.bundle.torch_cache.backends import backend_files
-from magicc.cluster.gpu_indices import on_first_gpu, require_gpus
+from magicc.bundle.torch_cache.unused import drop_unused
+from magicc.cluster.gpu_indices import on_first_gpu, on_gpu, repeat_on_others, require_gpus
 from magicc.cluster.records import FleetReport
+from magicc.cluster.shards import part_of
 from magicc.codec import digest
 from magicc.config.records import Config, Reference
 from magicc.errors import InputError
+from magicc.procs.job import Call, Setup
 from magicc.prove.native import NativeBuild, not_native_finding, summarize, with_packages
+from magicc.prove.outcomes import at, fault_finding, format_misses, one_per_cause
 from magicc.prove.plan import plan_fields
-from magicc.prove.planner import Plan
+from magicc.prove.planner import Plan, Planner
 from magicc.prove.records import Coverage
-from magicc.prove.resume import Found, Start, adopt, bundle_changes, earlier_pins, examine, keeping_keys, resume
+from magicc.prove.resume import (
+    Found,
+    Start,
+    adopt,
+    bundle_changes,
+    earlier_pins,
+    examine,
+    full_fingerprint,
+    keeping_keys,
+    manifest_of,
+    resume,
+    says_the_same,
+    stored_document,
+)
 from magicc.prove.session import Options, Session, open_session
-from magicc.prove.stored_signature import dump_signature
-from magicc.prove.survey import choose_pins, opening
-from magicc.prove.warm_compile import compile_missing
-from magicc.prove.warm_manifest import says_the_same, stored_document
+from magicc.prove.signature import dump_signature
+from magicc.prove.survey import Request, choose_pins, opening
 from magicc.report.accept import apply_ignores_to_warm
+from magicc.report.records import Finding
 from magicc.repro.save_case import keep_cases
+from magicc.shapes.point import Point, format_point
+from magicc.trace.outcome import Counts, Outcome
 from magicc.trace.pins import Pins
+from magicc.trace.records import Trace
 
 NOT_WRITTEN = "nothing was written"
+MAX_STARTS = 3
 
 
 @dataclass(frozen=True)
@@ -169,3 +191,148 @@ def _publish(
     config = session.config
     signature = dump_signature(session.signature) if isinstance(config.inputs, Reference) else None
     return staging.publish(manifest, plan.traces, read_sources(config, manifest.fingerprint.code.sources), signature)
+
+
+def compile_missing(
+    session: Session, staging: Staging, start: Start, pins: Pins, first_wave: Sequence[Request], shard: Shard | None
+) -> tuple[Plan, Manifest, list[str]]:
+    """The plan, the manifest that the bundle would have, and notes."""
+    config = session.config
+    staging.begin(start.traces, lambda: full_fingerprint(session, pins, start.sources))
+
+    def keep_survey() -> None:
+        if pins.dynamic or session.survey.runs:
+            runs = tuple(map(tuple, session.survey.runs))
+            staging.keep_survey(
+                SavedSurvey(full_fingerprint(session, pins, start.sources), stored_document(config), runs)
+            )
+
+    def record(trace: Trace) -> None:
+        staging.record(trace)
+        keep_survey()
+
+    keep_survey()
+    setup = replace(session.setup(), cache=str(staging.cache), pins=pins, keeps_backend=True)
+    part = part_of(session, shard, pins, start.traces) if shard else None
+    planner = Planner(
+        session,
+        setup,
+        start.traces,
+        record,
+        within=part.within if part else None,
+        confirmed=bool(start.warm_on),
+    )
+    plan = planner.run(part.first_wave if part else first_wave)
+    repeated = repeat_on_others(session, setup, plan.traces, start.warm_on)
+    plan = replace(plan, counts=plan.counts + repeated.counts)
+    plan = _with_findings(plan, [*(part.findings if part else []), *repeated.findings])
+    if config.pins == "off" and not plan.findings and plan.counts.traces:
+        _add_first_call(session, staging)
+    fingerprint = full_fingerprint(session, pins, start.sources | relative_sources(config, plan.sources))
+    drop_unused(staging.cache)
+    plan = _restarted(session, staging, plan, manifest_of(session, plan, fingerprint, repeated.indices), start)
+    manifest = manifest_of(session, plan, fingerprint, repeated.indices)
+    if part is None:
+        return plan, manifest, []
+    built = not any(finding.severity == "error" for finding in plan.findings)
+    notes = list(part.notes)
+    if config.threads is None and session.built.device == "cpu":
+        notes.append(
+            f"built for this machine's {fingerprint.threads} threads; set `threads` if other shards' may differ"
+        )
+    return plan, replace(manifest, shard=replace(part.shard, built=built)), notes
+
+
+def _with_findings(plan: Plan, more: list[Finding]) -> Plan:
+    if not more:
+        return plan
+    return replace(plan, findings=[*plan.findings, *more], coverage=replace(plan.coverage, complete=False))
+
+
+def _restarted(session: Session, staging: Staging, plan: Plan, manifest: Manifest, start: Start) -> Plan:
+    """Start from the bundle with each new graph, on each GPU index."""
+    config = session.config
+    # Another backend's cache has had its second start from the worker's supervisor.
+    if not any(frame.key for trace in plan.traces for frame in trace.frames) or backend_files(staging.cache):
+        return plan
+    for placed in [on_gpu(config, index) for index in manifest.serving.gpu_indices] or [config]:
+        new = [
+            (served.trace.mode, served.trace.point)
+            for served, devices in zip_longest(plan.cover.served, start.warm_on)
+            if served.is_new and (devices is None or (config.gpu_indices and placed.device not in devices))
+        ]
+        if new and config.pins == "off":  # only the first request is sure to hit
+            new = [] if plan.findings else list(product(config.modes, _first_points(session)))
+        counts, findings = restart_until_warm(
+            session, placed, staging, lambda folder: staging.seal(folder, manifest, [], {}), new
+        )
+        plan = _with_findings(replace(plan, counts=plan.counts + counts), findings)
+    return plan
+
+
+def _first_points(session: Session) -> list[Point]:
+    return session.range.on_every_rank(session.config.first or session.typical)
+
+
+def _add_first_call(session: Session, staging: Staging) -> None:
+    """Without pins a process may compile its first request static, so the bundle needs that graph as well."""
+    config = session.config
+    firsts = [session.range.local_sizes(point) for point in _first_points(session)]
+    for placed in [on_gpu(config, index) for index in config.gpu_indices] or [config]:
+        with session.pool(replace(session.setup(), config=placed, cache=str(staging.cache))) as pool:
+            pool.outcomes([Call(local_sizes, mode, first=True) for local_sizes in firsts for mode in config.modes])
+
+
+# End a `warm` with a start from the bundle, and keep what that start had to build. Loading a cached graph takes other
+# paths through Inductor and Triton than compiling it, and some of them build kernels.
+
+
+def restart_until_warm(
+    session: Session, config: Config, staging: Staging, seal: Callable[[Path], object], requests: Sequence[Request]
+) -> tuple[Counts, list[Finding]]:
+    """Send each request first in a process, until none builds anything. `seal` writes the bundle as it then stands."""
+    counts, findings = Counts(), []
+    for attempt in range(1, MAX_STARTS + 1):
+        if not requests:
+            break
+        with tempfile.TemporaryDirectory(dir=session.scratch, ignore_cleanup_errors=True) as name:
+            seal(bundle := Path(name, "bundle"))
+            outcomes = _start(session, Setup(config, bundle=str(bundle), temporary=name), requests)
+            if any(outcome.counts.missed for outcome in outcomes):
+                for cache in Path(name).glob(f"magicc-*/{CACHE}"):
+                    staging.add_to_cache(cache)
+        again = []
+        for (mode, point), outcome in zip(requests, outcomes, strict=True):
+            counts += outcome.counts
+            if outcome.fault or (outcome.counts.missed and attempt == MAX_STARTS):
+                findings.append(at(_finding(outcome), session.range, point, mode))
+            elif outcome.counts.missed:
+                again.append((mode, point))
+        requests = again
+    return counts, one_per_cause(findings)
+
+
+def _start(session: Session, setup: Setup, requests: Sequence[Request]) -> list[Outcome]:
+    repeats = 2 if session.config.is_program else 0  # its later requests may have graphs of their own
+    calls = [Call(session.range.local_sizes(point), mode, first=True, repeats=repeats) for mode, point in requests]
+    session.progress.stage("Starting from the bundle", len(calls))
+    outcomes = {}
+    with session.pool(setup) as pool:
+        for index, outcome in pool.run(calls):
+            outcomes[index] = outcome
+            verdict = outcome.fault.kind if outcome.fault else format_misses(outcome.counts) or "nothing built"
+            session.progress.step(f"{format_point(requests[index][1])}: {verdict}")
+    return [outcomes[index] for index in range(len(calls))]
+
+
+def _finding(outcome: Outcome) -> Finding:
+    if outcome.fault:
+        return replace(fault_finding(outcome.fault), because="it worked when compiled, and fails from the bundle")
+    return Finding(
+        "cache-miss",
+        "every start from the bundle compiles again",
+        effect="recompile",
+        seen=f"{format_misses(outcome.counts)}, after {MAX_STARTS - 1} starts had added what they built",
+        because=outcome.uncached or "something in the graph's key or in a kernel differs in each process",
+        fix="`magicc run --bundle` on your program names what differs",
+    )

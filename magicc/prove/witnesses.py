@@ -15,7 +15,7 @@ from magicc.prove.session import Session
 from magicc.prove.survey import branch_points
 from magicc.report.records import Finding
 from magicc.shapes.expr import all_of
-from magicc.shapes.words import format_point
+from magicc.shapes.point import format_point
 from magicc.trace.outcome import Outcome
 
 # From mildest to worst. A wrong result outranks a crash, because nobody notices it.

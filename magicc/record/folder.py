@@ -19,7 +19,7 @@ from magicc.record.records import (
     SavedCase,
 )
 from magicc.record.scrub import Scrubber
-from magicc.shapes.words import plural
+from magicc.shapes.point import plural
 
 MAX_CASES = 8
 

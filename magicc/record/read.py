@@ -11,7 +11,7 @@ from magicc.bundle.files import replacing
 from magicc.codec import DecodeError, decode, encode
 from magicc.errors import InputError
 from magicc.location import Location
-from magicc.record import records as records
+from magicc.record import records
 from magicc.record.records import (
     FORMAT,
     HEAD_FILE,
@@ -23,7 +23,7 @@ from magicc.record.records import (
     RecordedRegion,
     RecordedRequest,
 )
-from magicc.shapes.words import plural
+from magicc.shapes.point import plural
 from magicc.trace.call import Form, fits, is_sound
 from magicc.trace.outcome import Fault
 
@@ -50,7 +50,7 @@ class RecordedProcess:
 
     file: Path
     process: Process
-    state: records.ProcessState | None = None
+    state: records.RecordedState | None = None
     regions: dict[str, RecordedRegion] = field(default_factory=dict)
     calls: Counter[str] = field(default_factory=Counter)  # by region
     requests: Counter[RecordedRequest] = field(default_factory=Counter)
@@ -197,7 +197,7 @@ class _LogReader:
                 place = self._places.setdefault(repr(replace(event, id=0)), len(self._places))
                 self.recording.forms[place : place + 1] = [replace(event, id=place)]
                 self._forms[event.id] = place
-            case records.ProcessState():
+            case records.RecordedState():
                 log.state = event
             case records.Measured(call, bounds):
                 if len(log.bounds) < MAX_REQUESTS:
@@ -211,7 +211,7 @@ class _LogReader:
                 self._running[call].fault = fault
             case records.Differentiable(form):
                 self.recording.differentiable.add(self._forms[form])
-            case records.Gap(reason):
+            case records.LogGap(reason):
                 self.recording.gaps.append(reason)
             case _:
                 raise DecodeError("the line is out of place")

@@ -5,10 +5,9 @@ import shlex
 
 from rich.console import Console
 
-from magicc.record.records import RecordingSummary, RegionSummary
-from magicc.record.traffic_records import Stray, Traffic, TrafficCount
+from magicc.record.records import RecordingSummary, RegionSummary, Stray, Traffic, TrafficCount
 from magicc.report.terminal import labelled
-from magicc.shapes.words import format_point, plural
+from magicc.shapes.point import format_point, plural
 
 _MAX_REGIONS = _MAX_FILES = 8
 _MAX_ARGUMENTS = 120

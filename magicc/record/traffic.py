@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from magicc.config.records import Config, Input, ListInput, MappingInput, Mode, Point, Program, Reference
+from magicc.config.records import Command, Config, Input, ListInput, MappingInput, Mode, Point, Reference
 from magicc.errors import InputError, did_you_mean
 from magicc.prove.cover import Cover
 from magicc.prove.session import Session
@@ -14,11 +14,10 @@ from magicc.record.draft.calls import mode_of
 from magicc.record.draft.matching import declared_differences, deduce, first_conflict, first_unrecorded
 from magicc.record.draft.ranges import format_values
 from magicc.record.read import Recording, read_calls
-from magicc.record.records import RecordedRequest
-from magicc.record.traffic_records import Stray, Traffic, TrafficCount
+from magicc.record.records import RecordedRequest, Stray, Traffic, TrafficCount
 from magicc.report.records import Finding
 from magicc.shapes.expr import holds, names_in
-from magicc.shapes.words import plural
+from magicc.shapes.point import plural
 from magicc.trace.call import Context, arguments_of, format_call, guard_inputs_of, of_kind
 from magicc.trace.records import Piece
 
@@ -31,7 +30,7 @@ Placement = tuple[int, int]  # world size and rank
 def check_traffic(recording: Path, config: Config) -> Recording:
     """Refuse a bad recording while no worker has started."""
     read = read_calls(recording)
-    if isinstance(config.model, Program) and (name := config.model.region) and name not in read.calls:
+    if isinstance(config.model, Command) and (name := config.model.region) and name not in read.calls:
         hint = did_you_mean(name, read.calls) or f"it has {', '.join(list(read.calls)[:12])}"
         raise InputError("usage", f"{recording} has no call of {name}, which the bundle was warmed for", hint=hint)
     return read
@@ -42,7 +41,7 @@ def judge_traffic(session: Session, cover: Cover, recording: Path | Recording) -
     read = check_traffic(recording, config) if isinstance(recording, Path) else recording
     session.progress.stage("Matching the recorded requests")
     judge = _TrafficJudge(config, cover, read)
-    named = config.model.region if isinstance(config.model, Program) else None
+    named = config.model.region if isinstance(config.model, Command) else None
     # A factory's model has no name among the regions, so it is the one whose calls fit its inputs best.
     traffic = max(
         map(judge.region, [named] if named else read.calls),
@@ -163,7 +162,7 @@ class _TrafficJudge:
 
     def _unserved(self, point: Point, mode: Mode, context: Context, usual: Context) -> str | None:
         # A worker has the program's surroundings at its first call, and a factory's model has none.
-        usual = usual if isinstance(self._config.model, Program) else Context(training=context.training)
+        usual = usual if isinstance(self._config.model, Command) else Context(training=context.training)
         differences = {
             "it differs in autocast from what was warmed": context.autocast != usual.autocast,
             "it differs in torch.inference_mode from what was warmed": context.inference != usual.inference,
@@ -186,7 +185,7 @@ def _notes(config: Config, cover: Cover, recording: Recording, region: str) -> I
     if classes := sorted({each.part.value for each in of_kind(roots, "object")}):
         yield f"what an argument of class {' or '.join(classes[:4])} holds is not recorded, and so was not compared"
     commands = {recording.head.command[1:], *(log.process.argv[1:] for log in recording.logs)}
-    if isinstance(config.model, Program) and config.model.argv[1:] not in commands:
+    if isinstance(config.model, Command) and config.model.argv[1:] not in commands:
         yield "the recording is of another command, which is taken to have the same model, autocast and settings"
     if doubts := cover.doubts():
         yield f"the share is an estimate, because {doubts[0]}"

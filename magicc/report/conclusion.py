@@ -9,7 +9,7 @@ from magicc.explain.records import InspectReport
 from magicc.report.records import Finding, Report, ValidateReport
 from magicc.report.wording import format_coverage, format_served
 from magicc.repro.records import ReproReport, SuiteEntry, SuiteReport
-from magicc.shapes.words import format_point, plural
+from magicc.shapes.point import format_point, plural
 
 Status = Literal["passed", "skipped", "failed", "error"]  # error: it could not be judged
 

@@ -5,7 +5,7 @@ import subprocess
 from dataclasses import replace
 from pathlib import Path
 
-from magicc.config.document import find_document
+from magicc.config.nodes import find_document
 from magicc.location import Location
 from magicc.report.conclusion import Conclusion
 from magicc.report.terminal import short_path

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from magicc.prove.records import Coverage
 from magicc.report.records import Check, Finding
-from magicc.shapes.words import format_point, plural
+from magicc.shapes.point import format_point, plural
 
 _EFFECTS = {"recompile": "it compiles again", "unguarded": "right this time, but nothing checks it"}
 # Control characters but tab and newline, those that reorder or break a line, and those that UTF-8 or XML cannot hold.

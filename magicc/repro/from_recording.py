@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from magicc.codec import has_digest
-from magicc.config.records import Config, Program
+from magicc.config.records import Command, Config
 from magicc.record.draft.calls import Calls, gather
 from magicc.record.draft.config import draft_for_case
 from magicc.record.read import RecordedCall, RecordedProcess, Recording
-from magicc.record.records import ProcessState, SavedCase
+from magicc.record.records import RecordedState, SavedCase
 from magicc.repro.case import Case, CaseCall, FailureSignature, RankInput, seen_in, signature_of
 from magicc.repro.sources import carry_program, libraries
 from magicc.repro.write import write_case
@@ -113,9 +113,9 @@ def _with_sources(config: Config, calls: Calls) -> tuple[Config, dict[str, bytes
             content = b""
         if not has_digest(content, sha256):
             changed.append(f"{Path(name).name} as it was during the run; it has changed since")
-    if isinstance(config.model, Program):
+    if isinstance(config.model, Command):
         entries = [Path(entry).resolve() for entry in log.process.python_path]
-        state = log.state or ProcessState(0)
+        state = log.state or RecordedState(0)
         read, written = ([Path(name) for name in names] for names in (state.read, state.written))
         cwd = Path(config.folder, config.model.cwd).resolve()
         carried = carry_program(config.model, cwd, sources, entries, read, written)

@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any, get_args
 
 from magicc.codec import DecodeError, decode, digest
-from magicc.config.document import ListNode, MappingNode, Node, Scalar, find_document, read_file
 from magicc.config.expressions import read_condition, read_point
 from magicc.config.load import from_node
-from magicc.config.records import Config, Mode, Program, Reference
+from magicc.config.nodes import ListNode, MappingNode, Node, Scalar, find_document
+from magicc.config.parse import read_file
+from magicc.config.records import Command, Config, Mode, Reference
 from magicc.errors import InputError
 from magicc.location import Location
 from magicc.repro.case import HOST, Case, CaseCall, FailureKind, FailureSignature, RankInput, TimeLimits, Verdict
@@ -52,7 +53,7 @@ def read_case(path: Path, overrides: Sequence[str] = (), *, allow_edits: bool = 
     for reference in (config.model, config.inputs):
         if isinstance(reference, Reference) and reference.is_file:
             require_inside(reference.target, fields["config"])
-    if isinstance(config.model, Program) and not Path(config.model.cwd).is_absolute():
+    if isinstance(config.model, Command) and not Path(config.model.cwd).is_absolute():
         require_inside(config.model.cwd, fields["config"])
     calls = _calls(fields.require("calls", "[{sizes: {tokens: 700}}]"), config)
     sources = [str(file.relative_to(folder)) for file in sorted(folder.rglob("*.py"))]

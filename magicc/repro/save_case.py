@@ -9,13 +9,20 @@ from typing import TypeVar
 from magicc.bundle.environment import Environment
 from magicc.bundle.fingerprint import source_root
 from magicc.codec import has_digest
-from magicc.config.records import Config, Point, Program, Reference
+from magicc.config.records import Command, Config, Point, Reference
 from magicc.errors import InputError
 from magicc.prove.session import Session
 from magicc.report.records import Finding, Report
 from magicc.repro.case import Case, CaseCall, FailureSignature, breaks, host_of, seen_in, signature_of
-from magicc.repro.data_files import absolute_paths, choose_data, named_files
-from magicc.repro.sources import UNSEEN_NEEDS, carry_program, import_path, python_path
+from magicc.repro.sources import (
+    UNSEEN_NEEDS,
+    absolute_paths,
+    carry_program,
+    choose_data,
+    import_path,
+    named_files,
+    python_path,
+)
 from magicc.repro.write import clear_destination, write_case
 from magicc.shapes.range import Range
 from magicc.trace.pins import Pins
@@ -122,7 +129,7 @@ def _self_contained(
         if file not in named.values() and (imported_as := import_path(file, root, python_path(), Path.cwd())):
             contents[str(importable / imported_as)] = content
     moved = {key: replace(getattr(config, key), target=str(file.relative_to(root))) for key, file in named.items()}
-    if not isinstance(config.model, Program):
+    if not isinstance(config.model, Command):
         code = read | {file: file.read_bytes() for file in named.values()}
         data = choose_data(named_files(code, ()), root, absolute_paths(code))
         carried_data = {str(file.relative_to(root)): content for file, content in data.carried.items()}

@@ -16,9 +16,9 @@ from magicc.repro.player import Player, fails_alike
 from magicc.repro.records import ReproReport, Shrunk
 from magicc.repro.write import clear_destination, write_case
 from magicc.shapes.expr import negate
+from magicc.shapes.point import format_point
 from magicc.shapes.range import whole
 from magicc.shapes.search import Search
-from magicc.shapes.words import format_point
 
 _ORIGIN = "Shrunk from this case: "
 Calls = tuple[CaseCall, ...]

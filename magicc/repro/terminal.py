@@ -8,7 +8,7 @@ from rich.console import Console
 from magicc.report.terminal import clip, labelled, plain, short_path, show_closing, show_finding, show_table
 from magicc.repro.case import CaseCall, FailureSignature
 from magicc.repro.records import Bisected, ExportedScript, ReproReport, Run, Shrunk, SuiteEntry, SuiteReport, Timed
-from magicc.shapes.words import format_point, plural
+from magicc.shapes.point import format_point, plural
 
 _COLOURS = {"reproduced": "bold red", "different": "bold red", "passes": "bold green", "cannot-run": "bold yellow"}
 # The colour of each status, and its words in the summary.

@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from magicc.codec import encode
-from magicc.config.document import Node, Scalar, from_text, read_file
 from magicc.config.dump import to_document
 from magicc.config.edit import section, set_keys
+from magicc.config.nodes import Node, Scalar
+from magicc.config.parse import from_text, read_file
 from magicc.errors import InputError
 from magicc.repro.case import Case, FailureSignature, Verdict
 from magicc.repro.read import CASE_FILE, FORMAT, as_typed, case_file, content_digest, document_digest, listed

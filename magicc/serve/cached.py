@@ -11,9 +11,7 @@ from magicc.bundle.files import CACHE
 from magicc.bundle.fit import needs_of, settings_of
 from magicc.bundle.manifest import read_manifest
 from magicc.bundle.records import Manifest
-from magicc.dynamo.builds import skip_precompiled_header
-from magicc.dynamo.hosts import hide_cpu_features
-from magicc.dynamo.pins import lift_recompile_limit
+from magicc.dynamo.pins import hide_cpu_features, lift_recompile_limit, skip_precompiled_header
 from magicc.dynamo.preload import importing_compiler, spare_first_trace, take_shortcuts
 from magicc.dynamo.settings import apply_setting, has_setting
 from magicc.errors import MagiccError

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from magicc.bundle.environment import Environment, gpu_index
-from magicc.bundle.symbol_versions import newest, versions_in
+from magicc.bundle.fit import newest, versions_in
 from magicc.dynamo.queries import has_cpp_compiler
 from magicc.errors import CannotRunError
 

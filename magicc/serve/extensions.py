@@ -21,7 +21,7 @@ import torch
 
 from magicc.bundle.compilers import EXTENSIONS
 from magicc.bundle.files import replacing
-from magicc.bundle.symbol_versions import too_old, versions_in
+from magicc.bundle.fit import too_old, versions_in
 from magicc.codec import digest, file_digest
 from magicc.dynamo.patches import Around, Patch, Safely, directly
 from magicc.serve.environment import cpu_features, symbol_versions
@@ -51,7 +51,7 @@ def _build_flashinfer(original: Around, workdir: Path, ninja_file: Path, *args: 
 
 
 def _build(folder: Path, script: Path, run_ninja: Callable[[], None]) -> None:
-    build = _Build(folder, script) if os.environ.get(EXTENSIONS) else None
+    build = _ExtensionBuild(folder, script) if os.environ.get(EXTENSIONS) else None
     if build is None or build.library is None:
         run_ninja()
     elif not build.restore(build.library):
@@ -61,7 +61,7 @@ def _build(folder: Path, script: Path, run_ninja: Callable[[], None]) -> None:
         build.store(build.library)
 
 
-class _Build:
+class _ExtensionBuild:
     def __init__(self, folder: Path, script: Path) -> None:
         self._folder, self._script = folder, script.absolute()
         text = script.read_text()

@@ -9,12 +9,11 @@ from pathlib import Path
 from magicc.bundle.compilers import EXTENSIONS, cache_folders
 from magicc.bundle.torch_cache.key_fields import write_key_fields
 from magicc.bundle.torch_cache.tags import tagged_key
-from magicc.dynamo.autotuning import find_results_in_this_cache
-from magicc.dynamo.builds import build_atomically
-from magicc.dynamo.hosts import key_graphs_by_their_devices
-from magicc.dynamo.key_fields import record_key_fields
-from magicc.dynamo.keys import keep_variables_out, tag_keys
+from magicc.dynamo.keys import keep_variables_out, record_key_fields, tag_keys
 from magicc.dynamo.pins import (
+    build_atomically,
+    find_results_in_this_cache,
+    key_graphs_by_their_devices,
     key_triton_kernels_by_content,
     lift_recompile_limit,
     name_kernels_portably,

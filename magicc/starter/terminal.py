@@ -3,7 +3,7 @@
 from rich.console import Console
 
 from magicc.report.terminal import labelled, plain, show_closing
-from magicc.shapes.words import plural
+from magicc.shapes.point import plural
 from magicc.starter.init import Drafted, InitReport
 
 _MAX_RELATIONS = 8

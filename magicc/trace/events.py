@@ -1,12 +1,19 @@
 """What `magicc run` tells the command's processes, and what they tell it. Both ends are the same release."""
 
+import json
+import os
+from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 
+from magicc.codec import decode, encode
 from magicc.location import Location
 from magicc.trace.compilations import Compilation
 from magicc.trace.outcome import Counts
 from magicc.trace.tiers import FrameStart
+
+_EVENTS = "events.jsonl"
 
 
 @dataclass(frozen=True)
@@ -146,3 +153,41 @@ class Event:
     world_size: int | None = None  # None without a process group
     region: str | None = None  # of the call in progress, or else of the last one
     call: int | None = None
+
+
+# The file through which a command's processes report to `magicc run`: one JSON line for each event. Each event is one
+# unbuffered append, so it outlives a process that is killed or ends by `os._exit`.
+
+
+def append_event(folder: Path, event: Event) -> None:
+    # Opened each time, because programs close descriptors that they do not know.
+    with suppress(FileNotFoundError):  # this process has outlived the run
+        descriptor = os.open(folder / _EVENTS, os.O_WRONLY | os.O_APPEND)
+        try:
+            # The first newline ends any line that a killed writer left cut.
+            line = f"\n{json.dumps(encode(event))}\n".encode()
+            if os.write(descriptor, line) < len(line):
+                raise OSError(f"{folder} is full")
+        finally:
+            os.close(descriptor)
+
+
+class EventReader:
+    def __init__(self, folder: Path) -> None:
+        self._file = folder / _EVENTS
+        self._file.touch()
+        self._position = 0
+        self.unreadable = 0
+
+    def new_events(self) -> list[Event]:
+        with self._file.open("rb") as stream:
+            stream.seek(self._position)
+            whole, newline, _ = stream.read().rpartition(b"\n")
+        self._position += len(whole) + len(newline)
+        events = []
+        for line in filter(None, whole.split(b"\n")):
+            try:
+                events.append(decode(Event, json.loads(line)))
+            except ValueError:
+                self.unreadable += 1
+        return events

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 from kit import codes
 
-from magicc.agent.worker import program
+from magicc.agent.worker import command as program
 from magicc.config.load import load_config
 from magicc.errors import InputError
 from magicc.explain.guards.inspection import Questions, inspect_guards
@@ -81,7 +81,7 @@ def test_a_threaded_rank_under_a_shell_is_driven_and_its_crash_is_no_lack_of_mem
 def test_a_service_that_waits_for_requests_is_told_to_send_one(command, monkeypatch):
     monkeypatch.setattr(program, "SETUP_SECONDS", 0)
     with pytest.raises(InputError, match=r"(?s)had not called Block.forward.*sends it one"):
-        program.start_program(Setup(replace(command("import time\ntime.sleep(600)"), timeout=0.2)))
+        program.start_command(Setup(replace(command("import time\ntime.sleep(600)"), timeout=0.2)))
 
 
 def test_a_region_that_is_never_called_is_named_with_the_nearest(command, options):

@@ -6,11 +6,11 @@ from bundle.synthetic import put, warm
 from magicc.bundle.files import list_artifacts
 from magicc.bundle.manifest import read_manifest, write_manifest
 from magicc.bundle.native import write_index
-from magicc.serve.native.records import Index, Package, Part
+from magicc.serve.native.records import Index, Package, PackagePart
 
 
 def native(place, guard="n >= 2", content="code"):
-    bundle, part = warm(place), Part("tuple")
+    bundle, part = warm(place), PackagePart("tuple")
     package = Package("graph-1.pt2", {"n": 4}, False, part, part, part, {}, (guard,), (), {}, {}, {})
     write_index(put(bundle / "native" / package.file, content).parent, Index((package,)))
     write_manifest(bundle, replace(read_manifest(bundle), files=list_artifacts(bundle)))

@@ -1,7 +1,7 @@
 import pytest
 from bundle.synthetic import put, sound_digest, tree, warm
 
-from magicc.bundle.receiving import receiving
+from magicc.bundle.staging import receiving
 from magicc.errors import InputError
 
 

@@ -4,10 +4,9 @@ from pathlib import Path
 import pytest
 from bundle.synthetic import add_graph, harms, put, tree
 
-from magicc.bundle.files import copy_cache
+from magicc.bundle.files import copy_cache, sound_part
 from magicc.bundle.manage.verify import verify
 from magicc.bundle.manifest import read_manifest
-from magicc.bundle.salvage import sound_part
 from magicc.bundle.secrets import is_secret_argument, is_secret_variable
 from magicc.bundle.torch_cache.tags import tagged_key
 from magicc.errors import CannotRunError, DamageError

@@ -24,9 +24,8 @@ from kit import MAGICC, environment, magicc
 from magicc.bundle.manifest import read_manifest
 from magicc.bundle.remote.ship import pack
 from magicc.cluster.ray import jobs, warm
-from magicc.cluster.ray.client import Lost, RayNode, connect
+from magicc.cluster.ray.client import Lost, RayNode, Surveyed, able_nodes, connect, device_for, kinds_of
 from magicc.cluster.ray.jobs import ship
-from magicc.cluster.ray.kinds import Surveyed, able_nodes, device_for, kinds_of
 from magicc.cluster.records import FleetReport, NodeAnswer, NodeJob, WarmOrder
 from magicc.codec import decode, encode
 from magicc.config.load import load_config

@@ -11,7 +11,7 @@ from magicc.bundle.manifest import read_manifest
 from magicc.bundle.records import Shard
 from magicc.bundle.remote.ship import push
 from magicc.errors import InputError
-from magicc.prove.stored_signature import parse_signature
+from magicc.prove.signature import parse_signature
 from magicc.prove.warm import warm
 
 # A backend that adds a guard of its own, as Inductor does for a long sum, and that can fail.

@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
-from magicc.config.document import read_file
 from magicc.config.load import from_node, load_config
+from magicc.config.parse import read_file
 from magicc.config.records import (
     Config,
     ConstantInput,

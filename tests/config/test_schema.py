@@ -6,7 +6,7 @@ from importlib.resources import files
 
 import pytest
 
-from magicc.config import compiling, ignore, inputs, load, program, running, sizes
+from magicc.config import inputs, load, model, running, sizes
 from magicc.config.records import Config
 
 SCHEMA = json.loads(files("magicc.config").joinpath("schema.json").read_text())
@@ -18,16 +18,16 @@ KEYS, DEFINITIONS = SCHEMA["properties"], SCHEMA["definitions"]
     [
         (KEYS, load.KEYS),
         (KEYS, {field.name for field in dataclasses.fields(Config)} - {"folder", "places"} | {"command"}),
-        (DEFINITIONS["program"]["properties"], program.PROGRAM_KEYS),
-        (DEFINITIONS["ignore"]["properties"], ignore.IGNORE_KEYS),
+        (DEFINITIONS["program"]["properties"], model.PROGRAM_KEYS),
+        (DEFINITIONS["ignore"]["properties"], running.IGNORE_KEYS),
         (KEYS["context_parallel"]["properties"], sizes.PARALLEL_KEYS),
         (KEYS["context_parallel"]["properties"]["split"]["enum"], sizes.SPLITS),
         (KEYS["tolerance"]["properties"], running.TOLERANCE_KEYS),
         (KEYS["modes"]["anyOf"][0]["enum"], running.MODES),
         (DEFINITIONS["steps"]["properties"], sizes.RANGE_KEYS),
         (DEFINITIONS["tensor"]["properties"], inputs.TENSOR_KEYS),
-        (DEFINITIONS["compile"]["properties"], compiling.KEYWORDS),
-        (DEFINITIONS["compile"]["properties"]["mode"]["enum"], compiling.MODES),
+        (DEFINITIONS["compile"]["properties"], running.KEYWORDS),
+        (DEFINITIONS["compile"]["properties"]["mode"]["enum"], running.COMPILE_MODES),
         (DEFINITIONS["dtype"]["anyOf"][0]["enum"], [*inputs.DTYPES, *inputs.ALIASES]),
     ],
 )

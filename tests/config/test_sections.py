@@ -5,10 +5,10 @@ import pytest
 from magicc.bundle.fingerprint import config_digest
 from magicc.config.dump import to_document
 from magicc.config.load import from_document, load_config
-from magicc.config.records import Ignore, IntInput, MappingInput, PerRankInput, Program
+from magicc.config.records import Command, Ignore, IntInput, MappingInput, PerRankInput
 
 RANKS = "context_parallel: {sizes: [1, 2], over: n, collectives: yes}\n"
-SERVE = Program(("python", "serve é.py", "--port", "010"))
+SERVE = Command(("python", "serve é.py", "--port", "010"))
 
 
 @pytest.fixture
@@ -32,8 +32,8 @@ def stored(load, small, folder):
         ('|\n  python "serve é.py" \\\n    --port 010', SERVE),
         ('python "serve é.py" \\\n    --port 010', SERVE),
         ("{run: [python, serve é.py, --port, 010]}", SERVE),
-        ("sh -c 'a && b > $OUT'", Program(("sh", "-c", "a && b > $OUT"))),
-        ("\n  run: serve\n  cwd: app\\bin\n  region: forward", Program(("serve",), "app/bin", "forward")),
+        ("sh -c 'a && b > $OUT'", Command(("sh", "-c", "a && b > $OUT"))),
+        ("\n  run: serve\n  cwd: app\\bin\n  region: forward", Command(("serve",), "app/bin", "forward")),
     ],
 )
 def test_command(stored, typed, program):

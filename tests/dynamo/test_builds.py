@@ -6,13 +6,13 @@ import pytest
 import torch
 from torch._inductor import codecache, cpp_builder, cpu_vec_isa, exc
 
-from magicc.dynamo import builds, pins
+from magicc.dynamo import pins
 from magicc.dynamo.meter import Meter
 from magicc.dynamo.patches import Patch
 
 
 def test_a_link_that_is_cut_short_leaves_no_library(tmp_path):
-    builds.build_atomically()
+    pins.build_atomically()
     library = tmp_path / "kernel.so"
     linker = "import sys; open(sys.argv[2], 'w').write('half'); sys.exit(1)"
     with pytest.raises(exc.CppCompileError):
@@ -37,8 +37,8 @@ def test_inductor_builds_a_kernel_through_the_hooks(tmp_path):
     # These go in first, so they see what the hooks under test pass on.
     Patch.RUN_COMPILER.listen(see_command)
     Patch.KERNEL_HASH.listen(see_hash)
-    builds.build_atomically()
-    builds.skip_precompiled_header()
+    pins.build_atomically()
+    pins.skip_precompiled_header()
     pins.name_kernels_portably()
     meter = Meter()
 

@@ -4,7 +4,7 @@ import torch
 from torch._inductor import codecache, config, cpp_builder, cpu_vec_isa
 from torch._subclasses import FakeTensorMode
 
-from magicc.dynamo.hosts import build_for_any_cpu, hide_cpu_features, key_graphs_by_their_devices
+from magicc.dynamo.pins import build_for_any_cpu, hide_cpu_features, key_graphs_by_their_devices
 
 
 def key_of(*devices):

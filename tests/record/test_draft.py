@@ -13,7 +13,7 @@ from recorded import call, record, region
 from magicc.agent.recorder.forms import keys_of
 from magicc.agent.worker.inputs import Arguments, Inputs
 from magicc.config.load import load_config
-from magicc.config.records import ContextParallel, Program, Reference, Size
+from magicc.config.records import Command, ContextParallel, Reference, Size
 from magicc.errors import InputError
 from magicc.shapes.range import Range
 from magicc.starter.init import init_from
@@ -53,7 +53,7 @@ def test_a_packed_sequence_is_the_sum_of_its_counts(drafted):
     assert report.drafted.relations == ("x.shape[0] == counts_0 + counts_1 + counts_2",)
     assert config.sizes == (Size("counts_0", 2, 8), Size("counts_1", 0, 4), Size("counts_2", 0, 4))
     assert config.where == ("counts_0 + counts_1 + counts_2 >= 7", "counts_0 + counts_1 + counts_2 <= 12")
-    assert config.model == Program(("python", "serve.py"), "..", "step")
+    assert config.model == Command(("python", "serve.py"), "..", "step")
     assert (config.threads, config.modes, config.device) == (torch.get_num_threads(), ("inference",), "cpu")
     assert_declares(config, calls)
 
@@ -255,7 +255,7 @@ def test_a_function_of_a_module_is_the_model_with_its_options_and_settings(draft
 def test_a_function_that_reads_the_programs_state_needs_its_command(drafted, library, choose):
     library.LIMIT = 4
     config, _ = drafted([call(torch.randn(4))], choose(library))
-    assert replace(config.model, cwd="") == Program(("python", "serve.py"), "", "step")
+    assert replace(config.model, cwd="") == Command(("python", "serve.py"), "", "step")
 
 
 def test_layers_that_ran_the_drafted_ones_graphs_are_not_said_to_be_left_cold(tmp_path):

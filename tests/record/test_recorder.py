@@ -14,7 +14,7 @@ from recorded import call, record, region
 
 from magicc.agent.recorder import log as record_log
 from magicc.agent.recorder.calls import Recorder
-from magicc.agent.worker.saved import load_arguments
+from magicc.agent.worker.inputs import load_arguments
 from magicc.dynamo.patches import Patch
 from magicc.errors import InputError
 from magicc.record.folder import begin_recording, finish_recording

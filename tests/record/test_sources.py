@@ -7,9 +7,9 @@ import pytest
 from magicc.bundle.environment import Environment
 from magicc.config.load import load_config
 from magicc.report.records import Finding, Report
-from magicc.repro.data_files import choose_data
 from magicc.repro.read import read_case
 from magicc.repro.save_case import with_cases
+from magicc.repro.sources import choose_data
 from magicc.trace.outcome import Fault
 
 FILES = {

@@ -11,9 +11,8 @@ from pathlib import Path
 import pytest
 
 from magicc.config.records import Size
-from magicc.report.page.axes import size_axis
-from magicc.report.page.blocks import blocks
-from magicc.report.page.slices import EXCLUDED, HOLE, Slicer
+from magicc.report.page.drawing import blocks
+from magicc.report.page.slices import EXCLUDED, HOLE, Slicer, size_axis
 from magicc.report.records import Check, ValidateReport
 
 TYPED = "<script>[red].py"

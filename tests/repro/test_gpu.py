@@ -4,7 +4,7 @@ import pytest
 from kit import ROOT
 
 from magicc.repro.case import host_of
-from magicc.repro.suite import run_suite
+from magicc.repro.replay import run_suite
 
 pytestmark = pytest.mark.gpu
 CASES = ROOT / "repro_cases"
@@ -40,7 +40,7 @@ def test_aliased_tensors_saved_on_the_cpu_reproduce_on_the_gpu(aliased_case, rep
 def test_saved_tensors_keep_their_layout_on_the_gpu(tmp_path):
     import torch
 
-    from magicc.agent.worker.saved import load_arguments
+    from magicc.agent.worker.inputs import load_arguments
     from magicc.serve.saved import save_arguments
 
     memory = torch.arange(60.0).view(6, 10)

@@ -5,7 +5,7 @@ from magicc.errors import Exit
 from magicc.repro.case import CaseCall
 from magicc.repro.player import failing
 from magicc.repro.read import read_case
-from magicc.repro.suite import run_suite, suite_exit
+from magicc.repro.replay import run_suite, suite_exit
 
 CONFIG = ["sizes: {n: 1..4096}", "inputs: [{shape: [n]}]", "device: cpu", "compile: {backend: eager}"]
 ONE_CALL = "calls: [{sizes: {n: 700}}]\n"

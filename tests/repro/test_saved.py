@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from magicc.agent.worker.saved import load_arguments
+from magicc.agent.worker.inputs import load_arguments
 from magicc.dynamo.queries import mark_dynamic, mark_unbacked, marks_of
 from magicc.errors import InputError
 from magicc.serve.saved import save_arguments

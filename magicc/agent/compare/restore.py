@@ -102,7 +102,7 @@ class ModelState:
     def _undoer(self, value: Any) -> Callable[[], None] | None:
         """A function that restores a container through its base class, since a subclass may refuse or act on writes."""
         numpy = sys.modules.get("numpy")
-        if isinstance(value, _Names):
+        if isinstance(value, _Variables):
             return functools.partial(value.put_back, value.read())
         if isinstance(value, dict):
             return functools.partial(_restore_dict, value, _items(value))
@@ -216,7 +216,7 @@ def _resetter(read: Callable[[], Any], write: Callable[[Any], None]) -> Callable
     return lambda: None if read() == before else write(before)
 
 
-class _Names:
+class _Variables:
     """Variables that are in no dict of their own: some globals, a class's attributes, slots, or a closure's cell."""
 
     def __init__(self, owner: Any, names: Iterable[str] = ()) -> None:
@@ -274,7 +274,7 @@ def _reach(model: Any) -> Iterator[tuple[str, Any]]:
 def _members(value: Any) -> Iterator[tuple[str, Any]]:
     if isinstance(value, torch.Tensor | ModuleType):
         return
-    if isinstance(value, _Names):
+    if isinstance(value, _Variables):
         for name, held in value.read().items():
             yield "" if name == "cell_contents" else f".{getattr(name, '__name__', name)}", held
     elif isinstance(value, FunctionType):
@@ -289,7 +289,7 @@ def _members(value: Any) -> Iterator[tuple[str, Any]]:
         yield "", value.fget
     elif isinstance(value, type):
         if _is_users(sys.modules.get(value.__module__)):
-            yield from (("", each) for each in (_Names(value), *value.__bases__, vars(value).get("__call__")))
+            yield from (("", each) for each in (_Variables(value), *value.__bases__, vars(value).get("__call__")))
     else:
         yield from _object_members(value)
 
@@ -313,7 +313,7 @@ def _object_members(value: Any) -> Iterator[tuple[str, Any]]:
     with suppress(AttributeError):
         yield "", object.__getattribute__(value, "__dict__")
     if slots_of(kind):
-        yield "", _Names(value)
+        yield "", _Variables(value)
     yield "", kind
 
 
@@ -324,14 +324,14 @@ def _function_members(function: FunctionType) -> Iterator[tuple[str, Any]]:
         return
     yield from (("", each) for each in (vars(function), function.__defaults__, function.__kwdefaults__))
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-        yield f".{name}", _Names(cell)
+        yield f".{name}", _Variables(cell)
     # A library's globals are registries and lazy imports, which must not be undone.
     if not places.is_installed(code.co_filename):
         names = _names_in(code)
-        yield "", _Names(function.__globals__, names)
+        yield "", _Variables(function.__globals__, names)
         for name in names:
             if isinstance(module := function.__globals__.get(name), ModuleType) and _is_users(module):
-                yield f".{name}", _Names(vars(module), names)
+                yield f".{name}", _Variables(vars(module), names)
 
 
 def _names_in(code: CodeType) -> list[str]:

@@ -52,7 +52,7 @@ def measure_errors(
 
     The whole tensor shows a small fault that is everywhere. Rows, columns and elements show one that is local.
     """
-    table = _Table(got, samples, reference, slack)
+    table = _Rows(got, samples, reference, slack)
     by_row, by_column = [], []
     for block in table.blocks():
         squares = block.square()
@@ -80,7 +80,7 @@ def measure_errors(
 
 
 def _judge_elements(
-    table: "_Table", rows: torch.Tensor, columns: torch.Tensor, whole: torch.Tensor, relative: float
+    table: "_Rows", rows: torch.Tensor, columns: torch.Tensor, whole: torch.Tensor, relative: float
 ) -> Excess:
     """An element's error is expected to be like that of its row, and larger where its column's or its value is."""
     row_noise = torch.maximum(rows[_NOISE:].amax(0), relative * rows[_SIZE])
@@ -116,7 +116,7 @@ def _quotient(above: torch.Tensor, below: torch.Tensor) -> float:
 _ERROR, _SIZE, _NOISE = range(3)  # the layers of a block. There is one of noise for each sample
 
 
-class _Table:
+class _Rows:
     """The tensors as rows, along their last dimensions."""
 
     def __init__(self, got: torch.Tensor, samples: Sequence[torch.Tensor], reference: torch.Tensor, slack: float):
@@ -158,6 +158,6 @@ class _Table:
 
 def is_gross(got: torch.Tensor, expected: torch.Tensor) -> bool:
     """Whether the whole or a row is off by half its size, which no usable model's rounding explains."""
-    table = _Table(got, [expected], expected, slack=0)
+    table = _Rows(got, [expected], expected, slack=0)
     rows = torch.cat([block.square().mean(2) for block in table.blocks()], 1)
     return bool((rows[_ERROR] > _GROSS**2 * torch.maximum(rows[_SIZE], rows[_SIZE].mean())).any())

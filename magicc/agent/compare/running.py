@@ -21,7 +21,7 @@ AS_PASSED = " as passed"
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class ArgumentSnapshot:
     """The tensors and other values in the arguments before a call, by path."""
 
     values: dict[str, Any]
@@ -33,7 +33,7 @@ class Snapshot:
         return {path: value for path, value in self.values.items() if isinstance(value, torch.Tensor)}
 
 
-def take_snapshot(arguments: Arguments, *, with_memory: bool) -> Snapshot:
+def take_snapshot(arguments: Arguments, *, with_memory: bool) -> ArgumentSnapshot:
     """Note the arguments before a call. Only `with_memory` shows a kernel's write that bumps no version counter."""
     values = _values_in(arguments)
     tensors = {path: value for path, value in values.items() if isinstance(value, torch.Tensor)}
@@ -44,10 +44,10 @@ def take_snapshot(arguments: Arguments, *, with_memory: bool) -> Snapshot:
             if raw.data_ptr() not in copies:
                 copies[raw.data_ptr()] = raw.clone()
             memory[path] = (_layout(tensor), copies[raw.data_ptr()])
-    return Snapshot(values, {path: write_count(tensor) for path, tensor in tensors.items()}, memory)
+    return ArgumentSnapshot(values, {path: write_count(tensor) for path, tensor in tensors.items()}, memory)
 
 
-def split_by_change(arguments: Arguments, before: Snapshot) -> tuple[dict[str, Any], dict[str, Any]]:
+def split_by_change(arguments: Arguments, before: ArgumentSnapshot) -> tuple[dict[str, Any], dict[str, Any]]:
     """The values that the call may have changed, with None for one that is gone, and all the others."""
     changed: dict[str, Any] = {}
     unchanged: dict[str, Any] = {}
@@ -83,7 +83,7 @@ def _is_equal_copy(old: Any, new: Any) -> bool:
     return bool(old == new)
 
 
-def _was_written(value: Any, path: str, before: Snapshot) -> bool:
+def _was_written(value: Any, path: str, before: ArgumentSnapshot) -> bool:
     if not isinstance(value, torch.Tensor):
         return False
     if path not in before.memory or (raw := _memory_of(value)) is None:
@@ -142,7 +142,7 @@ def settled_clock() -> float:
 
 
 def run_once(
-    function: Callable[..., Any], model: Any, arguments: Arguments, mode: Mode, before: Snapshot | None = None
+    function: Callable[..., Any], model: Any, arguments: Arguments, mode: Mode, before: ArgumentSnapshot | None = None
 ) -> Result:
     """Run the model once. The caller takes any snapshot with memory, to keep that copy out of its timing."""
     before = before or take_snapshot(arguments, with_memory=False)

@@ -23,7 +23,7 @@ from magicc.dynamo import places
 from magicc.dynamo.faults import read_fault
 from magicc.dynamo.settings import changed_settings
 from magicc.location import Location
-from magicc.record.records import Importable, Process, ProcessState, RecordedRegion
+from magicc.record.records import Importable, Process, RecordedRegion, RecordedState
 from magicc.record.scrub import Scrubber
 from magicc.serve.environment import describe_environment
 from magicc.trace.outcome import Fault
@@ -70,7 +70,7 @@ def describe_region(region: Any, scrubber: Scrubber) -> RecordedRegion:
     return RecordedRegion(region.name, _scrubbed(region.location, scrubber), options, _parameters(region.target), found)
 
 
-def describe_state(digests: dict[str, str], files: OpenedFiles, scrubber: Scrubber) -> ProcessState:
+def describe_state(digests: dict[str, str], files: OpenedFiles, scrubber: Scrubber) -> RecordedState:
     """Describe the process. `digests` keeps each source file's first digest, the nearest to what was imported."""
     for module in list(sys.modules.values()):
         file = inspect.getattr_static(module, "__file__", None)  # any ordinary look-up would run a lazy module
@@ -82,7 +82,7 @@ def describe_state(digests: dict[str, str], files: OpenedFiles, scrubber: Scrubb
     sources = {str(Path(file).absolute()): sha256 for file, sha256 in sorted(digests.items())}
     read, written = (tuple(filter(scrubber.is_clean, names)) for names in (list(files.read), sorted(files.written)))
     unwritten = tuple(sorted(changed.keys() - settings))
-    return ProcessState(torch.get_num_threads(), settings, unwritten, sources, read, written)
+    return RecordedState(torch.get_num_threads(), settings, unwritten, sources, read, written)
 
 
 def describe_fault(error: BaseException, scrubber: Scrubber) -> Fault:

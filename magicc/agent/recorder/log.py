@@ -37,10 +37,10 @@ from magicc.record.records import (
     Differentiable,
     Event,
     Failed,
-    Gap,
+    LogGap,
     Measured,
-    ProcessState,
     RecordedRegion,
+    RecordedState,
 )
 from magicc.record.scrub import Scrubber
 from magicc.trace.call import Form
@@ -91,7 +91,7 @@ class Log:
         self._forms: dict[Key, _Known] = {}
         self._regions: dict[str, RecordedRegion] = {}
         self._digests: dict[str, str] = {}
-        self._state: ProcessState | None = None
+        self._state: RecordedState | None = None
         self._gaps: set[str] = set()
         self._emit(describe_process(cwd, values, self._scrubber))
 
@@ -163,7 +163,7 @@ class Log:
     def gap(self, reason: str) -> None:
         if reason not in self._gaps and len(self._gaps) < MAX_FAULTS:
             self._gaps.add(reason)
-            self._emit(Gap(self._scrubber.text(reason)))
+            self._emit(LogGap(self._scrubber.text(reason)))
 
     def _close(self, entry: OpenCall) -> None:
         if entry.compiled:

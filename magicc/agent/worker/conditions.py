@@ -21,8 +21,7 @@ from magicc.agent.worker.inputs import Arguments
 from magicc.agent.worker.ownership import Owner, Ownership, Place
 from magicc.dynamo.frames import CompiledFrame, ShapeGuard
 from magicc.dynamo.guard_kinds import Reading, Source, SourceGuard, Step
-from magicc.dynamo.origins import Origins
-from magicc.dynamo.places import callers
+from magicc.dynamo.places import Origins, callers
 from magicc.dynamo.symbols import symbolic_expression, without_modules
 from magicc.explain.compiles.graph_breaks import read_graph_break
 from magicc.location import Location

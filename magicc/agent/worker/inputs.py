@@ -1,10 +1,12 @@
-"""Make a request's arguments from its sizes."""
+"""Make a request's arguments from its sizes, or load them from a file."""
 
 import inspect
+import pickle
 import random
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -23,7 +25,9 @@ from magicc.config.records import (
     TensorInput,
 )
 from magicc.dynamo.queries import mark_dynamic, mark_unbacked
+from magicc.dynamo.saved import FORMAT, unpack
 from magicc.errors import InputError
+from magicc.location import Location
 from magicc.shapes.expr import evaluate
 from magicc.shapes.point import on_rank
 
@@ -153,3 +157,20 @@ class Inputs:
 
 def _format(local_sizes: Mapping[str, Any]) -> str:
     return " ".join(f"{name}={value}" for name, value in local_sizes.items())
+
+
+def load_arguments(file: Path, device: str) -> Arguments:
+    """Read what `save_arguments` wrote. A bad file is the user's error, never a fault of the model."""
+    try:
+        saved = torch.load(file, weights_only=True)
+        if saved["format"] <= FORMAT:
+            return Arguments(*unpack(saved, device))
+        problem = f"has format {saved['format']}, which is newer than this magicc's {FORMAT}"
+    except pickle.UnpicklingError:
+        problem = "holds more than tensors and plain values, and was not loaded, since that could run code"
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise
+        problem = f"is cut short or is not a file of saved arguments ({type(error).__name__}: {error!s:.80})"
+    hint = "write it with magicc.save_arguments"
+    raise InputError("damaged-case", f"{file.name} {problem}", location=Location(str(file)), hint=hint)

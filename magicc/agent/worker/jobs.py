@@ -14,17 +14,26 @@ import torch
 
 from magicc.agent.canary import require_working_hooks
 from magicc.agent.compare.restore import modules_of
-from magicc.agent.export.package import export_package
+from magicc.agent.export import export_package
 from magicc.agent.worker.arguments import sign
 from magicc.agent.worker.inputs import Arguments, Inputs
-from magicc.agent.worker.model import SourceWatch, build_model, choose_device, import_edited, place_model, weight_bytes
+from magicc.agent.worker.model import (
+    SourceWatch,
+    build_model,
+    build_with_borrowed_weights,
+    choose_device,
+    import_edited,
+    lend_weights,
+    place_model,
+    vary_weights,
+    weight_bytes,
+)
 from magicc.agent.worker.ranks import join_group, rank_variables
 from magicc.agent.worker.subject import Subject
-from magicc.agent.worker.weights import build_with_borrowed_weights, lend_weights, vary_weights
 from magicc.bundle.compilers import CACHE_VARIABLES
 from magicc.bundle.torch_cache.backends import ANY_WORLD, BACKEND_CACHE, relocate
-from magicc.config.records import Program
-from magicc.dynamo import builds, places
+from magicc.config.records import Command
+from magicc.dynamo import pins, places
 from magicc.dynamo.keys import keep_variables_out
 from magicc.dynamo.names import COMPILE_THREADS, RECOMPILE_LIMIT, VEC_ISA_OK
 from magicc.dynamo.pins import EVERY_FRAME
@@ -123,7 +132,7 @@ class Jobs:
         if setup.placement:
             join_group(setup.placement, config)
         self._cache_folder = os.environ.get(_CACHE_VARIABLE)
-        self._sources = SourceWatch(from_start=isinstance(config.model, Program))
+        self._sources = SourceWatch(from_start=isinstance(config.model, Command))
 
     def adopt(
         self, model: Any, compiled: Callable[..., Any] | None = None, first_call: Arguments | None = None
@@ -173,7 +182,7 @@ def _configure(setup: Setup, device: str) -> None:
             raise
     if config.compile is not None:
         require_compiler(config.compile, device)
-    builds.build_atomically()
+    pins.build_atomically()
     if setup.pins:
         learns = setup.surveys and not setup.pins.dynamic
         apply_pins(setup.pins if learns else replace(setup.pins, dynamic={EVERY_FRAME: ()} | setup.pins.dynamic))

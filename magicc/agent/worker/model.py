@@ -1,12 +1,16 @@
-"""Import the user's code and build the model."""
+"""Import the user's code, build the model, note the files that it read, and share its weights between workers."""
 
 import importlib.util
 import inspect
 import linecache
+import os
+import pickle
 import re
 import sys
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+import zipfile
+from collections.abc import Callable, Container, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from importlib import import_module
 from importlib.machinery import SourceFileLoader
@@ -17,19 +21,26 @@ from typing import Any
 import torch
 
 from magicc.agent.worker.faults import calls_the_model
-from magicc.agent.worker.model_data import DataWatch, structure_digest
 from magicc.bundle.environment import STRUCTURE, Code, gpu_index
-from magicc.codec import content_digest
+from magicc.codec import content_digest, digest
 from magicc.config.records import Config, Reference
 from magicc.dynamo import places
+from magicc.dynamo.gpu_memory import gpu_tensors_in_host_memory, ipc_handle
 from magicc.dynamo.preload import start_gpu
 from magicc.errors import CannotRunError, InputError, did_you_mean
+from magicc.procs.job import Lent
 from magicc.serve.fit import model_digests
+from magicc.serve.native.state import layers_of, weight_slots
 
 _edited: dict[str, bytes] = {}
 _RETURNS = {"model": "the module or function to compile", "program": "the function that serves one request"}
 _OPTIONAL = ("device", "cp", "rank")  # what a program's function gets if it names them
 _EXTENDS_THE_COMPILER = re.compile(rb"torch\.library|from torch import library|custom_graph_pass|_custom_\w*pass")
+_MAX_HASHED_BYTES = 64 << 20
+_MAX_SETTING_LENGTH = 24
+_OF_THE_SYSTEM = re.compile(r"^/(proc|sys|dev|etc|run|usr/(local/)?(share|lib|lib64|bin))/|/__pycache__/|-info/")
+_NOT_DATA = re.compile(r"\.(pyc|so|lock|log|pem|crt)$|(^|[._])(netrc|token|stored_tokens|credentials)$")
+_CACHES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
 
 
 def choose_device(config: Config) -> str:
@@ -221,3 +232,118 @@ def _import(folder: Path, reference: Reference) -> ModuleType:
     # From the source: a `.pyc` is trusted by size and time, so it can hide an edit.
     exec(compile(_edited.get(str(file)) or file.read_bytes(), str(file), "exec"), vars(module))
     return module
+
+
+class DataWatch:
+    """Notes the files that Python opens, from its creation until `finish`."""
+
+    def __init__(self) -> None:
+        self._read: set[str] = set()
+        self._written: set[str] = set()
+        self._is_on = True
+        sys.addaudithook(self._audit)
+
+    def finish(self, skipped: Container[str]) -> dict[str, str]:
+        """A digest of each file that was only read. What the model wrote itself is a result, not an input."""
+        self._is_on = False
+        caches = tuple(os.environ[name] for name in _CACHES if os.environ.get(name))
+        files = [file for file in sorted(self._read - self._written) if file not in skipped and _is_data(file)]
+        return {file: _data_digest(Path(file)) for file in files if not file.startswith(caches)}
+
+    def _audit(self, event: str, details: tuple[Any, ...]) -> None:
+        if self._is_on and event == "open" and not isinstance(details[0], int):
+            file = os.path.abspath(os.fsdecode(details[0]))  # noqa: PTH100
+            (self._written if details[2] & (os.O_WRONLY | os.O_RDWR) else self._read).add(file)
+
+
+def structure_digest(model: Any) -> str:
+    """Its weights' shapes and its layers' settings, which may come from a variable, or a file read outside Python."""
+    described: list[object] = []
+    for layer in model.modules() if isinstance(model, torch.nn.Module) else ():
+        tensors = [*layer.named_parameters(recurse=False), *layer.named_buffers(recurse=False)]
+        described.append([(name, str(each.dtype), _shape(each)) for name, each in tensors])
+        described.append({name: value for name, value in vars(layer).items() if _is_setting(name, value)})
+    return digest(described)
+
+
+def _shape(tensor: torch.Tensor) -> list[int] | None:
+    return None if torch.nn.parameter.is_lazy(tensor) or tensor.is_nested else list(tensor.shape)
+
+
+def _is_setting(name: str, value: Any) -> bool:
+    """Not a path, a time or a measurement, which differ from one build to the next and decide no graph."""
+    if name.startswith("_") or type(value) not in (bool, int, float, str):
+        return False
+    if isinstance(value, str):
+        return value.isidentifier() and len(value) <= _MAX_SETTING_LENGTH
+    return bool(float(f"{value:.6g}") == value) if abs(value) < 2**63 else False
+
+
+def _is_data(file: str) -> bool:
+    if _OF_THE_SYSTEM.search(file) or _NOT_DATA.search(Path(file).name):
+        return False
+    is_own = places.is_model_code(file) and not places.is_installed(file)
+    return is_own and Path(file).is_file() and os.access(file, os.R_OK)
+
+
+def _data_digest(file: Path) -> str:
+    """A checkpoint counts without its values, since other weights need no other graphs."""
+    with file.open("rb") as stream:
+        if file.suffix == ".safetensors":
+            return content_digest(stream.read(min(int.from_bytes(stream.read(8), "little"), _MAX_HASHED_BYTES)))
+        if zipfile.is_zipfile(stream):
+            with suppress(zipfile.BadZipFile), zipfile.ZipFile(stream) as archive:
+                if pickles := [name for name in archive.namelist() if name.endswith("/data.pkl")]:
+                    return content_digest(archive.read(pickles[0]))
+    size = file.stat().st_size
+    return content_digest(file.read_bytes()) if size <= _MAX_HASHED_BYTES else digest(size)
+
+
+def lend_weights(model: torch.nn.Module, device: str, file: Path) -> Lent:
+    """Share the model's parameters with other workers. Buffers are not shared, since calls write to them."""
+    place_model(model, device)
+    torch.cuda.synchronize()
+    torch.cuda.empty_cache()  # a model that was cast after it was built has left its first weights there
+    try:
+        handles = {name: ipc_handle(weight) for name, weight in _plain_parameters(model).items() if weight.is_cuda}
+    except RuntimeError as error:  # WSL and some containers have no CUDA IPC
+        return Lent(str(error).partition("\n")[0])
+    file.write_bytes(pickle.dumps(handles))
+    return Lent()
+
+
+def build_with_borrowed_weights(config: Config, device: str, file: Path) -> tuple[Any, set[int]]:
+    """The model, and the ids of its borrowed parameters. The factory still runs, since it may do more than return."""
+    start_gpu(device)
+    lent = {name: rebuild(*arguments) for name, (rebuild, arguments) in pickle.loads(file.read_bytes()).items()}
+    borrowed = set()
+    with gpu_tensors_in_host_memory():
+        model = build_model(config)
+        for name, weight in _plain_parameters(model).items():
+            if name in lent and _layout(lent[name]) == _layout(weight):
+                weight.data = lent[name]
+                borrowed.add(id(weight))
+    return model, borrowed
+
+
+def vary_weights(model: Any, borrowed: set[int]) -> None:
+    """Stand in for another checkpoint, so that a weight that was built into a package shows as a wrong result."""
+    tensors = {id(table[key]): table[key] for table, key in weight_slots(layers_of(model)).values()}
+    with torch.no_grad():
+        for identity, tensor in tensors.items():
+            if tensor.is_floating_point() and identity not in borrowed:
+                tensor.mul_(torch.empty_like(tensor, dtype=torch.float32).uniform_(0.75, 1.25).to(tensor.dtype))
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+
+
+def _plain_parameters(model: torch.nn.Module) -> dict[str, torch.nn.Parameter]:
+    return {
+        name: weight
+        for name, weight in model.named_parameters()
+        if type(weight) is torch.nn.Parameter and weight.layout == torch.strided and weight.numel()
+    }
+
+
+def _layout(tensor: torch.Tensor) -> object:
+    return tensor.dtype, tensor.shape, tensor.stride()

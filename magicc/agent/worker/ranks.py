@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from magicc.bundle.environment import gpu_index
-from magicc.config.records import Config, Program
+from magicc.config.records import Command, Config
 from magicc.procs.job import Placement
 
 _PULSE_SECONDS = 0.2
@@ -38,7 +38,7 @@ def join_group(placement: Placement, config: Config) -> None:
     # The parent gives up first, and can then say which rank was late.
     reserve_rank(placement, 2 * config.timeout + 3600, start_pulse)
     # A program joins when it asks to: its data loaders and helper scripts import torch too, and are no ranks.
-    if not isinstance(config.model, Program):
+    if not isinstance(config.model, Command):
         dist.init_process_group()
 
 

@@ -16,16 +16,15 @@ from magicc.agent.compare.judge import Verdict
 from magicc.agent.compare.running import Result, run_once, settled_clock, take_snapshot
 from magicc.agent.worker.conditions import Request, read_frame
 from magicc.agent.worker.faults import fault_of_call
-from magicc.agent.worker.inputs import Arguments, Inputs
+from magicc.agent.worker.inputs import Arguments, Inputs, load_arguments
 from magicc.agent.worker.model import place_model
-from magicc.agent.worker.saved import load_arguments
 from magicc.agent.worker.visits import Visits
 from magicc.bundle.native import read_index
 from magicc.bundle.torch_cache.backends import backend_files
 from magicc.dynamo.broadcasts import BroadcastWatch
 from magicc.dynamo.frames import CompiledFrame, keep_every_guard, standing_in, watch_frames, watch_graph_runs
 from magicc.dynamo.meter import Launches, Meter
-from magicc.dynamo.origins import Origins
+from magicc.dynamo.places import Origins
 from magicc.dynamo.portable import listeners
 from magicc.dynamo.queries import entry_codes, has_bytecode_hooks, is_call_of
 from magicc.errors import InputError, MagiccError

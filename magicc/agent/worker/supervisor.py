@@ -18,10 +18,10 @@ from pathlib import Path
 from typing import Any
 
 from magicc.agent.worker.answering import answer_each, exiting, jobs_from, send
-from magicc.agent.worker.program import end_program, start_program, status_of_program
+from magicc.agent.worker.command import end_command, start_command, status_of_command
 from magicc.bundle.torch_cache.backends import backend_files
 from magicc.codec import decode
-from magicc.config.records import Program
+from magicc.config.records import Command
 from magicc.procs.job import Built, Call, Job, JobMessage, Placement, Reply, Setup, Spent
 from magicc.procs.process import PYTHON
 from magicc.trace.outcome import Outcome
@@ -89,9 +89,9 @@ class Supervisor:
         if self._child:
             self._child.channel.close()
             self._child.end()
-        if isinstance(self._setup.config.model, Program):
-            channel, process = start_program(self._setup)
-            self._child = _Child(channel, partial(end_program, process), partial(status_of_program, process))
+        if isinstance(self._setup.config.model, Command):
+            channel, process = start_command(self._setup)
+            self._child = _Child(channel, partial(end_command, process), partial(status_of_command, process))
         else:
             self._child = self._start()
         self._lines = self._child.channel.makefile("rb")

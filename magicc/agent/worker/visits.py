@@ -18,7 +18,7 @@ _MODULE_CALLS = ("_call_impl", "_wrapped_call_impl")
 
 
 @dataclass(frozen=True)
-class _Graph:
+class _VisitedGraph:
     index: int
     frame: Frame
     varying: dict[str, CodeType]  # the sources that its guards leave open
@@ -28,7 +28,7 @@ class _Graph:
 class Visits:
     def __init__(self) -> None:
         self.is_watching = False
-        self._graphs: dict[str, _Graph] = {}  # by the global that holds it
+        self._graphs: dict[str, _VisitedGraph] = {}  # by the global that holds it
         self._count = 0
         self._sites: dict[tuple[str, str], list[Stretch]] = {}
         self._modules: dict[str, dict[int, int]] = defaultdict(dict)  # for each stack, by first appearance
@@ -46,7 +46,7 @@ class Visits:
             with suppress(SyntaxError):
                 varying[source] = compile(ast.parse(source, mode="eval"), "<source>", "eval")
         for name in () if frame.is_entry else compiled.graph_names:
-            self._graphs[name] = _Graph(self._count, frame, varying, compiled.source_scope())
+            self._graphs[name] = _VisitedGraph(self._count, frame, varying, compiled.source_scope())
         self._count += 1
 
     def entered(self, name: str, caller: FrameType) -> None:

@@ -18,8 +18,7 @@ from magicc.bundle.layout import INCOMING, QUARANTINE, TRASH, Contents, File, fo
 from magicc.bundle.leases import last_use, stamp_of, unleased
 from magicc.bundle.manage.listing import look_at
 from magicc.bundle.manage.records import Collected, CollectReport
-from magicc.bundle.staging import writer_lock
-from magicc.bundle.strangers import strangers
+from magicc.bundle.staging import strangers, writer_lock
 from magicc.report.records import Finding
 
 

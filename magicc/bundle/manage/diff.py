@@ -12,7 +12,7 @@ from magicc.bundle.torch_cache.entries import key_lines, read_fields, read_tag
 from magicc.bundle.torch_cache.mega_cache import is_mega_cache, through_folder
 from magicc.errors import InputError
 from magicc.explain.misses.key_fields import Keyed, first_difference, keyed
-from magicc.shapes.words import format_point, plural
+from magicc.shapes.point import format_point, plural
 
 MAX_EXPLAINED = 8  # graphs of one side that are compared
 MAX_CANDIDATES = 200  # graphs of the other, among which the nearest is looked for

@@ -18,7 +18,7 @@ from magicc.bundle.torch_cache.entries import EntryError, key_fields, key_lines,
 from magicc.bundle.torch_cache.mega_cache import is_mega_cache, through_folder
 from magicc.errors import MagiccError
 from magicc.report.records import Finding
-from magicc.shapes.words import plural
+from magicc.shapes.point import plural
 
 # The other fields of a key are hundreds of settings.
 _TELLING = ("gm", "example_inputs", "cache_key_tag", "default_dtype", "cpp_runtime_thread_count", "system_info")

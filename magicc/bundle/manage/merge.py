@@ -13,11 +13,10 @@ from magicc.bundle.fit import needs_of, relevant
 from magicc.bundle.leases import Lease
 from magicc.bundle.manage.records import ShipReport
 from magicc.bundle.manifest import MANIFEST, read_manifest, write_manifest
-from magicc.bundle.receiving import receiving
 from magicc.bundle.recorded import require_range
 from magicc.bundle.records import Manifest
 from magicc.bundle.remote.ship import ship_report
-from magicc.bundle.staging import SIGNATURE, read_traces
+from magicc.bundle.staging import SIGNATURE, read_traces, receiving
 from magicc.bundle.torch_cache.backends import BACKEND_CACHE, backend_files
 from magicc.bundle.torch_cache.entries import entry_identity
 from magicc.cluster.gpu_indices import index_findings
@@ -32,11 +31,10 @@ from magicc.prove.planner import UNPINNED_DOUBT
 from magicc.prove.records import Cell, Coverage, Region
 from magicc.prove.resume import still_declared
 from magicc.prove.session import searchable
-from magicc.prove.signature import Signature, declared_signature
-from magicc.prove.stored_signature import dump_signature, stored_signature
+from magicc.prove.signature import Signature, declared_signature, dump_signature, stored_signature
 from magicc.report.records import Finding
+from magicc.shapes.point import plural
 from magicc.shapes.search import Search
-from magicc.shapes.words import plural
 from magicc.trace.pins import Pins
 from magicc.trace.records import Trace, Traces
 

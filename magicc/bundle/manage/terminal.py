@@ -20,7 +20,7 @@ from magicc.bundle.manage.records import (
     VerifyReport,
 )
 from magicc.report.terminal import clip, labelled, plain, short_path, show_closing, show_finding
-from magicc.shapes.words import format_point, plural
+from magicc.shapes.point import format_point, plural
 
 MAX_DIFFERENCES = 12
 _GUARD_WIDTH = 60

@@ -19,7 +19,7 @@ from magicc.bundle.torch_cache.mega_cache import is_mega_cache, through_folder
 from magicc.bundle.torch_cache.soundness import check_file
 from magicc.errors import DamageError, InputError
 from magicc.report.records import Finding
-from magicc.shapes.words import plural
+from magicc.shapes.point import plural
 
 _WARM_AGAIN = "run `magicc warm` on it, which builds only what is lost, or fetch it again"
 _WARM_NATIVE = "run `magicc warm --native` on it, since without --native its packages are left out, or fetch it again"

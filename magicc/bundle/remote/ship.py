@@ -13,10 +13,10 @@ from magicc.bundle.layout import require_outside_bundles
 from magicc.bundle.leases import Lease
 from magicc.bundle.manage.records import Offer, ShipReport
 from magicc.bundle.manifest import bundle_digest, read_manifest
-from magicc.bundle.receiving import receiving
 from magicc.bundle.records import Manifest
 from magicc.bundle.remote.index import DIGEST, SUFFIX, archive_name, publish, read_offers
 from magicc.bundle.remote.transport import Transport
+from magicc.bundle.staging import receiving
 from magicc.codec import decode
 from magicc.errors import CannotRunError, DamageError, InputError
 from magicc.procs.process import finding_magicc, new_log, run_python

@@ -30,7 +30,7 @@ class Remote:
     require_proof: bool = False
 
 
-class Visit:
+class RemoteVisit:
     """One bundle's pull and push."""
 
     def __init__(self, remote: Remote, order: WarmOrder, scratch: Path) -> None:
@@ -92,7 +92,7 @@ class Visit:
 
 def warm_remote(config: Config, order: WarmOrder, out: Path | None, remote: Remote, options: Options) -> FleetReport:
     with tempfile.TemporaryDirectory(prefix="magicc-") as scratch:
-        visit = Visit(remote, order, Path(scratch))
+        visit = RemoteVisit(remote, order, Path(scratch))
 
         def seeds(session: Session) -> Sequence[Path]:
             session.progress.stage("Pulling")

@@ -15,7 +15,7 @@ from magicc.cluster.ray.task import CODE, TREE, Result
 from magicc.cluster.records import NodeAnswer, NodeJob, WarmOrder
 from magicc.codec import decode, encode
 from magicc.config.load import config_file_of
-from magicc.config.records import Config, Program, Reference
+from magicc.config.records import Command, Config, Reference
 from magicc.errors import InputError
 from magicc.report.progress import Progress
 
@@ -50,7 +50,7 @@ def ship(config: Config, order: WarmOrder) -> tuple[bytes, NodeJob, list[str]]:
         for key, each in references.items()
         if Path(each.target).is_absolute()
     ]
-    if isinstance(program := config.model, Program) and Path(program.cwd).is_absolute():
+    if isinstance(program := config.model, Command) and Path(program.cwd).is_absolute():
         moved.append(f"command.cwd={json.dumps(os.path.relpath(Path(program.cwd).resolve(), folder))}")
     order = replace(order, config_file=str(file), overrides=(*order.overrides, *moved), fresh=False)
     large = [str(each) for each in shipment.left_out]

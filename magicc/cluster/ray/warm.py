@@ -13,14 +13,12 @@ from pathlib import Path
 from magicc.bundle.archive import Limits, read_archive
 from magicc.bundle.leases import stamp_use
 from magicc.bundle.manifest import bundle_digest
-from magicc.bundle.receiving import receiving
 from magicc.bundle.records import Shard
 from magicc.bundle.remote.ship import pack
-from magicc.bundle.remote.warm import Remote, Visit
-from magicc.bundle.strangers import require_replaceable
-from magicc.cluster.ray.client import Cluster, Lost, Task, connect
+from magicc.bundle.remote.warm import Remote, RemoteVisit
+from magicc.bundle.staging import receiving, require_replaceable
+from magicc.cluster.ray.client import Cluster, Lost, NodeKind, Surveyed, Task, able_nodes, connect, device_for, kinds_of
 from magicc.cluster.ray.jobs import NODE_MODULE, Done, run_all, ship, task
-from magicc.cluster.ray.kinds import NodeKind, Surveyed, able_nodes, device_for, kinds_of
 from magicc.cluster.records import FleetReport, KindSummary, NodeJob, WarmOrder
 from magicc.config.records import Config
 from magicc.errors import CannotRunError
@@ -39,7 +37,7 @@ class _ClusterBuild:
     out: Path
     job: NodeJob
     seeds: list[bytes]
-    visit: Visit | None
+    visit: RemoteVisit | None
     scratch: Path
 
 
@@ -97,7 +95,7 @@ def _prepare(
     kind: NodeKind, out: Path, job: NodeJob, order: WarmOrder, remote: Remote | None, scratch: Path
 ) -> _ClusterBuild:
     require_replaceable(out)
-    visit = Visit(remote, order, scratch) if remote else None
+    visit = RemoteVisit(remote, order, scratch) if remote else None
     earlier = [out] if examine(out).sound and not order.fresh else []
     seeds = []
     for bundle in (*earlier, *(visit.pull(kind.environment, kind.threads) if visit else [])):

@@ -14,7 +14,7 @@ from magicc.explain.compiles.recompiles import Recompile, explain_recompile
 from magicc.explain.compiles.records import Cause, CauseSummary, Changed, CompileSummary, Miss, Served
 from magicc.explain.compiles.stacks import is_users
 from magicc.report.records import Finding
-from magicc.shapes.words import plural
+from magicc.shapes.point import plural
 from magicc.trace.compilations import Compilation
 from magicc.trace.outcome import Counts
 

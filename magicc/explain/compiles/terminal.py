@@ -10,7 +10,7 @@ from magicc.explain.compiles.records import CauseSummary, CompilesReport
 from magicc.location import Location
 from magicc.report.terminal import clip, labelled, plain, short_path
 from magicc.report.wording import one_line
-from magicc.shapes.words import format_ranks
+from magicc.shapes.point import format_ranks
 
 SLOW_SECONDS = 1.0  # of a start whose graphs are all found
 _MAX_LINES = 8

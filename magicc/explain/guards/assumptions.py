@@ -1,21 +1,87 @@
-"""Group the conditions of a graph that the range violates into one assumption for each cause."""
+"""Group the conditions that the range violates into assumptions, and say why a graph makes each and what to do."""
 
 import ast
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 from magicc.config.records import Point
-from magicc.explain.guards.phrasing import phrase
+from magicc.dynamo.names import OBLIVIOUS
 from magicc.location import Location
-from magicc.prove.binding import Bound, BoundFrame
+from magicc.prove.binding import Bound, BoundFrame, over_sources
 from magicc.prove.cover import Served
-from magicc.shapes.expr import all_of, any_of, fixed_value, names_in, negate, tidy, tree
+from magicc.report.records import Finding
+from magicc.shapes.expr import (
+    all_of,
+    any_of,
+    comparisons,
+    conjuncts,
+    evaluate,
+    fixed_value,
+    names_in,
+    negate,
+    tidy,
+    tree,
+)
+from magicc.shapes.point import format_point
 from magicc.shapes.search import Search
 from magicc.trace.records import Trace
 
+_PLAIN_BOUND = re.compile(r"\w+ (==|[<>]=) ([2-9]|\d\d+)")
 # When two conditions say the same, the one with the earlier code is the cause and the other its echo.
 CODES = ("broadcast", "over-unification", "constant", "divisibility", "range", "zero-one", "structure", "stride")
+_TRY_FIX = " (`magicc fix` tries and verifies it)"
+_OBLIVIOUS = "set backed_size_oblivious"
+
+
+def phrase(search: Search, conditions: Sequence[str], example: Point) -> str:
+    """The shortest of several candidates that the solver finds equivalent. `example` meets the conditions."""
+    parts = search.essential([part for condition in conditions for part in conjuncts(condition)])
+    whole = all_of(parts)
+    if all(map(_PLAIN_BOUND.fullmatch, parts)):
+        return whole
+    names = [name for name in (*search.range.names, "cp", "rank") if name in names_in(whole)]
+    box = [bound for name in names for bound in _bounds(search, name, whole)]
+    for extra in _extras(whole, names, search.range.local_sizes(example)):
+        if search.equivalent(all_of([*box, *extra]), whole):
+            return all_of(search.essential([*extra, *box]))
+    return whole
+
+
+def plain_source(source: str) -> str:
+    """`x.size(0)` for Dynamo's `L['x'].size()[0]`."""
+    source = re.sub(r"\b[LG]\['([^']+)'\]", r"\1", source)
+    source = re.sub(r"\._(?:modules|buffers|parameters)\['(\w+)'\]", r".\1", source)
+    return re.sub(r"\.(size|stride)\(\)\[(\d+)\]", r".\1(\2)", source)
+
+
+def _bounds(search: Search, name: str, condition: str) -> list[str]:
+    """The bounds that the condition puts on one size, beyond those of the range."""
+    (low, high), (least, most) = (_extent(search, name, each) for each in (condition, "True"))
+    if low == high:
+        return [f"{name} == {low}"] if least != most else []
+    bounds = {f"{name} >= {low}": low > least, f"{name} <= {high}": high < most}
+    return [bound for bound, narrows in bounds.items() if narrows]
+
+
+def _extent(search: Search, name: str, condition: str) -> tuple[int, int]:
+    low, high = (search.range.local_sizes(point)[name] for point in search.extremes(name, condition))
+    return low, high
+
+
+def _extras(condition: str, names: list[str], example: Point) -> Iterator[list[str]]:
+    """What to add to plain bounds, the simplest first."""
+    yield []
+    numbers = sorted({int(number) for number in re.findall(r"\b\d+\b", condition)})
+    for name in names:
+        yield from ([f"{name} == {other}"] for other in names if other > name and example[name] == example[other])
+        yield from ([f"{name} != {number}"] for number in numbers[:4])
+        yield from ([f"{name} % {number} == {example[name] % number}"] for number in numbers[-4:] if number > 1)
+    for left, sign, right in comparisons(condition):
+        if evaluate(part := tidy(f"{left} {sign} {right}"), example) and len(part) < len(condition):
+            yield [part]
 
 
 @dataclass(frozen=True)
@@ -149,3 +215,115 @@ def _is_about_zero_or_one(text: str) -> bool:
         case ast.Compare(left=ast.Name(), ops=[sign], comparators=[ast.Constant(value=number)]):
             return number in (0, 1) or (number == 2 and isinstance(sign, ast.GtE))
     return False
+
+
+def explain(assumption: Assumption, settings: Mapping[str, Any] | None = None) -> Finding:
+    """`settings` are those in force, which there is no point in advising."""
+    because, fix = _account(assumption)
+    if _OBLIVIOUS in fix and (settings or {}).get(OBLIVIOUS):
+        because = "this line, or the kernel for it, treats a size of 0 or 1 apart despite backed_size_oblivious"
+        fix = "keep guards and warm a graph for each side, or pad that size to 2"
+    verb = "asserts" if assumption.is_assert else "assumes"
+    tie = f", as it ties {_guard(assumption.lead)}" if assumption.code in ("over-unification", "broadcast") else ""
+    return Finding(
+        assumption.code,
+        f"the graph {verb} {assumption.text}{tie}",
+        assumes=assumption.text,
+        because=because,
+        location=assumption.location,
+        fix=fix,
+        history=(assumption.trace.point,),
+    )
+
+
+def float_account(bound: Bound) -> tuple[str, str] | None:
+    """The cause and the fix, if the guard is on the value of a float."""
+    if bound.float_source is None:
+        return None
+    name = plain_source(bound.float_source)
+    return f"the float {name} is a constant of the graph, so each of its values needs another", (
+        f"pass {name} as a tensor of no dimensions, as in torch.tensor(0.7), or declare only a few values"
+    )
+
+
+def _account(assumption: Assumption) -> tuple[str, str]:
+    lead, trace = assumption.lead, assumption.trace
+    request = f"the request that compiled it, {format_point(trace.point)}"
+    sources = _sources(assumption.bounds)
+    guards = " and ".join(map(_guard, assumption.bounds[:2]))
+    small = {
+        name: value
+        for name, value in trace.local_sizes.items()
+        if f"{name} == {value}" in assumption.text and value < 2
+    }
+    were_small = f"{_listed(list(small))} {'was' if len(small) == 1 else 'were'} {_listed([*map(str, small.values())])}"
+    if assumption.is_assert:
+        return f"this line needs {guards}, and an unbacked size gets an assert in place of a guard", (
+            "exclude such requests with `where`, or stop marking that size unbacked"
+        )
+    if account := float_account(lead):
+        return account
+    match assumption.code, lead.origin.reason:
+        case "broadcast", _:
+            return f"a dynamic size is never taken for a broadcasting 1, and none was 1 in {request}", (
+                "expand the smaller tensor before the call, or warm a graph for each form"
+            )
+        case "over-unification", "duck":
+            return f"{sources} happened to be equal in {request}, so they share one symbol", (
+                "set use_duck_shape to false" + _TRY_FIX
+            )
+        case "over-unification", _ if small:
+            return f"{were_small} in {request}, and torch makes a 0 or 1 a constant", _OBLIVIOUS + _TRY_FIX
+        case "over-unification", _:
+            return f"this line needed those sizes to be equal in {request}", (
+                "handle unequal sizes at this line, or exclude them with `where`"
+            )
+        case "zero-one", _ if small:
+            return f"{were_small} in {request}, and torch makes a 0 or 1 a constant, marked or not", (
+                f"compile a larger request first, or {_OBLIVIOUS}{_TRY_FIX}"
+            )
+        case "zero-one", _:
+            return "torch takes a dynamic size to be 2 or more", _OBLIVIOUS + _TRY_FIX
+        case "constant", "default" if any(guard_input.trait == "length" for guard_input in lead.guard_inputs):
+            return f"Dynamo unrolls lists, so {sources} is part of the graph", (
+                "stack the items into one tensor, or pad the list to a fixed length"
+            )
+        case "constant", "default":
+            # Every one of them must be named: a mask that stays static fixes the tokens too.
+            sources = _sources([*assumption.bounds, *assumption.echoes])
+            return f"nothing made {sources} dynamic, so the graph has the values of {request}", (
+                "compile with `dynamic: true` or name them in dynamic_sources" + _TRY_FIX
+            )
+        case "constant", _:
+            return f"this line, or its backward, needs {sources} as a plain number", (
+                "rewrite it with tensor operations, or pad to a few sizes and declare those"
+            )
+        case "divisibility", _:
+            return f"this line depends on a remainder: {guards}", (
+                "pad to the multiple before the compiled code, or declare the size with that `step`"
+            )
+        case "stride", _:
+            return f"the graph has a memory layout built in: {guards}", (
+                "pass the same layout every time; for a tensor that only carries sizes, use magicc.size_carrier"
+            )
+        case "structure", _:
+            return f"another request has arguments of another type, dtype, rank or value than {request}", (
+                "pass the same kinds of argument every time, or warm a graph for each"
+            )
+    return f"this line, or the kernel for it, chooses by size: {guards}", (
+        "keep guards and warm a graph for each side, or write it without a branch"
+    )
+
+
+def _sources(bounds: Sequence[Bound]) -> str:
+    return _listed([plain_source(guard_input.source) for bound in bounds for guard_input in bound.guard_inputs])
+
+
+def _guard(bound: Bound) -> str:
+    return plain_source(over_sources(tidy(bound.origin.text), bound.frame))
+
+
+def _listed(words: list[str]) -> str:
+    *others, last = dict.fromkeys(words) or [""]
+    last = f"{len(others) - 3} more" if len(others) > 4 else last
+    return f"{', '.join(others[:4])} and {last}" if others else last

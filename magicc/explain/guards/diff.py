@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from magicc.explain.guards.phrasing import plain_source
+from magicc.explain.guards.assumptions import plain_source
 from magicc.explain.records import Diff, DiffRow
 from magicc.prove.binding import over_sources
 from magicc.shapes.expr import tidy

@@ -11,9 +11,7 @@ from magicc.bundle.torch_cache.entries import EntryError, graph_entries, read_gr
 from magicc.config.records import Config, Point
 from magicc.dynamo.names import DUCK
 from magicc.errors import InputError
-from magicc.explain.counting import count_graphs
-from magicc.explain.guards.assumptions import Assumption, assumptions_of, witness_of
-from magicc.explain.guards.causes import explain
+from magicc.explain.guards.assumptions import Assumption, assumptions_of, explain, witness_of
 from magicc.explain.guards.diff import diff_traces
 from magicc.explain.guards.strict_shapes import check_strict_shapes
 from magicc.explain.records import Diff, InspectReport, Order, StrictShapes
@@ -25,7 +23,7 @@ from magicc.prove.cover import Cover, Served
 from magicc.prove.holes import limit_finding, mixed_modes_finding
 from magicc.prove.outcomes import at, fault_finding, one_per_cause, uncacheable_finding, unjudged_notes
 from magicc.prove.pinning import setting_pins
-from magicc.prove.planner import model_never_runs
+from magicc.prove.planner import count_graphs, model_never_runs
 from magicc.prove.records import Coverage
 from magicc.prove.sampling import stand_in, survey_program
 from magicc.prove.session import Options, Session, open_session
@@ -35,7 +33,7 @@ from magicc.report.records import EFFECTS, Finding, declared_in
 from magicc.repro.save_case import keep_cases
 from magicc.shapes.classes import zero_one_classes
 from magicc.shapes.expr import negate
-from magicc.shapes.words import format_point, plural
+from magicc.shapes.point import format_point, plural
 from magicc.trace.outcome import Outcome
 from magicc.trace.records import Trace
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from magicc.explain.guards.phrasing import phrase, plain_source
+from magicc.explain.guards.assumptions import phrase, plain_source
 from magicc.explain.records import StrictShapes
 from magicc.prove.binding import BoundFrame, over_sources
 from magicc.prove.cover import Cover

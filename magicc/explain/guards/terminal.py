@@ -6,7 +6,7 @@ from rich.console import Console
 
 from magicc.explain.records import Diff, InspectReport, Order, StoredGraph, StrictShapes
 from magicc.report.terminal import labelled, plain, show_closing, show_finding, show_table
-from magicc.shapes.words import format_point, plural
+from magicc.shapes.point import format_point, plural
 
 _MAX_ORDERS = 8
 

@@ -17,7 +17,7 @@ from magicc.file_kinds import REPORT, kind_of_file
 from magicc.record.read import read_recording
 from magicc.record.records import HEAD_FILE, RUN_REPORT
 from magicc.report.records import Finding
-from magicc.shapes.words import format_ranks, plural
+from magicc.shapes.point import format_ranks, plural
 from magicc.trace.call import arguments_of, format_call
 from magicc.trace.outcome import Counts
 

@@ -9,9 +9,8 @@ from magicc.explain.compiles.diagnosis import Caller
 from magicc.explain.compiles.guard_tree import AUTOCAST, GRAD_MODE, Guards, read_guards
 from magicc.explain.compiles.records import Cause, Miss
 from magicc.explain.misses.key_fields import Keyed, keyed
-from magicc.explain.misses.nearest import RELATED, find_nearest
+from magicc.explain.misses.nearest import RELATED, contrast, find_nearest
 from magicc.explain.misses.reasons import advice_for, rank_of
-from magicc.explain.misses.state import contrast
 from magicc.trace.compilations import CacheAnswer, Compilation
 from magicc.trace.outcome import Counts
 

@@ -20,7 +20,7 @@ from magicc.explain.compiles.guard_tree import class_name
 from magicc.explain.compiles.stacks import innermost, is_users
 from magicc.file_kinds import GZIP, HEAD_BYTES, TRACE_LOG, kind_of_file
 from magicc.location import Location
-from magicc.shapes.words import plural
+from magicc.shapes.point import plural
 from magicc.trace.compilations import WANTED, Compilation, Gatherer
 
 MAX_ENTRY_BYTES = 32 << 20

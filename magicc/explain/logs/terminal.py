@@ -8,7 +8,7 @@ from magicc.explain.compiles.records import CompileSummary, ExplainReport
 from magicc.explain.compiles.terminal import show_cause, show_slow_start
 from magicc.report.terminal import labelled, show_finding
 from magicc.report.wording import one_line
-from magicc.shapes.words import plural
+from magicc.shapes.point import plural
 
 _MAX_SHOWN = 10
 _ALWAYS_SHOWN = ("skipped-hook", "recompile-limit", "trace-failed")

@@ -9,9 +9,7 @@ from pathlib import Path
 from magicc.codec import digest
 from magicc.config.edit import write_changes
 from magicc.config.records import Config, Point
-from magicc.explain.counting import count_graphs
-from magicc.explain.guards.assumptions import Assumption, assumptions_of, witness_of
-from magicc.explain.guards.causes import explain
+from magicc.explain.guards.assumptions import Assumption, assumptions_of, explain, witness_of
 from magicc.explain.records import FixReport, Remedy
 from magicc.explain.remedies.candidates import Candidate, candidates, frame_candidates
 from magicc.explain.remedies.carrier import as_diff
@@ -21,13 +19,13 @@ from magicc.prove.cover import Cover
 from magicc.prove.holes import mixed_modes_finding
 from magicc.prove.outcomes import at
 from magicc.prove.pinning import setting_pins, varying_sources
-from magicc.prove.planner import Plan, Planner
+from magicc.prove.planner import Plan, Planner, count_graphs
 from magicc.prove.records import Coverage
 from magicc.prove.session import Options, Session, open_session
 from magicc.prove.survey import choose_pins, equal_size_points, observe, opening, spread_points, with_every_argument
 from magicc.prove.witnesses import check_boundaries
 from magicc.report.records import Finding
-from magicc.shapes.words import format_point, plural
+from magicc.shapes.point import format_point, plural
 from magicc.trace.pins import Pins
 from magicc.trace.records import Trace
 

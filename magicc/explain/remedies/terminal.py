@@ -7,7 +7,7 @@ from rich.console import Console
 from magicc.config.edit import as_overrides
 from magicc.explain.records import FixReport, Remedy
 from magicc.report.terminal import labelled, plain, show_closing, show_finding, show_table
-from magicc.shapes.words import plural
+from magicc.shapes.point import plural
 
 _STYLES = {"verified": "green", "rejected": "red"}
 

@@ -16,7 +16,7 @@ from magicc.bundle.leases import Lease, stamp_use
 from magicc.bundle.manifest import is_bundle, read_manifest
 from magicc.bundle.recorded import RECORDED_PINS, SHARED, is_recorded
 from magicc.bundle.records import Manifest
-from magicc.bundle.strangers import require_replaceable
+from magicc.bundle.staging import require_replaceable
 from magicc.bundle.update import Update, add_compiled
 from magicc.errors import DamageError, InputError, MagiccError
 from magicc.trace.events import Notice

@@ -14,7 +14,7 @@ from magicc.explain.run.records import RunReport
 from magicc.record.terminal import show_recording
 from magicc.report.records import Finding
 from magicc.report.terminal import labelled, show_finding, show_frames
-from magicc.shapes.words import plural
+from magicc.shapes.point import plural
 from magicc.trace.outcome import Counts
 
 _MAX_REPEATS = 3

@@ -7,16 +7,16 @@ from pathlib import Path
 from textwrap import wrap
 
 from magicc.bundle.environment import gpu_index
-from magicc.config.compiling import KEYWORDS
 from magicc.config.dump import to_document
 from magicc.config.edit import section
-from magicc.config.records import Config, ListInput, Program, Reference
+from magicc.config.records import Command, Config, ListInput, Reference
+from magicc.config.running import KEYWORDS
 from magicc.record.draft.calls import Calls, traced_calls
 from magicc.record.draft.ranges import format_values
 from magicc.record.draft.requests import Draft, draft_requests
 from magicc.record.draft.variants import PROCESSES, VARIANT, Sent
-from magicc.record.records import WITHHELD, Importable, ProcessState
-from magicc.shapes.words import plural
+from magicc.record.records import WITHHELD, Importable, RecordedState
+from magicc.shapes.point import plural
 from magicc.starter.init import Drafted
 from magicc.trace.call import OF_THE_PROGRAM, arguments_of, of_kind
 
@@ -86,14 +86,14 @@ class DraftedModel:
 
 def draft_model(calls: Calls, folder: Path, *, portable: bool = False) -> DraftedModel:
     """Draft what runs and where. `portable` is for a case, which has its own copy of the user's files."""
-    process, state = calls.logs[0].process, calls.logs[0].state or ProcessState(1)
+    process, state = calls.logs[0].process, calls.logs[0].state or RecordedState(1)
     roots = [root for form in {request.form for request, _ in calls.counts} for root in arguments_of(calls.forms[form])]
     devices = {tensor.part.device for tensor in of_kind(roots, "tensor")}
     on_gpu = "cuda" in devices or (not devices and process.environment.device != "cpu")
     indices = sorted({gpu_index(log.process.environment.device) for log in calls.logs})
     config = Config(
         str(folder),
-        _program(calls, folder),
+        _command(calls, folder),
         ListInput(()),
         device="cuda" if on_gpu else "cpu",
         compile=None,
@@ -114,17 +114,17 @@ def draft_model(calls: Calls, folder: Path, *, portable: bool = False) -> Drafte
     return DraftedModel(config, {}, tuple(_model_notes(config, calls)))
 
 
-def _is_needed(entry: Path, state: ProcessState) -> bool:
+def _is_needed(entry: Path, state: RecordedState) -> bool:
     """Whether a folder of PYTHONPATH has the user's files, or installed libraries."""
     return any(Path(file).is_relative_to(entry) for file in state.sources) or any(entry.glob("*.dist-info"))
 
 
-def _program(calls: Calls, folder: Path) -> Program:
+def _command(calls: Calls, folder: Path) -> Command:
     head, process = calls.recording.head, calls.logs[0].process
     # A launcher would start every rank, and a worker stands in for one.
     argv, cwd = (process.argv, process.cwd) if calls.has_ranks and not _is_spawned(calls) else (head.command, head.cwd)
     is_near = Path(cwd).is_relative_to(folder) or folder.is_relative_to(cwd)
-    return Program(argv, os.path.relpath(cwd, folder) if is_near else cwd, calls.region.name)
+    return Command(argv, os.path.relpath(cwd, folder) if is_near else cwd, calls.region.name)
 
 
 def _is_spawned(calls: Calls) -> bool:
@@ -143,7 +143,7 @@ def _model_source(found: Importable, folder: Path | None) -> str:
 
 
 def _model_notes(config: Config, calls: Calls) -> Iterator[str]:
-    assert isinstance(config.model, Program)
+    assert isinstance(config.model, Command)
     if hidden := sum(WITHHELD in word for word in config.model.argv):
         yield f"{plural(hidden, 'word')} of the command looked secret and became {WITHHELD}; fill in what it needs"
     if calls.has_ranks and _is_spawned(calls):
@@ -158,7 +158,7 @@ def summary_of(draft: Draft, calls: Calls) -> Drafted:
         ranks = f"{parallel.sizes[0]}, {'each with any request' if parallel.over == (PROCESSES,) else shared}"
     return Drafted(
         region=calls.region.name,
-        subject=f"`{config.model}`" if isinstance(config.model, Program) or not found else found.module,
+        subject=f"`{config.model}`" if isinstance(config.model, Command) or not found else found.module,
         calls=draft.calls,
         recorded=calls.recording.calls[calls.region.name],
         sizes={size.name: format_values(size) for size in config.sizes if size.name != PROCESSES},
@@ -171,7 +171,7 @@ def config_text(draft: Draft, summary: Drafted) -> str:
     config, notes = draft.config, draft.notes
     heading = f"Drafted from {plural(summary.calls, 'recorded call')} of {summary.region}."
     document = to_document(config)
-    compile = None if isinstance(config.model, Program) else dict[str, bool]()
+    compile = None if isinstance(config.model, Command) else dict[str, bool]()
     defaults = to_document(Config(config.folder, config.model, config.inputs, compile=compile))
     blocks = ["".join(_comment([heading, *(f"Note: {note}." for note in notes)]))]
     for key, value in document.items():

@@ -36,7 +36,7 @@ def offsets_to(end, length, device):
 def function_source(
     variants: Sequence[Variant], sizes: Sequence[str], names: Names, device: str, inference: bool, why: str
 ) -> str:
-    writers = [_Writer(variant, names, device, inference) for variant in variants]
+    writers = [_FunctionWriter(variant, names, device, inference) for variant in variants]
     bodies = ["\n".join(writer.lines()) for writer in writers]
     branches = [f"if {VARIANT} == {at}:\n{textwrap.indent(body, '    ')}" for at, body in enumerate(bodies[:-1])]
     body = "\n".join([*branches, bodies[-1]])
@@ -52,7 +52,7 @@ def function_source(
     return "\n\n\n".join(blocks) + "\n"
 
 
-class _Writer:
+class _FunctionWriter:
     def __init__(self, variant: Variant, names: Names, device: str, inference: bool) -> None:
         self._variant = variant
         self._device = device

@@ -30,8 +30,8 @@ from magicc.record.draft.function import function_source
 from magicc.record.draft.variants import PROCESSES, VARIANT, Names, Sent, Variant, group, solve
 from magicc.record.records import RecordedRequest
 from magicc.shapes.expr import MAX_LENGTH, any_of, evaluate, names_in
+from magicc.shapes.point import plural
 from magicc.shapes.splits import local_size_expressions
-from magicc.shapes.words import plural
 from magicc.trace.call import OF_THE_PROGRAM, Argument, arguments_of, of_kind
 
 INPUTS_FILE = "magicc_inputs.py"

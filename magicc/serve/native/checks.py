@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from magicc.serve.native.records import Package, Part
+from magicc.serve.native.records import Package, PackagePart
 from magicc.shapes.expr import FUNCTIONS, tree
 
 # The arguments' tensors and carried ints, or why the package does not cover them.
@@ -26,7 +26,7 @@ def make_selector(package: Package, device: torch.device) -> Selector:
     def require(test: str, reason: str) -> None:
         lines.append(f"if not ({test}): return {reason!r}")
 
-    def visit(part: Part, path: str, code: str) -> None:
+    def visit(part: PackagePart, path: str, code: str) -> None:
         name = f"v{len(lines)}"
         lines.append(f"{name} = {code}")
         if part.kind == "tensor":
@@ -79,7 +79,7 @@ def make_selector(package: Package, device: torch.device) -> Selector:
     return selector
 
 
-def rebuild(part: Part, tensors: Iterator[torch.Tensor], find_class: Callable[[str], Any]) -> Any:
+def rebuild(part: PackagePart, tensors: Iterator[torch.Tensor], find_class: Callable[[str], Any]) -> Any:
     """The model's output, from the package's flat one. An int comes as the length of a tensor."""
     if part.kind in ("tensor", "int"):
         return next(tensors) if part.kind == "tensor" else len(next(tensors))

@@ -13,7 +13,7 @@ import torch
 from magicc.dynamo.modules import PackageRunner, is_autocast_on, is_transformed
 from magicc.errors import CannotRunError
 from magicc.serve.native.checks import class_named, make_selector, rebuild
-from magicc.serve.native.records import Index, Package, Part
+from magicc.serve.native.records import Index, Package, PackagePart
 from magicc.serve.native.state import Binding, ModelGuards
 
 _NAMED_DIFFERENCES = 4
@@ -128,7 +128,7 @@ class NativeModel:
         return self._other[0]
 
 
-def _classes(part: Part) -> Iterator[str]:
+def _classes(part: PackagePart) -> Iterator[str]:
     if part.kind == "object":
         yield part.value
     for item in part.items:

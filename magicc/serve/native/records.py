@@ -10,12 +10,12 @@ from magicc.shapes.point import Point
 
 
 @dataclass(frozen=True)
-class Part:
+class PackagePart:
     """The structure of an argument or an output."""
 
     kind: Literal["tensor", "int", "constant", "list", "tuple", "dict", "object"]
     value: Any = None  # a tensor's dtype and rank, a constant, or an object's `module:class`
-    items: tuple[Part, ...] = ()
+    items: tuple[PackagePart, ...] = ()
     keys: tuple[Any, ...] = ()  # of a dict's or an object's items
 
 
@@ -33,9 +33,9 @@ class Package:
     file: str
     local_sizes: Point = field(metadata={STORED_AS: "shares"})  # the request that it was exported at
     oblivious: bool  # exported under backed_size_oblivious
-    args: Part
-    kwargs: Part
-    output: Part
+    args: PackagePart
+    kwargs: PackagePart
+    output: PackagePart
     # each name in `guards`, with the part of the arguments that it stands for
     guard_inputs: dict[str, str] = field(metadata={STORED_AS: "quantities"})
     guards: tuple[str, ...]

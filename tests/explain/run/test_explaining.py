@@ -12,12 +12,11 @@ from magicc.bundle.torch_cache.entries import graph_entries, key_lines, read_fie
 from magicc.bundle.torch_cache.key_fields import read_key_fields
 from magicc.explain.misses.causes import ExpectedCache, Explainer, refusal_cause
 from magicc.explain.misses.reasons import REASONS
-from magicc.explain.run.gaps import notes
 from magicc.explain.run.tally import Tally
 from magicc.explain.run.terminal import Announcer
+from magicc.explain.run.watch import notes
 from magicc.report.terminal import console
-from magicc.trace.event_file import EventReader, append_event
-from magicc.trace.events import Event, Finished, FirstCall, Input, Lookup, Notice, Work
+from magicc.trace.events import Event, EventReader, Finished, FirstCall, Input, Lookup, Notice, Work, append_event
 from magicc.trace.outcome import Counts
 
 NEW_KEY = "f" + "a" * 51

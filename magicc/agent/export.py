@@ -1,28 +1,32 @@
-"""Build one native package. The weights are inputs of it, so none can be folded in."""
+"""Export a model as one AOTInductor package. The weights are inputs of it, so none can be folded in."""
 
+import dataclasses
+import math
 import re
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from magicc.agent.export.structure import Leaves, as_tensor, put_together, take_apart
+from magicc.agent.worker.arguments import is_integer, is_strided
 from magicc.agent.worker.faults import fault_of, is_raised_by_magicc
 from magicc.agent.worker.inputs import Arguments
 from magicc.dynamo.export import ExportError, build_package
-from magicc.dynamo.hosts import build_for_any_cpu
 from magicc.dynamo.modules import forward_hook_tables
 from magicc.dynamo.names import VEC_ISA_OK
+from magicc.dynamo.pins import build_for_any_cpu
 from magicc.dynamo.portable.objects import UnportableError
 from magicc.dynamo.queries import write_count
 from magicc.dynamo.settings import apply_setting
 from magicc.dynamo.symbols import without_modules
 from magicc.procs.job import Export, Exported
-from magicc.serve.native.records import Package, Part
+from magicc.serve.native.records import Package, PackagePart
 from magicc.serve.native.state import describe_layer, describe_weight, layers_of, weight_slots
 from magicc.shapes.expr import ExpressionError, names_in
 
 _SOURCE = re.compile(r"L\['t(\d+)'\]\.(size|stride)\(\)\[(\d+)\]")
+Leaves = dict[str, Any]  # tensors and ints by their path
 
 
 def export_package(job: Export, model: Any, arguments: Arguments, device: str, options: dict[str, Any]) -> Exported:
@@ -63,7 +67,7 @@ def _export(job: Export, model: Any, arguments: Arguments, device: str, options:
         sizes = [leaves[path] for path in carried]
         flat.append(torch.empty_strided(sizes, [0] * len(sizes), dtype=torch.uint8, device=device))
         dynamic.append(list(range(len(sizes))))
-    outputs: list[Part] = []
+    outputs: list[PackagePart] = []
 
     def call(given: list[torch.Tensor]) -> list[torch.Tensor]:
         live = leaves | dict(zip(tensors, given[len(weights) :], strict=False))
@@ -101,7 +105,9 @@ def _export(job: Export, model: Any, arguments: Arguments, device: str, options:
     )
 
 
-def _model_guards(model: Any, args: Part, kwargs: Part, leaves: Leaves, weights: dict[str, torch.Tensor]) -> Any:
+def _model_guards(
+    model: Any, args: PackagePart, kwargs: PackagePart, leaves: Leaves, weights: dict[str, torch.Tensor]
+) -> Any:
     from magicc.dynamo.portable.model_guards import trace_guards
 
     plain = {path: leaf.detach() if isinstance(leaf, torch.Tensor) else leaf for path, leaf in leaves.items()}
@@ -133,3 +139,60 @@ def _guards(conditions: list[str], paths: list[str | None], carried: list[str]) 
 
     guards = [without_modules(_SOURCE.sub(name, each)) for each in conditions if is_about_request(each)]
     return guard_inputs, [guard for guard in guards if names_in(guard)]
+
+
+def take_apart(path: str, value: Any, leaves: Leaves, *, is_output: bool = False) -> PackagePart:
+    def items_of(pairs: Any) -> tuple[PackagePart, ...]:
+        return tuple(take_apart(f"{path}[{key!r}]", item, leaves, is_output=is_output) for key, item in pairs)
+
+    if is_strided(value):
+        leaves[path] = value
+        return PackagePart("tensor", [str(value.dtype).removeprefix("torch."), value.dim()])
+    if is_integer(value) and not (is_output and isinstance(value, int)):
+        leaves[path] = value
+        return PackagePart("int")
+    if value is None or type(value) in (bool, int, str) or (type(value) is float and math.isfinite(value)):
+        return PackagePart("constant", value)
+    if type(value) in (list, tuple):
+        return PackagePart("list" if type(value) is list else "tuple", items=items_of(enumerate(value)))
+    if type(value) is dict and all(type(key) in (str, int) for key in value):
+        return PackagePart("dict", items=items_of(value.items()), keys=tuple(value))
+    if is_output and (named := _fields(value)) is not None:
+        name = f"{type(value).__module__}:{type(value).__qualname__}"
+        return PackagePart("object", name, items_of(named.items()), tuple(named))
+    raise ExportError(f"{path} is a {type(value).__name__}, which a native graph cannot take or return")
+
+
+def put_together(part: PackagePart, path: str, leaf: Callable[[str], Any]) -> Any:
+    """The arguments again, with each tensor and int replaced."""
+    if part.kind in ("tensor", "int"):
+        return leaf(path)
+    if part.kind == "constant":
+        return part.value
+    keys = part.keys if part.kind == "dict" else range(len(part.items))
+    items: Iterator[Any] = (
+        put_together(item, f"{path}[{key!r}]", leaf) for key, item in zip(keys, part.items, strict=True)
+    )
+    return (
+        dict(zip(keys, items, strict=True))
+        if part.kind == "dict"
+        else list(items)
+        if part.kind == "list"
+        else tuple(items)
+    )
+
+
+def as_tensor(leaf: Any, device: str) -> torch.Tensor:
+    """An int leaves a package as the length of a tensor without data."""
+    return leaf if isinstance(leaf, torch.Tensor) else torch.empty((leaf, 0), dtype=torch.uint8, device=device)
+
+
+def _fields(value: Any) -> dict[str, Any] | None:
+    """The keywords that make the value again. Hugging Face's outputs are dataclasses."""
+    if "<locals>" in type(value).__qualname__:
+        return None
+    if dataclasses.is_dataclass(value) and all(field.init for field in dataclasses.fields(value)):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return dict(zip(value._fields, value, strict=True))
+    return dict(value) if type(value).__name__ == "OrderedDict" and all(type(key) is str for key in value) else None

@@ -1,20 +1,41 @@
-"""The `command` section."""
+"""What runs: a `FILE:NAME` or `MODULE:NAME` reference, or the `command` section."""
 
+import os
 import re
 import shlex
+from pathlib import Path
 
-from magicc.config.document import ListNode, MappingNode, Node, Scalar
-from magicc.config.document.problems import quote
-from magicc.config.records import Program
+from magicc.config.nodes import ListNode, MappingNode, Node, Scalar, near_file, quote
+from magicc.config.records import Command, Reference
 
+_FORM = "FILE:NAME or MODULE:NAME"
 PROGRAM_KEYS = ("run", "cwd", "region")
 
 
-def read_program(node: Node) -> Program:
+def read_reference(node: Node, folder: Path) -> Reference:
+    text = node.string(_FORM)
+    target, _, name = (part.strip() for part in text.rpartition(":"))
+    reference = Reference(target.replace("\\", "/"), name)
+    if not (_is_dotted(name) and (reference.is_file or _is_dotted(target))):
+        example = f"{text}:build" if text.endswith(".py") else "model.py:build"
+        raise node.must_be(_FORM, f"name a Python file and a function in it, like {quote(example)}")
+    path = folder / reference.target
+    # Path.is_file raises on a name that is too long, or in a folder that cannot be searched.
+    if reference.is_file and not os.path.isfile(path):  # noqa: PTH113
+        hint = near_file(path, (".py",)) or f"paths start from the config's folder, {folder}"
+        raise node.error(f"{node.subject} names {quote(target)}, but there is no such file", hint)
+    return reference
+
+
+def _is_dotted(text: str) -> bool:
+    return all(part.isidentifier() for part in text.split("."))
+
+
+def read_command(node: Node) -> Command:
     if not isinstance(node, MappingNode):
-        return Program(_words(node))
+        return Command(_words(node))
     fields = node.fields(PROGRAM_KEYS)
-    return Program(
+    return Command(
         _words(fields.require("run", "python serve.py")),
         fields["cwd"].string("a folder").replace("\\", "/") if "cwd" in fields else ".",
         fields["region"].string("the name of a compiled region") if "region" in fields else None,

@@ -1,1 +1,0 @@
-"""Export a model as AOTInductor packages."""
