@@ -19,7 +19,7 @@ from magicc.prove.records import Coverage
 from magicc.report.progress import Progress
 from magicc.report.records import Finding, NativeSummary, Report
 from magicc.report.wording import finding_details, format_coverage, one_line, visible
-from magicc.shapes.words import plural
+from magicc.shapes.point import plural
 from magicc.trace.tiers import TIERS, FrameTier
 
 if TYPE_CHECKING:
