@@ -15,6 +15,7 @@ from typing import Any
 import torch
 
 from magicc.agent.startup import StartupClock
+from magicc.bench.laps import VARIABLE as STOPWATCH
 from magicc.bundle.torch_cache.entries import read_tag
 from magicc.codec import decode
 from magicc.dynamo.observer import Compiling, Listener, Observer
@@ -56,6 +57,10 @@ def enter(argument: str) -> None:
         reporter.start()
     except Exception as error:
         reporter.report_fault(error)
+    if STOPWATCH in os.environ:  # `bench` is timing this command
+        from magicc.agent.stopwatch.process import enter
+
+        enter()
 
 
 class _Calling(threading.local):

@@ -34,13 +34,15 @@ class Children:
         self.scratch = scratch
         self.log = log
 
-    def python(self, arguments: Sequence[str | Path], timeout: float) -> EndedProcess:
-        """Time a new interpreter, from its launch to its exit."""
+    def python(
+        self, arguments: Sequence[str | Path], timeout: float, env: Mapping[str, str] | None = None
+    ) -> EndedProcess:
+        """Time a new interpreter, from its launch to its exit. Its caches are empty, unless `env` names others."""
         with tempfile.TemporaryDirectory(dir=self.scratch, ignore_cleanup_errors=True) as host:
             folders = {name: str(Path(host, folder)) for name, folder in _EMPTY_FOLDERS.items()}
             for folder in folders.values():
                 Path(folder).mkdir()
-            return run_python(arguments, self.env | folders, self.log, timeout)
+            return run_python(arguments, {**self.env, **folders, **(env or {})}, self.log, timeout)
 
     def trial(self, trial: Trial) -> tuple[Measurement, EndedProcess]:
         question, answer = self.scratch / "trial.json", self.scratch / "reading.json"

@@ -8,9 +8,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from magicc.bench.children import Children, package_folder, share_bytecode
+from magicc.bench.processes import ProcessRace, Service, service_of
 from magicc.bench.records import (
     CONTENDERS,
     PARTS,
+    PROCESS_CONTENDERS,
     RECORDED_CALLS,
     SAVERS,
     BenchReport,
@@ -38,6 +40,8 @@ from magicc.shapes.point import plural
 _WARM, _LOOP, _IMPORT = "magicc warm", "one process", "import torch"
 _NATIVE, _PRECOMPILE = "magicc-native", "precompile"
 _COMMAND_SECONDS = 300.0
+_NO_LIMIT = 86400.0
+_UNCOMPARED = "the results of whole processes were not compared with eager's; `magicc validate` does that"
 
 
 @dataclass(frozen=True)
@@ -46,14 +50,15 @@ class Race:
 
     config_file: Path
     overrides: tuple[str, ...] = ()
-    parts: tuple[str, ...] = PARTS
-    contenders: tuple[str, ...] = tuple(CONTENDERS)
+    parts: tuple[str, ...] = ()  # none: those that suit the config
+    contenders: tuple[str, ...] = (*CONTENDERS, "warm-cache")
     repeats: int = 3
     bundle: Path | None = None
 
 
 def bench(config: Config, race: Race, options: Options) -> BenchReport:
     search, progress = searchable(config), options.progress
+    race = replace(race, parts=_parts(config, race.parts))
     point = config.first or search.nearest(search.range.typical())
     assert point is not None
     mode: Mode = "inference" if "inference" in config.modes else "train"
@@ -65,7 +70,7 @@ def bench(config: Config, race: Race, options: Options) -> BenchReport:
             message = f"the config has {plural(config.threads or 0, 'thread')} and {race.bundle} has {threads}"
             raise InputError("usage", message, hint="name a bundle that was warmed from this config")
         config = replace(config, threads=threads)
-    start = warm = cli = record = None
+    start = warm = cli = record = process = None
     log = new_log()
     with tempfile.TemporaryDirectory(prefix="magicc-", ignore_cleanup_errors=True) as scratch:
         children = Children(config.env, Path(scratch), log)
@@ -74,7 +79,7 @@ def bench(config: Config, race: Race, options: Options) -> BenchReport:
         host = Measurement() if set(race.parts) <= {"cli", "record"} else _rehearse(children, config, call, progress)
         config = replace(config, threads=host.threads or None)
         bundle: Path | str = race.bundle or "no bundle was built"
-        needs_bundle = "start" in race.parts and any(CONTENDERS[n].needs == "bundle" for n in race.contenders)
+        needs_bundle = {"start", "process"} & {*race.parts} and any(n.startswith("magicc") for n in race.contenders)
         if "warm" in race.parts or (needs_bundle and not race.bundle):
             progress.stage("Timing magicc warm" if "warm" in race.parts else "Building a bundle")
             timing, warmed = _time_warm(children, config, race, options.jobs)
@@ -83,7 +88,7 @@ def bench(config: Config, race: Race, options: Options) -> BenchReport:
             if "warm" in race.parts:
                 warm = _compare([_time_loop(children, config, warmed, progress), timing], _WARM)
         if "start" in race.parts:
-            contenders = race.contenders
+            contenders = tuple(name for name in race.contenders if name in CONTENDERS)
             if _NATIVE in contenders and (reason := _add_native(children, config, race, bundle, options)):
                 contenders = tuple(name for name in contenders if name != _NATIVE)
                 notes = (*notes, f"{_NATIVE} was not timed: {reason}")
@@ -92,6 +97,12 @@ def bench(config: Config, race: Race, options: Options) -> BenchReport:
                 notes = (*notes, f"{_PRECOMPILE} was not timed: torch.compiler.precompile does not exist in this torch")
             starts = Starts(children, config, call, bundle)
             start = _compare(starts.time(contenders, race.repeats, progress), "magicc") if contenders else None
+        if "process" in race.parts:
+            other = search.nearest(search.range.modest(), *(f"{name} != {point[name]}" for name in _varied(config)))
+            requests = [search.range.local_sizes(each) for each in (point, other or point)]
+            service = service_of(config, requests, mode, children.scratch)
+            process = _time_processes(children, service, bundle, race.contenders, race.repeats, progress)
+            notes = (*notes, _UNCOMPARED)
         if "cli" in race.parts:
             cli = _compare(_time_commands(children, race.repeats, progress), _IMPORT)
         if "record" in race.parts:
@@ -102,7 +113,7 @@ def bench(config: Config, race: Race, options: Options) -> BenchReport:
     )
     return BenchReport(
         command="bench",
-        findings=(*_findings([start, warm, cli]), *failed),
+        findings=(*_findings([start, warm, cli, process]), *failed),
         notes=notes,
         log=str(log),
         environment=host.environment,
@@ -115,7 +126,58 @@ def bench(config: Config, race: Race, options: Options) -> BenchReport:
         warm=warm,
         cli=cli,
         record=record,
+        process=process,
     )
+
+
+def bench_command(
+    argv: tuple[str, ...], contenders: Sequence[str], repeats: int, bundle: Path | None, progress: Progress
+) -> BenchReport:
+    log = new_log()
+    with tempfile.TemporaryDirectory(prefix="magicc-", ignore_cleanup_errors=True) as scratch:
+        children = Children({}, Path(scratch), log)
+        notes = share_bytecode(children)
+        served: Path | str = bundle or children.scratch / "bundle"
+        if "magicc" in contenders and not bundle:
+            progress.stage("Building a bundle")
+            warmed = children.python(["-m", "magicc", "warm", "--quiet", "--out", served, "--", *argv], _NO_LIMIT)
+            served = f"no bundle: {warmed.ending}" if warmed.status else served
+        process = _time_processes(children, Service(argv, _NO_LIMIT), served, contenders, repeats, progress)
+    return BenchReport(
+        command="bench",
+        findings=_findings([process]),
+        notes=(*notes, _UNCOMPARED),
+        log=str(log),
+        environment=None,
+        cores=usable_cores(),
+        threads=None,
+        point={},
+        mode="inference",
+        repeats=repeats,
+        start=None,
+        warm=None,
+        cli=None,
+        process=process,
+    )
+
+
+def _parts(config: Config, asked: tuple[str, ...]) -> tuple[str, ...]:
+    if not config.is_program:
+        return asked or tuple(part for part in PARTS if part != "process")
+    if unfit := [part for part in asked if part in ("start", "record")]:
+        raise InputError("usage", f"`{unfit[0]}` times a model, and this is a program", hint="use --only process")
+    return asked or ("process",)
+
+
+def _varied(config: Config) -> list[str]:
+    return [size.name for size in config.sizes if size.low < size.high]
+
+
+def _time_processes(
+    children: Children, service: Service, bundle: Path | str, names: Sequence[str], repeats: int, progress: Progress
+) -> Comparison:
+    chosen = [name for name in PROCESS_CONTENDERS if name in names or name == "eager"]  # a delay needs eager's time
+    return ProcessRace(children, service, bundle).time(chosen, repeats, progress)
 
 
 def _rehearse(children: Children, config: Config, call: Call, progress: Progress) -> Measurement:
@@ -154,7 +216,7 @@ def _add_native(children: Children, config: Config, race: Race, bundle: Path | s
     timing, warmed = _time_warm(children, config, race, options.jobs, "--native")
     if warmed is None or warmed.native is None:
         return timing.problem
-    return None if warmed.native.packages else f"the cached tier serves {warmed.native.left[0]}"
+    return None if warmed.native.packages else f"a lower tier serves {warmed.native.left[0]}"
 
 
 def _time_warm(

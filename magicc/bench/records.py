@@ -8,7 +8,8 @@ from magicc.config.records import Config, Mode, Point
 from magicc.procs.job import Call, Refusal
 from magicc.report.records import Report
 
-PARTS = ("start", "warm", "cli", "record")
+PARTS = ("start", "warm", "cli", "record", "process")
+PROCESS_CONTENDERS = ("eager", "cold", "warm-cache", "precompile", "magicc")
 REFERENCE_SECONDS = 0.005  # the call that recording is timed on
 RECORDED_CALLS = 400
 
@@ -86,6 +87,8 @@ class Timing:
     peak_bytes: int | None = None
     detail: str | None = None
     problem: str | None = None  # why it failed, or why its time does not mean what it should
+    delay_seconds: float | None = None  # of a whole process: its seconds less eager's
+    payback_requests: int | None = None  # after which it has made up for that; None if it never does
 
 
 @dataclass(frozen=True)
@@ -117,3 +120,4 @@ class BenchReport(Report):
     warm: Comparison | None
     cli: Comparison | None
     record: Overhead | None = None
+    process: Comparison | None = None

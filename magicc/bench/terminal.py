@@ -16,6 +16,7 @@ def show_bench(out: Console, report: BenchReport) -> None:
     where = format_point(report.point) + (", training" if report.mode == "train" else "")
     parts = [
         (f"From a built model to its first output at {where}", report.start),
+        (f"From a process's launch to its first result{f' at {where}' if report.point else ''}", report.process),
         ("Warming the range from nothing", report.warm),
         ("The command line", report.cli),
     ]
@@ -80,7 +81,11 @@ def _bar(timing: Timing, longest: float, blocks: bool) -> Text:
 def _remarks(timing: Timing) -> str:
     peak = f"parent {timing.peak_bytes / 1e6:.0f} MB" if timing.peak_bytes else None
     doubt = "doubtful" if timing.problem and timing.seconds else None
-    return "; ".join(filter(None, [doubt, timing.detail, peak]))
+    delay = f"delay {timing.delay_seconds:.2f} s" if timing.delay_seconds else None
+    payback = delay and timing.steady_seconds and "never pays for itself"
+    if timing.payback_requests is not None:
+        payback = f"pays for itself after {plural(timing.payback_requests, 'request')}"
+    return "; ".join(filter(None, [doubt, delay, timing.detail, payback or None, peak]))
 
 
 def _machine(report: BenchReport) -> str:

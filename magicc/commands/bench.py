@@ -2,14 +2,16 @@ from pathlib import Path
 
 import click
 
-from magicc.bench.records import CONTENDERS, PARTS
-from magicc.commands.invocation import Invocation, config_argument, reporting, set_option
+from magicc.bench.records import CONTENDERS, PARTS, PROCESS_CONTENDERS
+from magicc.commands.invocation import ConfigOrCommand, Invocation, reporting, set_option
 from magicc.config.load import load_config
 from magicc.errors import InputError, did_you_mean
 
+_NAMES = tuple(dict.fromkeys([*CONTENDERS, *PROCESS_CONTENDERS]))
 
-@click.command("bench")
-@config_argument
+
+@click.command("bench", cls=ConfigOrCommand)
+@click.argument("config_file", metavar="[CONFIG | -- COMMAND...]", required=False, type=click.Path(path_type=Path))
 @click.option(
     "--only",
     "parts",
@@ -18,7 +20,7 @@ from magicc.errors import InputError, did_you_mean
     help=f"Time only {', '.join(PARTS[:-1])} or {PARTS[-1]}. Repeatable.",
 )
 @click.option(
-    "--contenders", multiple=True, metavar="A,B", help=f"Whose start to time.  [default: {', '.join(CONTENDERS)}]"
+    "--contenders", multiple=True, metavar="A,B", help=f"Whose start to time.  [default: {', '.join(_NAMES)}]"
 )
 @click.option("--repeats", type=click.IntRange(min=1), default=3, metavar="N", help="Runs to a median.  [default: 3]")
 @click.option("--bundle", type=click.Path(path_type=Path), metavar="DIR", help="Start from this bundle, not a new one.")
@@ -27,7 +29,8 @@ from magicc.errors import InputError, did_you_mean
 @reporting
 def command(
     invocation: Invocation,
-    config_file: Path,
+    config_file: Path | None,
+    argv: tuple[str, ...],
     parts: tuple[str, ...],
     contenders: tuple[str, ...],
     repeats: int,
@@ -36,6 +39,7 @@ def command(
 ) -> None:
     """Time starting, warming, the command line and recording, beside the stock alternatives.
 
+    A program or a command is timed from its launch to its first result, and then in its steady state.
     Every run is a new process with empty caches, one at a time. Exits 1 if magicc itself fails, misses its
     bundle or differs from eager.
 
@@ -43,16 +47,24 @@ def command(
     Example:
       magicc bench configs/transformer.yaml
       magicc bench magicc.yaml --only start --contenders mega-cache,magicc
-      magicc bench magicc.yaml --only record
+      magicc bench magicc.yaml --only process
+      magicc bench -- python serve.py
     """
-    parts, contenders = _chosen("--only", parts, PARTS), _chosen("--contenders", contenders, (*CONTENDERS,))
-    config = load_config(config_file, overrides)
+    parts, contenders = _chosen("--only", parts, PARTS), _chosen("--contenders", contenders, _NAMES) or _NAMES
+    if argv and (config_file or overrides or {*parts} - {"process"}):
+        raise InputError("usage", "a command takes no CONFIG, --set or --only", hint="drop one of them")
+    if not (argv or config_file):
+        raise click.UsageError("Missing argument 'CONFIG', or a command after `--`.")
+    config = load_config(config_file, overrides) if config_file else None
     # Without the config, so that no import of torch runs beside the timed processes.
     with invocation.options() as options:
-        from magicc.bench.race import Race, bench
+        from magicc.bench.race import Race, bench, bench_command
         from magicc.bench.terminal import show_bench
 
-        report = bench(config, Race(config_file, overrides, parts, contenders, repeats, bundle), options)
+        if config and config_file:
+            report = bench(config, Race(config_file, overrides, parts, contenders, repeats, bundle), options)
+        else:
+            report = bench_command(argv, contenders, repeats, bundle, options.progress)
     invocation.finish(report, show_bench)
 
 
@@ -62,4 +74,4 @@ def _chosen(flag: str, values: tuple[str, ...], known: tuple[str, ...]) -> tuple
         if name not in known:
             hint = did_you_mean(name, known) or f"choose from {', '.join(known)}"
             raise InputError("usage", f"{flag} has no `{name}`", hint=hint)
-    return tuple(name for name in known if name in names or not names)
+    return tuple(name for name in known if name in names)

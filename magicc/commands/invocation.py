@@ -39,6 +39,18 @@ save_case_option = click.option(
 )
 
 
+class ConfigOrCommand(click.Command):
+    """What follows `--` is a command, and not the config."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        at = args.index("--") if "--" in args else len(args)
+        after = args[at + 1 :]
+        is_config = len(after) == 1 and (after[0].endswith((".yaml", ".yml", ".json")) or Path(after[0]).is_dir())
+        rest = super().parse_args(ctx, args if is_config else args[:at])
+        ctx.params["argv"] = () if is_config else tuple(after)
+        return rest
+
+
 def _cache_variables(context: click.Context, option: click.Parameter, names: tuple[str, ...]) -> tuple[str, ...]:
     for name in names:
         from magicc.config.running import is_cache_variable

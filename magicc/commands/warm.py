@@ -5,24 +5,19 @@ from typing import NoReturn
 
 import click
 
-from magicc.commands.invocation import Invocation, checking, keep_cache_option, save_case_option, set_option
+from magicc.commands.invocation import (
+    ConfigOrCommand,
+    Invocation,
+    checking,
+    keep_cache_option,
+    save_case_option,
+    set_option,
+)
 from magicc.config.load import load_config
 from magicc.errors import InputError
 
 
-class _Warm(click.Command):
-    """What follows `--` is a command, and not the config."""
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        at = args.index("--") if "--" in args else len(args)
-        after = args[at + 1 :]
-        is_config = len(after) == 1 and (after[0].endswith((".yaml", ".yml", ".json")) or Path(after[0]).is_dir())
-        rest = super().parse_args(ctx, args if is_config else args[:at])
-        ctx.params["argv"] = () if is_config else tuple(after)
-        return rest
-
-
-@click.command("warm", cls=_Warm)
+@click.command("warm", cls=ConfigOrCommand)
 @click.argument("config_file", metavar="[CONFIG | -- COMMAND...]", required=False, type=click.Path(path_type=Path))
 @click.option(
     "-o",
