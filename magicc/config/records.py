@@ -13,6 +13,7 @@ from typing import Any, Literal
 from magicc.location import Location
 from magicc.shapes.point import Mode as Mode
 from magicc.shapes.point import Point as Point
+from magicc.shapes.splits import Split
 
 # The keys that `program:` leaves no room for, each with what does that job.
 DECIDED_BY_A_PROGRAM = {
@@ -21,7 +22,6 @@ DECIDED_BY_A_PROGRAM = {
     "modes": "it sets its own grad mode",
     "dtype": "it chooses its own dtypes",
 }
-Split = Literal["contiguous", "padded", "zigzag", "per-modality"]
 
 
 @dataclass(frozen=True)

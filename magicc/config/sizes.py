@@ -9,8 +9,9 @@ from typing import get_args
 from magicc.config import nodes
 from magicc.config.expressions import read_bounds
 from magicc.config.nodes import ListNode, MappingNode, Node, quote, suggest
-from magicc.config.records import ContextParallel, Size, Split
+from magicc.config.records import ContextParallel, Size
 from magicc.shapes.expr import FUNCTIONS
+from magicc.shapes.splits import Split
 
 MAX_SIZE = 2**62
 MAX_RANKS = 1024

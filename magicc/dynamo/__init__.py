@@ -1,1 +1,1 @@
-"""Every use of a private torch name. Each module probes for what it needs and has a contract test."""
+"""Every use of a private torch name. `patches.py` lists those that are replaced."""

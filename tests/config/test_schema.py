@@ -11,13 +11,14 @@ from magicc.config.records import Config
 
 SCHEMA = json.loads(files("magicc.config").joinpath("schema.json").read_text())
 KEYS, DEFINITIONS = SCHEMA["properties"], SCHEMA["definitions"]
+NOT_KEYS = {"folder", "places", "is_program", "edits"}
 
 
 @pytest.mark.parametrize(
     ("published", "parsed"),
     [
         (KEYS, load.KEYS),
-        (KEYS, {field.name for field in dataclasses.fields(Config)} - {"folder", "places"} | {"command"}),
+        (KEYS, {field.name for field in dataclasses.fields(Config)} - NOT_KEYS | {"command", "program"}),
         (DEFINITIONS["program"]["properties"], model.PROGRAM_KEYS),
         (DEFINITIONS["ignore"]["properties"], running.IGNORE_KEYS),
         (KEYS["context_parallel"]["properties"], sizes.PARALLEL_KEYS),

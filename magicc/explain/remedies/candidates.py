@@ -36,7 +36,7 @@ class Candidate:
         return settings | ({"first": self.first} if self.first else {})
 
 
-def candidates(config: Config, varying: Iterable[str], take_dims: bool, ordinary: Point) -> list[Candidate]:
+def candidates(config: Config, varying: Iterable[str], take_dims: bool, typical: Point) -> list[Candidate]:
     """Single remedies and then combinations. `varying` are the sources that depend on a size."""
     sources = _source_list(varying, take_dims)
     no_duck = Candidate("no duck sizing", {DUCK: False})
@@ -47,8 +47,8 @@ def candidates(config: Config, varying: Iterable[str], take_dims: bool, ordinary
         singles, mixed = [no_duck, dynamic, oblivious], [dynamic + oblivious, *mixed, dynamic + oblivious + no_duck]
     if sources:
         singles.append(Candidate("unbacked sources", {UNBACKED_SOURCES: sources}))
-    if config.first != ordinary and (config.first is not None or config.guards == "dropped"):
-        other_first = Candidate("another first request", {}, ordinary)
+    if config.first != typical and (config.first is not None or config.guards == "dropped"):
+        other_first = Candidate("another first request", {}, typical)
         singles, mixed = [other_first, *singles], [*mixed, *(other_first + each for each in singles[1:])]
     return [each for each in (*singles, *mixed) if _is_all_new(each, config)]
 
@@ -73,4 +73,6 @@ def _is_all_new(candidate: Candidate, config: Config) -> bool:
 def _source_list(varying: Iterable[str], take_dims: bool) -> str:
     """As torch's `dynamic_sources` wants them. Where it takes no dimension, the whole tensor becomes dynamic."""
     sizes = (source for source in varying if ".stride()" not in source)
-    return ",".join(dict.fromkeys(re.sub(r"\.size\(\)\[(\d+)\]$", r":\1" * take_dims, source) for source in sizes))
+    return ",".join(
+        dict.fromkeys(re.sub(r"\.size\(\)\[(\d+)\]$", r":\1" if take_dims else "", source) for source in sizes)
+    )
