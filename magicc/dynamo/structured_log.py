@@ -25,6 +25,7 @@ from magicc.dynamo.patches import Patch
 from magicc.location import Location
 from magicc.trace.compilations import MAX_SOURCE_LINES, WANTED, Compilation, Gatherer
 
+_DOCSTRING = re.compile(r':\n *(r?""".*?""")', re.DOTALL)
 _COMPARISON = re.compile(r"\S+: ([\w.\[\]']+) == ")
 
 
@@ -103,10 +104,20 @@ def _values_read(failed_guards: tuple[str, ...], scope: dict[str, Any]) -> Itera
 
 
 def _source_at(place: Location) -> Iterator[Location]:
-    lines = linecache.getlines(place.file)[(place.line or 1) - 1 :][:MAX_SOURCE_LINES]
+    """The start of the function, without its docstring."""
+    lines = linecache.getlines(place.file)[(place.line or 1) - 1 :][: 4 * MAX_SOURCE_LINES]
     with suppress(SyntaxError, tokenize.TokenError):
         lines = inspect.getblock(lines) if re.match(r"\s*(def |@)", "".join(lines[:1])) else lines[:1]
-    return (Location(place.file, number, line.rstrip()) for number, line in enumerate(lines, place.line or 1))
+    docstring = _DOCSTRING.search(text := "".join(lines))
+    left_out = (
+        range(text.count("\n", 0, docstring.start(1)), text.count("\n", 0, docstring.end()) + 1) if docstring else ()
+    )
+    kept = [
+        Location(place.file, (place.line or 1) + at, line.rstrip())
+        for at, line in enumerate(lines)
+        if at not in left_out
+    ]
+    return iter(kept[:MAX_SOURCE_LINES])
 
 
 def _highest_limit() -> int:

@@ -10,7 +10,7 @@ from magicc.explain.compiles.bypasses import Bypass, read_bypass
 from magicc.explain.compiles.fixes import FIXES
 from magicc.explain.compiles.graph_breaks import GraphBreak, read_graph_break
 from magicc.explain.compiles.guard_tree import Guards, read_guards
-from magicc.explain.compiles.recompiles import Recompile, explain_recompile
+from magicc.explain.compiles.recompiles import ANY_LAYER, Recompile, explain_recompile
 from magicc.explain.compiles.records import Cause, CauseSummary, Changed, CompileSummary, Miss, Served
 from magicc.explain.compiles.stacks import is_users
 from magicc.report.records import Finding
@@ -219,7 +219,7 @@ class Diagnosis:
         if FIXES[changed.kind].is_global:
             return changed.kind, changed.expression
         function, _, resumed = (miss.frame or "").partition(", after line")
-        identity: Hashable = (miss.reason, changed.expression, function)
+        identity: Hashable = (miss.reason, ANY_LAYER.sub("[]", changed.expression), function)
         # After a graph break, the same number goes by the names of other values.
         step = (miss.reason, changed.was, changed.now, function)
         if resumed:

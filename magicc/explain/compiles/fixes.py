@@ -64,12 +64,15 @@ FIXES = {
     ),
     # Tensors
     "size": GuardFix("size", "call `torch._dynamo.mark_dynamic({name}, {dim})` before the first call, or pad it"),
+    "growing-cache": GuardFix(
+        "size", "allocate the cache once at its full length and write into it, as `cache_implementation='static'` does"
+    ),
     "static-size": GuardFix("size", "remove `dynamic=False` and mark that size dynamic, or pad {name} to a few sizes"),
     "pinned-size": GuardFix(
         "size", "this line needs the exact size, as a Python loop over it does: use a tensor operation, or pad {name}"
     ),
     "size-one": GuardFix(
-        "size", "0 and 1 get their own graphs: call `torch._dynamo.decorators.mark_unbacked({name}, {dim})` each time"
+        "size", "accept a graph for 0 and 1, or call `torch._dynamo.decorators.mark_unbacked({name}, {dim})` each time"
     ),
     "size-branch": GuardFix("size", "pad {name} so that the condition always holds, or warm one request on each side"),
     "equal-sizes": GuardFix(

@@ -42,6 +42,7 @@ class Guards:
     dynamic: dict[str, str] = field(default_factory=dict)  # that were traced as symbols, as they were then
     conditions: dict[str, str] = field(default_factory=dict)  # on those symbols, each with torch's comment
     notes: dict[str, str] = field(default_factory=dict)  # torch's comment on each tensor, with the line that read it
+    value_notes: dict[str, str] = field(default_factory=dict)  # the same for each plain value
     objects: dict[str, str] = field(default_factory=dict)  # a name for each that is guarded by its id
     live: dict[str, str] = field(default_factory=dict)  # read from the frame, though the graph may not need them
     is_wrapped: bool = False  # the frame is torch's wrapper, and calls the user's module `fn`
@@ -132,7 +133,7 @@ def _read_leaf(guards: Guards, kind: str, code: str, note: str, objects: Mapping
         guards.values[code.removesuffix(" is None")] = "None"
     elif " == " in code and not code.startswith(("hasattr(", "torch.", "((")):
         source, _, value = code.partition(" == ")
-        guards.values[source] = value
+        guards.values[source], guards.value_notes[source] = value, note
 
 
 def _traits(

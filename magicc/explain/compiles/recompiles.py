@@ -9,10 +9,13 @@ from magicc.explain.compiles.guard_tree import AUTOCAST, GRAD_MODE, STATE_NAMES,
 from magicc.explain.compiles.stacks import innermost, noted_line, printed_stack
 from magicc.location import Location
 
+ANY_LAYER = re.compile(r"(?<!\.shape)\[\d+\]")
 _COMPARED = 16  # of a frame's graphs, which torch lists from the most recently used
 _LONGEST_VALUE = 48
 _ADAPTER = re.compile(r"adapter|lora", re.IGNORECASE)
-_LAYER_INDEX = re.compile(r"^self\b.*(\b|_)(idx|index|layer|block|depth|slot|id|number)[a-z_]*$")
+_LAYER_INDEX = re.compile(r"^self\b.*(\b|_)(idx|index|layer|depth|slot|(layer|block)_(id|num|number))$")
+_CACHE = re.compile(r"past_key|(kv|[kv]|key|value)_cache|\bcache\b")
+_SET_ON_FIRST_USE = re.compile(r"\.\w*(initiali[sz]ed|cached|ready|built)$")
 _DIMENSION = re.compile(r"([\w.\[\]']+?)\.(?:shape\[(\d+)\]|stride\((\d+)\)|storage_offset\(\))")
 _SCALAR_TYPES = {"Float": "float32", "Double": "float64", "Half": "float16", "Long": "int64", "Int": "int32"}
 _STATE_KINDS = {"grad_mode": "grad-mode", "num_threads": "threads", "default_dtype": "default-dtype"}
@@ -84,7 +87,10 @@ def explain_recompile(
     line, _, stack = reason.partition("\nUser stack trace:")
     code, _, note = line.partition("  # ")
     failure = _Failure(old.in_users_names(code.strip()), note, old, new, code.startswith("G["))
-    found = _deeper(_read(failure), failure)
+    first = _read(failure)
+    found = _deeper(first, failure)
+    if found.expression in old.value_notes and found.expression != first.expression:
+        note, stack = old.value_notes[found.expression], ""
     if closure := re.search(r'HINT: guard on "(\w+)"([^,)]*)', note):
         named = (closure[1] + closure[2]).removesuffix(".__code__")
         found = replace(found, expression=named, name=named, needs=None)
@@ -93,7 +99,8 @@ def explain_recompile(
     location = innermost(printed_stack(stack)) or next(filter(None, lines), None)
     if found.kind == "pinned-int":
         location = noted_line(notes[0] or "", files) or location
-    others = differences(old, new, but=(found.expression, *_consequences(found)))
+    is_other_block = found.kind == "layer-index"
+    others = () if is_other_block else differences(old, new, but=(found.expression, *_consequences(found)))
     return replace(found, location=None if FIXES[found.kind].is_global else location, others=others)
 
 
@@ -102,6 +109,8 @@ def differences(old: Guards, new: Guards, but: Iterable[str] = ()) -> tuple[str,
     names = [name for name in old.changed_in(new) if not name.startswith(("id(", *but))]
     has_size = any(".shape[" in name or ".ndim" in name for name in old.changed_in(new))
     names = [name for name in names if not (has_size and ".stride(" in name) and "__builtins" not in name]
+    distinct = set({ANY_LAYER.sub("[]", name): name for name in reversed(names)}.values())
+    names = [name for name in names if name in distinct]
     return tuple(_sentence(name, old.value(name), new.value(name)) for name in names[:4])
 
 
@@ -115,7 +124,15 @@ def _consequences(found: Recompile) -> tuple[str, ...]:
 def _distance(reason: str, old: Guards, new: Guards) -> float:
     if not old.values or "BACKEND_MATCH" in reason or "invalidated" in reason:
         return 1e6
-    return max(1.0, sum(0.1 if ".stride(" in name else 1 for name in old.changed_in(new)))
+    changed = old.changed_in(new)
+    # One number that changes in every layer's tensors is one change, and another block's graph is never near.
+    steps = {(old.values[name], new.value(name)) for name in changed if ".stride(" not in name}
+    has_other_tensors = bool(new.notes) and old.notes.keys() != new.notes.keys()
+    return max(1, len(steps) + has_other_tensors) + 100 * any(_is_layer_index(name, old) for name in changed)
+
+
+def _is_layer_index(name: str, old: Guards) -> bool:
+    return bool(_LAYER_INDEX.search(name)) and old.values[name].isdecimal()
 
 
 def _read(failure: _Failure) -> Recompile:
@@ -134,10 +151,16 @@ def _deeper(found: Recompile, failure: _Failure) -> Recompile:
     """torch names the first guard that it checked, which may only follow from another change."""
     old, new = failure.old, failure.new
     changed = old.changed_in(new)
+    for name in changed:
+        if _is_layer_index(name, old) and name != found.expression:
+            return failure.between("layer-index", name)
+    if found.kind in ("size", "size-one") and _CACHE.search(found.expression):
+        return replace(found, kind="growing-cache")
+    if found.kind == "flag" and _SET_ON_FIRST_USE.search(found.expression) and found.was == "False":
+        # From a prompt to its first token, a cache is filled and the sizes change. Only the sizes can be helped.
+        return _other_size(failure, None) or replace(found, kind="attribute", now="True")
     if found.kind == "stride":
-        for name in changed:
-            if (size := _DIMENSION.fullmatch(name)) and size[1] == found.name and size[2]:
-                return _size(failure, size[1], size[2], old.values[name], new.value(name) or "")
+        return _other_size(failure, found.name) or found
     if found.kind in ("keys", "length", "string", "flag", "attribute"):
         for name in changed:
             if not name.startswith(("list(", "len(")) and _selects_weights(name, old):
@@ -158,6 +181,14 @@ def _deeper(found: Recompile, failure: _Failure) -> Recompile:
         module = re.sub(r"^(len|list|type)\(", "", found.expression.partition("._")[0])
         return Recompile("hook", f"the hooks of {module}", said=f"the hooks of {module} have changed")
     return found
+
+
+def _other_size(failure: _Failure, tensor: str | None) -> Recompile | None:
+    """The first size that has changed, of that tensor or of any."""
+    for name in failure.old.changed_in(failure.new):
+        if (size := _DIMENSION.fullmatch(name)) and size[2] and tensor in (None, size[1]):
+            return _size(failure, size[1], size[2], failure.old.values[name], failure.new.value(name) or "")
+    return None
 
 
 def _selects_weights(name: str, old: Guards) -> bool:

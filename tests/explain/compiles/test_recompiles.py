@@ -13,6 +13,8 @@ from magicc.explain.compiles.terminal import show_cause
 # The kind, the expression, and its value then and now.
 EXPECTED = {
     "layer_index": ("layer-index", "self.layer_idx", "0", "1"),
+    "cache_for_each_layer": ("layer-index", "self.layer_idx", "0", "1"),
+    "longer_cache": ("growing-cache", "kv_cache.shape[0]", "2", "3"),
     "step_counter": ("counter", "self.steps", "0", "1"),
     "global_number": ("counter", "STEP", "0", "1"),
     "int_argument": ("int", "position", "3", "4"),

@@ -697,6 +697,36 @@ def break_result(fixed):
 
 
 @case
+def longer_cache(fixed):
+    @compiled
+    def longer_cache(x, kv_cache):
+        return x + kv_cache.sum(0)
+
+    for length in (2, 3):
+        longer_cache(ones(), ones(8 if fixed else length, 4))
+
+
+@case
+def cache_for_each_layer(fixed):
+    """The first guard to fail is on the earlier block's slot, which that block has filled."""
+
+    class CacheForEachLayer(nn.Module):
+        def __init__(self, layer_idx):
+            super().__init__()
+            self.layer_idx = layer_idx
+
+        def forward(self, slots, x):
+            slot = slots if fixed else slots[self.layer_idx]
+            if not slot["filled"]:
+                slot["filled"] = True
+            return x + 1
+
+    slots = [{"filled": False} for _ in range(3)]
+    for block in map(CacheForEachLayer, range(3)):
+        compiled(block)(slots[block.layer_idx] if fixed else slots, ones())
+
+
+@case
 def reset(fixed):
     @compiled
     def reset(x):
