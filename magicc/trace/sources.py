@@ -1,10 +1,12 @@
 """Dynamo's names for values, as their owner would write them."""
 
 import re
+from typing import Any
 
-_SPELLINGS = (
-    (re.compile(r"\b[LG]\['(\w+)'\]"), r"\1"),
-    (re.compile(r"\._(?:modules|parameters|buffers)\['(\w+)'\]"), r".\1"),
+# A function replaces several times faster than a template does.
+_SPELLINGS: tuple[tuple[re.Pattern[str], Any], ...] = (
+    (re.compile(r"\b[LG]\['(\w+)'\]"), "{0[1]}".format),
+    (re.compile(r"\._(?:modules|parameters|buffers)\['(\w+)'\]"), ".{0[1]}".format),
     (re.compile(r"\.size\(\)\["), ".shape["),
     (re.compile(r"\.stride\(\)\[(\d+)\]"), r".stride(\1)"),
 )

@@ -2,29 +2,31 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 from magicc.trace.compilations import Compilation
 from magicc.trace.sources import format_source
 
-_LEAF = re.compile(r"\+- ([A-Z_]+): (.*)")
+_LEAF = re.compile(r"\+- (?!DIMENSION_|NO_HASATTR|DICT_CONTAINS|\w+_ALIASING)([A-Z_]+): (.*)")
 _TYPED = re.compile(r": source=(.+?), (?:accessed_by=.*?, )?type=<(?:class|enum) '(.+?)'>")
 _TENSOR = re.compile(
     r"check_tensor\((.+), \w+, DispatchKeySet\((.*?)\), torch\.(\w+), device=(\w+), requires_grad=(\w+), "
     r"size=\[(.*?)\], stride=(?:\[(.*?)\])?"
 )
 _IDENTITY = re.compile(r"___check_(obj|type)_id\((.+), (\d+)\)(?:, type=(.*))?")
-_RENAMINGS = (
-    (re.compile(r"\._modules\['(\d+)'\]"), r"[\1]"),
+# Each pattern starts with a literal and each common replacement is a C function, since a log may hold millions.
+_RENAMINGS: Sequence[tuple[re.Pattern[str], Any]] = (
+    (re.compile(r"\._modules\['(\d+)'\]"), "[{0[1]}]".format),
     (re.compile(r"___(?:from_numpy|as_tensor)\(([^()]*)\)(?:\.item\(\))?"), r"\1"),
-    (re.compile(r"\bdict\.__len__\("), "len("),
-    (re.compile(r"\bdict\.keys\("), "("),
-    (re.compile(r"\blist\(\(([^()]*)\)\)"), r"list(\1)"),
+    (re.compile(r"dict\.__len__\("), "len("),
+    (re.compile(r"dict\.keys\("), "("),
+    (re.compile(r"list\(\(([^()]*)\)\)"), r"list(\1)"),
 )
-_KEYWORD = re.compile(r"(?<![\w.])kwargs\['(\w+)'\]")
-_IMPORTED = re.compile(r"\b__import_(\w+)")
+_KEYWORD = re.compile(r"kwargs(?<![\w.]kwargs)\['(\w+)'\]")
+_IMPORTED = re.compile(r"__import_(\w+)")
 _CALLEE = re.compile(r"(?<![\w.'])fn\b")
 _NOISE = re.compile(
     r"__builtins_dict|__dict__|__code__|__defaults__|__kwdefaults__|__closure__|^(\w+\()*torch\.|^_?_?id\("
@@ -52,7 +54,8 @@ class Guards:
 
     def changed_in(self, later: "Guards") -> list[str]:
         """What this graph needs that had another value when `later` was traced."""
-        return [name for name, value in self.values.items() if later.value(name) not in (None, value)]
+        known = later.live | later.dynamic | later.values
+        return [name for name, value in self.values.items() if known.get(name, value) != value]
 
     def in_users_names(self, text: str) -> str:
         for pattern, replacement in _RENAMINGS:
@@ -86,7 +89,7 @@ _QUIET_STATE = (
 def read_guards(compilation: Compilation) -> Guards:
     tree, symbols, objects = compilation.guard_tree, compilation.symbols, compilation.objects
     guards = Guards(is_wrapped="(key='fn'," in tree and "(key='self'," not in tree and "(key='args'," in tree)
-    leaves = [(kind, *text.partition("  # ")[::2]) for kind, text in _LEAF.findall(tree) if "MARKING" not in kind]
+    leaves = [(kind, *text.partition("  # ")[::2]) for kind, text in _LEAF.findall(tree)]
     typed = _TYPED.findall(tree)
     # A model has thousands of guards, so all are renamed in one pass.
     texts = [*(code for _, code, _ in leaves), *(source for source, _ in typed), *symbols]
