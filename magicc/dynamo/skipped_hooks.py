@@ -9,7 +9,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any
 
@@ -24,6 +24,7 @@ from magicc.location import Location
 
 # Some programs register tensor hooks in every step, so checking gets an allowance and then a share of the time.
 _FREE_SECONDS, _SHARE = 0.2, 0.005
+_CHECKED_CALLS = 8  # after a hook is registered, since a region's calls may run different graphs
 
 
 @dataclass
@@ -33,6 +34,7 @@ class _Unhooked:
     scope: dict[str, Any]  # the globals, which hold its graph
     graph_name: str
     sources: list[str]
+    checked: dict[str, int] = field(default_factory=dict)  # as in `SkippedHooks`
 
     @functools.cached_property
     def readers(self) -> list[tuple[str, CodeType]]:
@@ -46,6 +48,7 @@ class SkippedHooks:
         self._safely = safely
         self._graphs: list[_Unhooked] = []
         self._checked: dict[str, int] = {}  # for each region, how many hooks had been registered anywhere
+        self._calls_left: dict[str, int] = {}
         self._said: set[tuple[str, int]] = set()
         self._started, self._spent = time.monotonic(), 0.0
 
@@ -58,16 +61,19 @@ class SkippedHooks:
 
     def is_due(self, region: str) -> bool:
         """Whether a hook was registered since this region's last check. This is all that a steady call pays."""
-        if self._checked.get(region, 0) == RemovableHandle.next_id:
+        if self._checked.get(region, 0) == RemovableHandle.next_id and not self._calls_left.get(region):
             return False
         return self._spent < _FREE_SECONDS + _SHARE * (time.monotonic() - self._started)
 
     @contextmanager
     def checking(self, region: str) -> Iterator[None]:
         """Within this, each graph that runs looks at the modules that it was given."""
-        began, self._checked[region] = time.monotonic(), RemovableHandle.next_id
+        began, is_new = time.monotonic(), self._checked.get(region) != RemovableHandle.next_id
+        self._checked[region] = RemovableHandle.next_id
+        self._calls_left[region] = (_CHECKED_CALLS if is_new else self._calls_left[region]) - 1
         self._graphs = [each for each in self._graphs if each.graph_name in each.scope]
-        wrapped = [(each, each.scope[each.graph_name], self._checked_graph(each)) for each in self._graphs]
+        unchecked = [each for each in self._graphs if each.checked.get(region) != RemovableHandle.next_id]
+        wrapped = [(each, each.scope[each.graph_name], self._checked_graph(each, region)) for each in unchecked]
         for each, _, wrapper in wrapped:
             each.scope[each.graph_name] = wrapper
         self._spent += time.monotonic() - began
@@ -83,10 +89,11 @@ class SkippedHooks:
         if names and (sources := [each.name for each in output.guards if "HOOKS_DICT" in each.create_fn_name()]):
             self._graphs.append(_Unhooked(output.global_scope, names[0], sources))
 
-    def _checked_graph(self, unhooked: _Unhooked) -> Callable[..., Any]:
+    def _checked_graph(self, unhooked: _Unhooked, region: str) -> Callable[..., Any]:
         graph = unhooked.scope[unhooked.graph_name]
 
         def run(*args: Any, **kwargs: Any) -> Any:
+            unhooked.checked[region] = RemovableHandle.next_id
             self._safely(self._check, unhooked, sys._getframe(1).f_locals)
             return graph(*args, **kwargs)
 

@@ -110,11 +110,13 @@ class Diagnosis:
         recompile = self._recompile(caller, compilation, guards)
         self._keep(caller, compilation.id, guards)
         served = self._summarize(caller, compilation, guards, recompile)
-        self._note_breaks(caller, compilation)
-        if limit := _LIMIT.search(compilation.error or ""):
+        if limit := _LIMIT.search(error := compilation.error or ""):
             self._note_limit(caller, compilation, limit, recompile)
             return misses
-        if compilation.error and not compilation.graph_breaks:
+        if error.startswith("Unsupported") and not compilation.graph_breaks:  # Dynamo gave the frame up at its start
+            compilation = replace(compilation, graph_breaks=(error,))
+        self._note_breaks(caller, compilation)
+        if error and not error.startswith("Unsupported"):
             self._note_error(caller, compilation)
         if bypass := read_bypass(compilation):
             misses = _bypassed(_new_miss(caller, compilation), misses, bypass, compilation)
@@ -346,7 +348,7 @@ class Diagnosis:
             level="info",
             code="tracing",
             message="graphs were found on disk, but every process traces the code to find them",
-            because=", ".join(f"{name} took {each / 1e3:.1f} s" for name, each in phases.most_common() if each),
+            because=", ".join(f"{name} took {each / 1e3:.1f} s" for name, each in _worth_naming(phases)),
             fix=fix,
             seconds=phases.total() / 1e3,
         )
@@ -367,7 +369,13 @@ def _summary(ledger: _Ledger) -> CauseSummary:
     if first.changed:
         return replace(first, message=f"{subject} {'were' if others else 'was'} traced again{times}")
     work = {"missing-kernel": "built kernels", "host-setup": "set up this host", "autotune": "tuned kernels"}
+    if first.code == "uncacheable":
+        return replace(first, message=f"{subject} cannot be cached")
     return replace(first, message=f"{subject} {work.get(first.code, 'compiled')}{times}")
+
+
+def _worth_naming(phases: Counter[str]) -> list[tuple[str, int]]:
+    return [each for each in phases.most_common() if each[1] >= phases.total() / 50]
 
 
 def _broken(compilation: Compilation, found: GraphBreak) -> str:

@@ -71,7 +71,7 @@ def read_graph_break(text: str) -> GraphBreak:
         innermost(stack),
         stack,
         is_deliberate=bool(re.search(_DELIBERATE, clues)),
-        skips_frame="Skipping the function" in account or "will skip tracing the frame" in account,
+        skips_frame=bool(re.search(r"^Unsupported: |Skipping the function|will skip tracing the frame", account)),
     )
 
 

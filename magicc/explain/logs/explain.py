@@ -63,7 +63,7 @@ def _open(path: Path, earlier: Earlier | None, keep: Earlier | None) -> _Job:
         return _Job(_from_report(path))
     if path.is_dir() and is_bundle(path):
         raise InputError("wrong-kind", f"{path} is a bundle", hint="`magicc cache show` reads it")
-    files = sorted(path.rglob("*.log*")) if path.is_dir() else [path]
+    files = sorted({*path.iterdir(), *path.rglob("*.log*")}) if path.is_dir() else [path]
     if logs := [file for file in files if is_log(file)]:
         job = _from_logs(path, logs, earlier, keep)
         if lost := [file for file in files if file not in logs and file.name.startswith("dedicated_log_torch_trace")]:

@@ -14,6 +14,7 @@ from magicc.explain.run.records import RunReport
 from magicc.record.terminal import show_recording
 from magicc.report.records import Finding
 from magicc.report.terminal import labelled, show_finding, show_frames
+from magicc.report.wording import finding_details
 from magicc.shapes.point import plural
 from magicc.trace.outcome import Counts
 
@@ -31,7 +32,9 @@ class Announcer:
 
     def __call__(self, news: Miss | Finding | str) -> None:
         with _in_one_write(self._out):
-            if isinstance(news, Finding):
+            if isinstance(news, Finding) and news.severity == "warning":
+                show_block(self._out, f"warning[{news.code}]", news.message, news.location, finding_details(news))
+            elif isinstance(news, Finding):
                 show_finding(self._out, news)
             elif isinstance(news, Miss) and not self._is_quiet:
                 self._show_miss(news)
