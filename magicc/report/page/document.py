@@ -62,7 +62,8 @@ def _compiles_page(conclusion: Conclusion, report: CompilesReport) -> str:
     causes = [cause for cause in report.causes if cause.level != "info"]
     findings = report.unranked_findings
     errors = sum(finding.severity == "error" for finding in findings)
-    status = report.status if isinstance(report, RunReport) else 0
+    run = report if isinstance(report, RunReport) else None
+    status = run.status if run else 0
     parts = {
         f"the command ended with status {status}": status,
         plural(errors, "error"): errors,
@@ -77,7 +78,7 @@ def _compiles_page(conclusion: Conclusion, report: CompilesReport) -> str:
     return _TEMPLATES.get_template("compiles.html.jinja").render(
         conclusion=conclusion,
         report=report,
-        subject=shlex.join(report.argv) if isinstance(report, RunReport) else conclusion.subject,
+        subject=shlex.join(run.argv) if run else conclusion.subject,
         headline=headline[0].upper() + headline[1:],
         tone="failed"
         if status or not report.is_clean
@@ -86,6 +87,8 @@ def _compiles_page(conclusion: Conclusion, report: CompilesReport) -> str:
         else "passed",
         findings=findings,
         lists=lists,
+        startup={name: each for name, each in run.startup.items() if each >= 0.005} if run else {},
+        tiers=run.frames if run and run.bundle else (),
         timeline=timeline.Timeline(report),
         phases={phase for each in report.compiles for phase in each.phases},
         frames=timeline.frames_of(report),
