@@ -22,15 +22,8 @@ from magicc.trace.outcome import Counts
 from magicc.trace.tiers import FrameTier
 
 MAX_STARTS = 3
-# The first are what a run says of the bundle that `warm` is there to replace. The others have findings of their own.
-_NOT_PASSED_ON = (
-    "foreign-bundle",
-    "damaged-bundle",
-    "uneven-compile",
-    "unused-bundle",
-    "no-compiled-code",
-    "not-updated",
-)
+# What makes the bundle less than the command needs. A run's advice on the program is not `warm`'s to give.
+_PASSED_ON = ("unwatched-process", "hook-fault", "still-running", "violated-assumption", "recompile-limit")
 
 
 @dataclass(frozen=True)
@@ -119,7 +112,9 @@ def _needs_another(report: RunReport) -> bool:
 
 def _findings(runs: Sequence[RunReport], manifest: Manifest | None) -> list[Finding]:
     last = runs[-1]
-    findings = [finding for each in runs for finding in each.findings if finding.code not in _NOT_PASSED_ON]
+    findings = [
+        *{finding.code: finding for each in runs for finding in each.findings if finding.code in _PASSED_ON}.values()
+    ]
     if last.status and not last.stopped:
         ended = f"exited with {last.status}" if last.status > 0 else f"was ended by signal {-last.status}"
         kept = "the bundle has what it compiled until then" if manifest else None
