@@ -73,7 +73,7 @@ def bench(config: Config, race: Race, options: Options) -> BenchReport:
     start = warm = cli = record = process = None
     log = new_log()
     with tempfile.TemporaryDirectory(prefix="magicc-", ignore_cleanup_errors=True) as scratch:
-        children = Children(config.env, Path(scratch), log)
+        children = Children(config.environ, Path(scratch), log)
         progress.stage("Warming Python's bytecode")
         notes = share_bytecode(children)
         host = Measurement() if set(race.parts) <= {"cli", "record"} else _rehearse(children, config, call, progress)

@@ -16,7 +16,8 @@ from typing import IO, Any
 
 import zstandard
 
-from magicc.bundle.files import CACHE, SOURCES, read_checked, replacing
+from magicc.bundle.drafts import draft_in
+from magicc.bundle.files import CACHE, SOURCES, read_checked
 from magicc.bundle.manifest import MANIFEST, MAX_MANIFEST_BYTES, is_inside, parse_manifest
 from magicc.bundle.records import Manifest
 from magicc.errors import DamageError, InputError
@@ -34,9 +35,14 @@ class Limits:
 
 def write_archive(bundle: Path, manifest: Manifest, file: Path) -> None:
     """Pack the bundle, checking each file as it goes in. `file` appears only when it is complete."""
+    with draft_in(file.parent) as draft:
+        write_archive_in_place(bundle, manifest, draft)
+        draft.replace(file)
+
+
+def write_archive_in_place(bundle: Path, manifest: Manifest, file: Path) -> None:
     with (
-        replacing(file) as draft,
-        draft.open("wb") as raw,
+        file.open("wb") as raw,
         zstandard.ZstdCompressor(_LEVEL, write_checksum=True).stream_writer(raw) as packed,
         tarfile.open(fileobj=packed, mode="w|", format=tarfile.PAX_FORMAT) as tar,
     ):

@@ -86,7 +86,7 @@ class Invocation:
         """The options for a command's work. With `config`, a worker starts importing torch at once."""
         from magicc.procs.launcher import Launcher
 
-        with Launcher(config.env) if config else nullcontext() as launcher:
+        with Launcher(config.environ) if config else nullcontext() as launcher:
             if launcher:
                 launcher.prepare()
             from magicc.prove.session import Options

@@ -24,8 +24,10 @@ UNITS = {"k": 2**10, "K": 2**10, "M": 2**20}
 _DIGITS = r"[0-9](?:_?[0-9]){0,99}"
 _INTEGER = re.compile(rf"[-+]?(?:0|(?!0){_DIGITS}|0x[0-9a-fA-F]{{1,64}}|0o[0-7]{{1,64}}|0b[01]{{1,64}})")
 _FLOAT = re.compile(rf"[-+]?(?=.*[.eE])(?:{_DIGITS}(?:\.(?:{_DIGITS})?)?|\.{_DIGITS})(?:[eE][-+]?[0-9]+)?")
-_NOT_FINITE = re.compile(r"[-+]?\.(?:inf|nan)", re.IGNORECASE)
+_NOT_FINITE = re.compile(r"[-+]?(?:\.(?i:inf|nan)|Infinity|NaN)")  # as YAML and as Python's json write them
 _SCALED = re.compile(rf"(?<![\w.])((?!0){_DIGITS}) ?([kKM])\b")
+_SECONDS = {"s": 1, "m": 60, "h": 3600}
+_DURATION = r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?(s|min|m|h)"
 _DOUBTS = {
     rf"[-+]?0_?{_DIGITS}": "a leading zero can mean octal: leave it out",
     r"[-+]?[0-9]+(?::[0-5]?[0-9])+(?:\.[0-9]*)?": "YAML reads `:` as base 60: write the number, or LOW..HIGH",
@@ -51,6 +53,13 @@ def number(text: str) -> int | float | None:
     if _FLOAT.fullmatch(text):
         return float(text)
     return float(text.replace(".", "")) if _NOT_FINITE.fullmatch(text) else None
+
+
+def seconds(text: str) -> float | None:
+    """Of a duration such as `90s`, `15m` or `1h30m`."""
+    if not re.fullmatch(f"(?:{_DURATION} ?){{1,3}}", text):
+        return None
+    return sum(float(count) * _SECONDS[unit[0]] for count, unit in re.findall(_DURATION, text))
 
 
 def expand_units(text: str) -> str:
@@ -277,7 +286,9 @@ class Scalar(Node):
             raise self.error(f"{self.shown} in {self.subject} is ambiguous", f"{hint}; quote it if it is text")
         value = number(self.text)
         if value is not None and not math.isfinite(value):
-            raise self.must_be("finite", "JSON, in which configs are stored, has no infinity or NaN")
+            raise self.must_be(
+                "finite", "JSON, in which configs are stored, has no infinity or NaN; quote it if it is text"
+            )
         return self.text if value is None else value
 
 

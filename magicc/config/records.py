@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from magicc.config.variables import expand_home
 from magicc.location import Location
 from magicc.shapes.point import Mode as Mode
 from magicc.shapes.point import Point as Point
@@ -174,6 +175,11 @@ class Config:
     edits: dict[str, str] = field(default_factory=dict)  # the text that `fix` tries in place of each of these files
     # Where each key was written: "" is the file, then "model", "where.0", "settings.torch.a.b", "inputs.0"...
     places: dict[str, Location] = field(default_factory=dict, compare=False)
+
+    @property
+    def environ(self) -> dict[str, str]:
+        """`env` for a process on this host."""
+        return expand_home(self.env)
 
     @property
     def has_collectives(self) -> bool:

@@ -136,8 +136,11 @@ def _tolerance(node: Node) -> Tolerance:
 
 
 def _timeout(node: Node) -> float:
-    if not 0 < (seconds := node.real()) <= MAX_TIMEOUT:
-        raise node.must_be(f"more than 0 and at most {MAX_TIMEOUT}", "give the seconds that one call may take")
+    seconds = nodes.seconds(node.string("a number"))
+    if not 0 < (seconds := node.real() if seconds is None else seconds) <= MAX_TIMEOUT:
+        raise node.must_be(
+            f"more than 0 and at most {MAX_TIMEOUT}", "give the seconds that one call may take, or a time like 15m"
+        )
     return seconds
 
 

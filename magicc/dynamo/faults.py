@@ -7,13 +7,21 @@ import torch
 
 from magicc.dynamo import places
 from magicc.dynamo.queries import is_compile_error, root_cause
+from magicc.errors import CannotRunError
 from magicc.trace.outcome import Fault, FaultKind
 
 _OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|bad_alloc|ALLOC_FAILED", re.IGNORECASE)
+_DISK_FULL = re.compile("No space left on device|Disk quota exceeded")
 
 
 def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError | torch.OutOfMemoryError) or bool(_OUT_OF_MEMORY.search(str(error)))
+
+
+def require_disk_space(error: BaseException) -> None:
+    """A full disk is no fault of the model's or the compiler's, whether Python met it or g++ did."""
+    if line := next((line for line in str(error).splitlines() if _DISK_FULL.search(line)), None):
+        raise CannotRunError("disk-full", line.strip()[-300:], hint="free some space, or set TMPDIR, and run it again")
 
 
 def read_fault(error: BaseException, *, compiled: bool, clean: Callable[[str], str] = str) -> Fault:

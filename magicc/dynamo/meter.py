@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
+from magicc.dynamo.faults import require_disk_space
 from magicc.dynamo.observer import Listener, Observer
 from magicc.dynamo.patches import Around, Patch
 from magicc.trace.events import Happening, Lookup, Work
@@ -18,6 +19,7 @@ class Meter(Listener):
         self._counts = Counts()
         self._unsaved = 0
         self._bypass: str | None = None
+        self._write_error: OSError | None = None
         self._observer = Observer(self)
         for patch in self._observer.patches:
             if patch.applies:
@@ -38,6 +40,10 @@ class Meter(Listener):
         """Why a graph compiled since the last question is not on disk, if one is not."""
         from torch._functorch import config
 
+        error, self._write_error = self._write_error, None
+        if error:
+            require_disk_space(error)
+            self._bypass = f"it could not be written: {error}"
         unsaved = self._unsaved > 0 and not config.bundled_autograd_cache
         reason, self._unsaved, self._bypass = self._bypass, 0, None
         return (reason or "torch's caches are switched off, or the graph cannot be pickled") if unsaved else None
@@ -50,7 +56,11 @@ class Meter(Listener):
             self._bypass = what.bypass or self._bypass
 
     def _save(self, original: Around, *args: Any, **kwargs: Any) -> None:
-        original(*args, **kwargs)
+        try:
+            original(*args, **kwargs)
+        except OSError as error:  # torch only logs it
+            self._write_error = error
+            raise
         self._unsaved -= 1
 
     def _guard_added(self, original: Around, shape_env: Any, *args: Any, **kwargs: Any) -> Any:

@@ -3,12 +3,11 @@
 import itertools
 import os
 from collections.abc import Sequence
-from contextlib import suppress
-from pathlib import Path
 
 import psutil
 
 from magicc.bundle.environment import gpu_index
+from magicc.procs.cgroups import core_limit, memory_left
 from magicc.procs.gpus import visible_gpus
 from magicc.procs.job import Built
 
@@ -21,10 +20,7 @@ _LEAST_SHARED_BYTES = _GIB // 2  # the lender's own CUDA context takes as much
 def usable_cores() -> int:
     """The cores that this process may use, a container's quota included."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    with suppress(OSError, ValueError):
-        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
-        cores = min(cores, -(-quota // period))
-    return cores
+    return min(cores, core_limit() or cores)
 
 
 def worker_count(built: Built, trains: bool, gpu_bytes: list[int], borrowing: bool = False) -> int:
@@ -44,7 +40,7 @@ def host_limit(built: Built, trains: bool, borrowing: bool = False) -> int:
     """How many workers fit in host memory, where a worker that borrows its weights builds the model."""
     gradients, building = built.weight_bytes if trains else 0, built.build_bytes if borrowing else 0
     each = built.process_bytes + gradients + max(_COMPILER_BYTES, building)
-    return max(1, min(usable_cores(), _free_bytes() // each))
+    return max(1, min(usable_cores(), free_host_bytes() // each))
 
 
 def card_limit(built: Built, trains: bool, free_bytes: int, borrowing: bool = False) -> int:
@@ -66,8 +62,7 @@ def free_gpu_bytes() -> list[int]:
     return [card.free_bytes for card in visible_gpus(os.environ).cards]
 
 
-def _free_bytes() -> int:
-    free = psutil.virtual_memory().available
-    with suppress(OSError, ValueError):
-        free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return free
+def free_host_bytes() -> int:
+    """A container's limit included."""
+    free, left = psutil.virtual_memory().available, memory_left()
+    return free if left is None else min(free, left)

@@ -1,16 +1,18 @@
 """This machine's GPUs, and how to show a worker one of them under another's index."""
 
+import re
 import subprocess
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
+_SLICE_BYTES_PER_GB = 900 << 20  # a profile's name is rounded up
 
 
 @dataclass(frozen=True)
 class Gpu:
     name: str  # as CUDA_VISIBLE_DEVICES takes it
-    model: str | None  # None: nvidia-smi does not list it, as for a MIG slice
+    model: str | None  # None: not known, or a MIG slice
     free_bytes: int
 
 
@@ -35,19 +37,52 @@ class Gpus:
 
 def visible_gpus(env: Mapping[str, str]) -> Gpus:
     """List the visible GPUs with nvidia-smi, since a CUDA context takes a second to make."""
-    query = ["nvidia-smi", "--query-gpu=index,uuid,memory.free,name", "--format=csv,noheader,nounits"]
-    try:
-        lines = subprocess.run(query, capture_output=True, text=True, timeout=20, check=True).stdout.splitlines()
-        rows = (line.split(", ", 3) for line in lines)
-        installed = {number: Gpu(uuid, model, int(free) << 20) for number, uuid, free, model in rows}
-    except (OSError, ValueError, subprocess.SubprocessError):
-        return Gpus()
+    query = "--query-gpu=index,uuid,memory.free,name", "--format=csv,noheader,nounits"
+    rows = [row for line in _smi(*query) if len(row := line.split(", ", 3)) == 4]
+    # Under MIG, the free memory of a card is `[N/A]` or `[Insufficient Permissions]`, and a slice has only its part.
+    installed = {
+        number: Gpu(uuid, model, int(free) << 20 if free.isdecimal() else 0) for number, uuid, free, model in rows
+    }
+    slices = _mig_slices() if installed else {}
     numbers_agree = len({card.model for card in installed.values()}) < 2 or env.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
     if VISIBLE not in env:
-        return Gpus(tuple(installed.values()), numbers_agree)
+        # Where there is any slice, CUDA lists no whole card. Which slice it takes is not documented.
+        every = [each for group in slices.values() for each in group]
+        return Gpus((_smallest(every),)) if every else Gpus(tuple(installed.values()), numbers_agree)
     cards = []
-    for name in filter(None, env[VISIBLE].replace(" ", "").split(",")):
+    for name in env[VISIBLE].replace(" ", "").split(","):
         found = installed.get(name) or next((card for card in installed.values() if card.name.startswith(name)), None)
-        is_known = found and (numbers_agree or name not in installed)
-        cards.append(Gpu(name, found.model if found and is_known else None, found.free_bytes if found else 0))
+        parent = found.name if found else name.removeprefix("MIG-").partition("/")[0]  # or MIG-GPU-<uuid>/<gi>/<ci>
+        named = [each for group in slices.values() for each in group if each.name.startswith(name)]
+        if not name or not (found or name.startswith("MIG-")):
+            break  # CUDA ignores an invalid name, and all that follows it
+        if candidates := slices.get(parent) or named:
+            cards.append(replace(_smallest(candidates), name=name))
+        else:
+            is_known = found and (numbers_agree or name not in installed)
+            cards.append(Gpu(name, found.model if found and is_known else None, found.free_bytes if found else 0))
     return Gpus(tuple(cards))
+
+
+def _mig_slices() -> dict[str, list[Gpu]]:
+    """By the UUID of their card. A slice's memory is known from its profile, such as `1g.10gb`."""
+    slices: dict[str, list[Gpu]] = {}
+    card = ""
+    for line in _smi("-L"):
+        if found := re.match(r"GPU \d+: .*\(UUID: (\S+)\)", line):
+            card = found[1]
+        elif found := re.match(r"\s+MIG \S*?(\d+)gb.*\(UUID: (\S+)\)", line):
+            slices.setdefault(card, []).append(Gpu(found[2], None, int(found[1]) * _SLICE_BYTES_PER_GB))
+    return slices
+
+
+def _smallest(slices: list[Gpu]) -> Gpu:
+    return min(slices, key=lambda each: each.free_bytes)
+
+
+def _smi(*arguments: str) -> list[str]:
+    try:
+        done = subprocess.run(["nvidia-smi", *arguments], capture_output=True, text=True, timeout=20, check=True)
+    except (OSError, subprocess.SubprocessError):
+        return []
+    return done.stdout.splitlines()

@@ -139,7 +139,7 @@ class RealRanks:
         session, sent, request = self._session, [], requests[0]
         empty = tempfile.mkdtemp(dir=session.scratch)
         with Ranks(
-            placements, {**session.config.env, "TMPDIR": empty, "TRITON_HOME": empty}, session.launcher.log
+            placements, {**session.config.environ, "TMPDIR": empty, "TRITON_HOME": empty}, session.launcher.log
         ) as ranks:
             try:
                 ranks.set_up(Setup(session.config, bundle=str(self._bundle)))

@@ -82,7 +82,7 @@ def open_session(config: Config, options: Options, *, share_weights: bool = Fals
     with (
         tempfile.TemporaryDirectory(prefix="magicc-", ignore_cleanup_errors=True) as scratch,
         ThreadPoolExecutor() as background,
-        nullcontext(options.launcher) if options.launcher else Launcher(config.env) as launcher,
+        nullcontext(options.launcher) if options.launcher else Launcher(config.environ) as launcher,
     ):
         try:
             session = Session(config, options, search, launcher, Path(scratch), background, share_weights)
@@ -138,7 +138,7 @@ class Session:
         self._surveys: dict[str, Survey] = {}
         self.progress.stage("Building the model")
         self._gpus = background.submit(
-            lambda: Gpus() if config.device == "cpu" else visible_gpus(os.environ | config.env)
+            lambda: Gpus() if config.device == "cpu" else visible_gpus(os.environ | config.environ)
         )
         self._scout = background.submit(launcher.fork)
         self._built = background.submit(lambda: self._scout.result().set_up(self.setup()))

@@ -210,7 +210,7 @@ def _send(session: Session, bundle: Path, order: str, probes: Sequence[Probe]) -
 
 def _fresh_worker(session: Session, bundle: Path, native: bool, traces: bool) -> Worker:
     empty = tempfile.mkdtemp(dir=session.scratch)
-    worker = session.launcher.spawn({**session.config.env, "TMPDIR": empty, "TRITON_HOME": empty})
+    worker = session.launcher.spawn({**session.config.environ, "TMPDIR": empty, "TRITON_HOME": empty})
     worker.set_up(Setup(session.config, bundle=str(bundle), native=native, traces=traces))
     return worker
 

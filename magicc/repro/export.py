@@ -69,7 +69,7 @@ def export(player: Player, case: Case, report: ReproReport, file: Path) -> Repro
     file.parent.mkdir(parents=True, exist_ok=True)
     file.write_text(script_of(case, report.failure, report.environment.device, case.seen_in), encoding="utf-8")
     player.progress.stage("Running the script")
-    env, log = os.environ | {"TMPDIR": str(player.scratch)}, player.launcher(case.config.env).log
+    env, log = os.environ | {"TMPDIR": str(player.scratch)}, player.launcher(case.config.environ).log
     seconds = len(case.calls) * (case.config.timeout + SETUP_SECONDS)
     ended = run_python([file.resolve()], env, log, seconds)
     output = ended.ending if ended.seconds >= seconds else ended.stdout + ended.stderr

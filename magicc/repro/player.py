@@ -102,7 +102,7 @@ class Player:
         # A model that compiles itself can only be overruled.
         forced = backend if compiles and config.compile is None else None
         setup = Setup(config, cache=str(cache), pins=case.pins, backend=forced, keeps_backend=True)
-        launcher, run = self.launcher(config.env), Run(name)
+        launcher, run = self.launcher(config.environ), Run(name)
         with ExitStack() as process:
             for number, step in enumerate(case.calls, start=1):
                 if number == 1 or step.restart:
@@ -224,7 +224,7 @@ def replay(player: Player, case: Case, cache: Path, progress: Progress) -> Repro
         environment=environment,
         runs=runs,
         obstacle=obstacle or _obstacle(case, runs),
-        log=str(player.launcher(case.config.env).log),
+        log=str(player.launcher(case.config.environ).log),
     )
     return report if report.obstacle else _judged(case, report)
 

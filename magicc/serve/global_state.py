@@ -10,6 +10,7 @@ import torch
 
 from magicc.bundle.fit import cpu_threads, disagreements, overridden_threads
 from magicc.bundle.records import Manifest
+from magicc.config.variables import expand_home
 from magicc.dynamo.variables import read_already, set_variables
 from magicc.serve.fit import require_environment
 
@@ -19,7 +20,7 @@ _loaded: list[Manifest] = []
 @contextmanager
 def in_force(bundle: Path, manifest: Manifest, sets_threads: bool, defaults: Mapping[str, str] = {}) -> Iterator[None]:
     """Check that the bundle fits, with its variables set. If it or the block fails, they are as they were."""
-    variables = manifest.serving.env
+    variables = expand_home(manifest.serving.env)
     late = read_already([name for name, value in variables.items() if os.environ.get(name) != value])
     unset = {name: value for name, value in defaults.items() if name not in os.environ}
     os.environ.update(unset)

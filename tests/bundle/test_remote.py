@@ -10,11 +10,13 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from bundle.synthetic import ELSEWHERE, HERE, machine, put, sound_digest, tree, warm
 
 from magicc.bundle.archive import Limits
+from magicc.bundle.drafts import draft_in
 from magicc.bundle.remote import transport
 from magicc.bundle.remote.ship import pull, push
 from magicc.errors import CannotRunError, DamageError
@@ -42,12 +44,15 @@ def web(tmp_path):
             status = server.faults.pop(0)
             self.send_response(status or 200)
             self.send_header("Content-Length", "0" if status else "100")
+            for value in server.retry_after:
+                self.send_header("Retry-After", value)
             return self.end_headers()
 
         def log_message(self, *_): ...
 
     server = http.server.HTTPServer(("127.0.0.1", 0), functools.partial(Handler, directory=tmp_path / "remote"))
     server.faults, server.asked, server.place = [], [], f"127.0.0.1:{server.server_port}"
+    server.retry_after = []
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     yield server
     server.shutdown()
@@ -149,6 +154,40 @@ def test_transient_errors_are_retried_and_others_are_not(cache, web, bundle, tmp
     for faults, attempts in (([403] * 4, 1), ([500] * 4, 4)):
         web.faults[:], web.asked[:] = faults, []
         assert (cache("pull", f"http://{web.place}", tmp_path / "out")[0], len(web.asked)) == (3, attempts)
+
+
+def test_retry_after_is_honoured_in_both_of_its_forms(cache, web, bundle, tmp_path, monkeypatch):
+    push(bundle, str(tmp_path / "remote"))
+    now, waits = 784111777, []  # the date below, less 40 seconds
+    monkeypatch.setattr(transport, "time", SimpleNamespace(sleep=waits.append, time=lambda: now))
+    for value, expected in {"7": [7], "Sun, 06 Nov 1994 08:50:17 GMT": [40], "soon": [0], "3600": []}.items():
+        web.faults[:], web.retry_after[:], waits[:] = [429], [value], []
+        code, text = cache("pull", f"http://{web.place}", tmp_path / "out", "--any-machine", text=True)
+        assert (code, waits) == (0 if expected else 3, expected)
+    assert "3600 s" in text
+
+
+@pytest.mark.parametrize("content", ["{", "[]", '{"digest": "../x"}', None])
+def test_one_bad_offer_stops_nobody(web, bundle, tmp_path, content):
+    remote = tmp_path / "remote"
+    put(remote / "offers/bad.json" / ("inner" if content is None else ""), content or "")
+    pushed = push(bundle, str(remote))
+    index = json.loads((remote / "index.json").read_text())
+    put(remote / "index.json", json.dumps(index | {"offers": [content, *index["offers"]]}))
+    pulls = [pull(url, tmp_path / "out", None, Limits(), machine()) for url in (str(remote), f"http://{web.place}")]
+    assert [each.digest for each in pulls] == [pushed.digest] * 2
+    assert [len(each.notes) for each in (pushed, *pulls)] == [bool(content), bool(content), 1]
+
+
+def test_the_drafts_of_a_killed_pack_or_push_are_removed_by_the_next(cache, bundle, tmp_path, monkeypatch):
+    folders = [tmp_path / name for name in ("packed", "scratch", "remote/bundles")]
+    monkeypatch.setattr("tempfile.tempdir", str(folders[1]))
+    with draft_in(folders[0]) as in_use:
+        in_use.write_text("being written")
+        abandoned = [put(folder / in_use.name.replace(".tmp", "0.tmp"), "cut") for folder in folders]
+        assert cache("pack", bundle, folders[0] / "b.tar.zst")[0] == cache("push", bundle, tmp_path / "remote")[0] == 0
+        assert in_use.exists() and not any(file.exists() for file in abandoned)
+    assert not list(tmp_path.rglob("*.tmp"))
 
 
 def test_credentials_in_a_url_are_never_shown_or_stored(cache, web, bundle, tmp_path):

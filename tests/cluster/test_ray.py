@@ -13,6 +13,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
+from unittest.mock import Mock
 
 import psutil
 import pytest
@@ -24,7 +25,7 @@ from kit import MAGICC, environment, magicc
 from magicc.bundle.manifest import read_manifest
 from magicc.bundle.remote.ship import pack
 from magicc.cluster.ray import jobs, warm
-from magicc.cluster.ray.client import Lost, RayNode, Surveyed, able_nodes, connect, device_for, kinds_of
+from magicc.cluster.ray.client import Cluster, Lost, RayNode, Surveyed, able_nodes, connect, device_for, kinds_of
 from magicc.cluster.ray.jobs import ship
 from magicc.cluster.records import FleetReport, NodeAnswer, NodeJob, WarmOrder
 from magicc.codec import decode, encode
@@ -32,6 +33,7 @@ from magicc.config.load import load_config
 from magicc.errors import CannotRunError, InputError
 from magicc.prove.records import Coverage
 from magicc.prove.session import Options
+from magicc.report.progress import Progress
 from magicc.trace.outcome import Counts
 
 needs_ray = pytest.mark.skipif(not find_spec("ray"), reason="needs the ray extra")
@@ -115,6 +117,26 @@ def test_each_model_of_gpu_is_a_kind_with_a_task_for_each_card(cheap):
         able_nodes(config, nodes, 9)
 
 
+def test_busy_nodes_are_left_out_and_a_busy_cluster_is_not_waited_for_without_end(monkeypatch):
+    monkeypatch.setattr(warm, "BUSY_SECONDS", 0)
+    offered = {"CPU": 8.0, "GPU": 2.0}
+    ray = Mock()
+    ray.nodes.return_value = [
+        {"NodeID": name, "NodeManagerAddress": name, "Alive": True, "Resources": offered} for name in "abc"
+    ]
+    available = ray._private.state.available_resources_per_node.return_value = {
+        "a": {"CPU": 8.0, "GPU": 0.5},
+        "b": {"CPU": 3.0, "GPU": 1.0},
+        "c": {"GPU": 2.0},
+    }
+    cluster = Cluster(ray, "module", b"")
+    free, notes = warm._free_nodes(cluster, cluster.nodes(), 1, Progress())
+    assert free == [RayNode("b", "b", 3, 1)] and len(notes) == 2
+    available["b"] = {}
+    with pytest.raises(CannotRunError, match="every node that could compile is busy"):
+        warm._free_nodes(cluster, cluster.nodes(), 1, Progress())
+
+
 class MadeUpCluster:
     """Two H100 nodes, of which one loses its shard for good, a T4 whose bundle has a hole, and a node without torch."""
 
@@ -123,6 +145,8 @@ class MadeUpCluster:
 
     def nodes(self):
         return [RayNode(gpu, f"10.0.0.{at}", 8, 1) for at, gpu in enumerate(["H100", "H100", "T4", "bare"])]
+
+    free = nodes
 
     def run(self, tasks):
         for at, task in enumerate(tasks):

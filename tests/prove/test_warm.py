@@ -10,7 +10,7 @@ from kit import MAGICC, codes, environment, reseal
 from magicc.bundle.files import has_native
 from magicc.bundle.manifest import read_manifest
 from magicc.bundle.native import write_index
-from magicc.errors import InputError
+from magicc.errors import CannotRunError, InputError
 from magicc.prove.warm import warm
 from magicc.serve.native.records import Index
 
@@ -159,3 +159,26 @@ def test_ctrl_c_leaves_no_process_behind(configure, tmp_path):
     assert parent.returncode == 130 and "Traceback" not in errors
     assert len(family) >= 2 and not any(process.is_running() for process in family)
     assert not (tmp_path / "bundle").exists()
+
+
+@pytest.mark.parametrize("where", ["codecache.write_atomic", "compile_fx.fx_codegen_and_compile"])
+def test_a_full_disk_is_not_blamed_on_the_graph(project, options, tmp_path, where):
+    source = f"""
+        import errno
+        from torch._inductor import codecache, compile_fx
+
+        def build():
+            usual = {where}
+
+            def full(first, *args, **kwargs):
+                if isinstance(first, str) and "/fxgraph/" not in first:
+                    return usual(first, *args, **kwargs)
+                raise OSError(errno.ENOSPC, "No space left on device")
+
+            {where} = full
+            return lambda x: x.t()
+    """
+    config = project(source, "sizes: {n: 2..9}\ninputs: [{shape: [n, 3]}]\ncompile: {dynamic: true}")
+    with pytest.raises(CannotRunError) as raised:
+        warm(config, tmp_path / "bundle", options)
+    assert raised.value.code == "disk-full"

@@ -10,7 +10,7 @@ import torch
 
 from magicc.dynamo import places
 from magicc.dynamo.faults import is_out_of_memory as is_out_of_memory
-from magicc.dynamo.faults import read_fault
+from magicc.dynamo.faults import read_fault, require_disk_space
 from magicc.dynamo.queries import root_cause
 from magicc.errors import CannotRunError
 from magicc.trace.outcome import Fault
@@ -27,6 +27,7 @@ def calls_the_model(function: _Function) -> _Function:
 
 
 def fault_of(error: BaseException, *, compiled: bool) -> Fault:
+    require_disk_space(root_cause(error))
     traceback.print_exception(error)  # into the log
     return read_fault(error, compiled=compiled)
 

@@ -40,6 +40,7 @@ from magicc.dynamo.pins import EVERY_FRAME
 from magicc.dynamo.queries import sources_take_dims
 from magicc.dynamo.settings import apply_setting, read_setting
 from magicc.errors import InputError
+from magicc.procs.capacity import free_host_bytes
 from magicc.procs.job import (
     Built,
     Call,
@@ -207,6 +208,6 @@ def _limit_memory(device: str) -> None:
     """Make too large a request raise in this worker, before the kernel kills a process of its own choice."""
     if device == "cpu":  # CUDA reserves far more address space than it uses
         soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
-        limit = psutil.Process().memory_info().data + psutil.virtual_memory().available
+        limit = psutil.Process().memory_info().data + free_host_bytes()
         if soft == resource.RLIM_INFINITY or limit < soft:
             resource.setrlimit(resource.RLIMIT_DATA, (limit, hard))

@@ -6,7 +6,8 @@ import tempfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from magicc.bundle.archive import Limits, read_archive, write_archive
+from magicc.bundle.archive import Limits, read_archive, write_archive, write_archive_in_place
+from magicc.bundle.drafts import draft_in
 from magicc.bundle.environment import Environment
 from magicc.bundle.fit import misfits, unmet
 from magicc.bundle.layout import require_outside_bundles
@@ -46,17 +47,19 @@ def unpack(file: Path, out: Path, expect: str | None, limits: Limits) -> ShipRep
 def push(bundle: Path, url: str, expect: str | None = None) -> ShipReport:
     remote = Transport(url)
     require_writable(remote)
-    with tempfile.TemporaryDirectory(prefix="magicc-") as scratch:
+    skipped: list[str] = []
+    with draft_in(Path(tempfile.gettempdir())) as archive:
         with Lease(bundle):
             manifest = read_manifest(bundle)
             _require(manifest, expect, str(bundle))
             if manifest.shard:
                 message = f"{bundle} is only shard {manifest.shard}, and would take the place of a whole bundle"
                 raise InputError("usage", message, hint="`magicc cache merge` the shards, and push that")
-            write_archive(bundle, manifest, archive := Path(scratch, "bundle"))
-        earlier, size = publish(remote, manifest, archive, Path(scratch)), archive.stat().st_size
+            archive.chmod(0o600)
+            write_archive_in_place(bundle, manifest, archive)
+        earlier, size = publish(remote, manifest, archive, skipped.append), archive.stat().st_size
     replaced = [f"it replaces {earlier.digest}"] if earlier and earlier.digest != bundle_digest(manifest) else []
-    return ship_report("push", remote.shown, manifest, size, replaced)
+    return ship_report("push", remote.shown, manifest, size, [*replaced, *dict.fromkeys(skipped)])
 
 
 def require_writable(remote: Transport) -> None:
@@ -67,15 +70,16 @@ def require_writable(remote: Transport) -> None:
 def pull(url: str, out: Path, expect: str | None, limits: Limits, machine: Machine | None) -> ShipReport:
     """Fetch a bundle into `out`. It must fit `machine`, if one is given."""
     remote, expect = Transport(url), _digest(expect)
+    notes = [] if machine else ["not checked against this machine"]
     with receiving(out) as folder:
         archive, wanted = folder.with_name("archive"), expect
         if remote.shown.endswith(SUFFIX):
             name = ""
         else:
-            wanted = expect or _choose(remote, read_offers(remote, folder.parent), machine).digest
+            wanted = expect or _choose(remote, read_offers(remote, notes.append), machine).digest
             name = archive_name(wanted)
         if not remote.fetch(name, archive, limits.bytes):
-            raise _absent(remote, wanted if name else None, folder.parent)
+            raise _absent(remote, wanted if name else None)
 
         def admit(manifest: Manifest) -> None:
             _require(manifest, wanted, remote.shown)
@@ -85,7 +89,7 @@ def pull(url: str, out: Path, expect: str | None, limits: Limits, machine: Machi
                 raise _none_fits(remote, ["; ".join(differences)])
 
         manifest = read_archive(archive, f"the archive from {remote.shown}", folder, limits, admit)
-    return ship_report("pull", str(out), manifest, notes=[] if machine else ["not checked against this machine"])
+    return ship_report("pull", str(out), manifest, notes=notes)
 
 
 class ThisMachine:
@@ -153,8 +157,8 @@ def _none_fits(remote: Transport, reasons: list[str]) -> CannotRunError:
     )
 
 
-def _absent(remote: Transport, wanted: str | None, scratch: Path) -> InputError | DamageError:
-    if wanted is None or not (offers := read_offers(remote, scratch)):
+def _absent(remote: Transport, wanted: str | None) -> InputError | DamageError:
+    if wanted is None or not (offers := read_offers(remote)):
         return InputError("remote", f"{remote.shown} holds no bundle", hint="check the URL")
     message = f"{remote.shown} has no bundle with the digest {wanted}"
     return DamageError("unexpected", message, context=_listed(offers), hint="check the digest, or push it again")

@@ -2,23 +2,29 @@
 
 import errno
 import re
+import shutil
 import time
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import UTC
+from email.utils import parsedate_to_datetime
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import unquote
 
 import fsspec  # type: ignore[import-untyped]
 
+from magicc.bundle.drafts import draft_in
 from magicc.bundle.secrets import redact
 from magicc.errors import CannotRunError, InputError, MagiccError
 
 T = TypeVar("T")
 
 PAUSES = (0.25, 1.0, 4.0)  # seconds, before each further attempt
+MAX_PAUSE = 300
 _SILENCE_SECONDS = 60
+_ABANDONED_SECONDS = 86400
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}  # these show an object only when it is whole
 _TRANSIENT_CODES = (errno.EIO, errno.EBUSY, errno.EAGAIN, errno.ESTALE, getattr(errno, "EREMOTEIO", errno.EIO))
 # By name, since the libraries that define them may not be installed.
@@ -83,18 +89,35 @@ class Transport:
                     self._files.rm_file(draft)
                 raise
 
+        def through_a_locked_draft() -> None:
+            with draft_in(Path(folder)) as draft:
+                shutil.copyfile(file, draft)
+                draft.replace(path)
+
         try:
-            self._retry((lambda: self._files.put_file(str(file), path)) if self._whole_objects else through_a_draft)
+            if self._whole_objects:
+                self._retry(lambda: self._files.put_file(str(file), path))
+            else:
+                self._retry(through_a_locked_draft if getattr(self._files, "local_file", False) else through_a_draft)
+                self._remove_old_drafts(folder)
         except FileNotFoundError as error:
             message = f"{self.shown} cannot be written: {self._format(error)}"
             raise InputError("remote", message, hint="make the bucket first") from None
 
+    def _remove_old_drafts(self, folder: str) -> None:
+        """Those that have no lock to tell by, such as the first release's."""
+        with suppress(Exception):  # not every file system has times, and the push is done
+            for path in self._files.glob(f"{folder}/.{'?' * 32}.tmp"):
+                if time.time() - self._files.modified(path).timestamp() > _ABANDONED_SECONDS:
+                    self._files.rm_file(path)
+
     def names(self, folder: str) -> list[str]:
         self._files.invalidate_cache()
         try:
-            paths = self._retry(lambda: self._files.ls(self._path(folder), detail=False))
+            entries = self._retry(lambda: self._files.ls(self._path(folder), detail=True))
         except FileNotFoundError:
             return []
+        paths = [entry["name"] for entry in entries if entry["type"] != "directory"]
         return sorted(name for path in paths if (name := path.rpartition("/")[2]) and not name.startswith("."))
 
     def _options(self) -> dict[str, Any]:
@@ -119,14 +142,17 @@ class Transport:
             except Exception as error:  # each driver has errors of its own
                 if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
                     raise
-                if not (transient := _is_transient(error)) or not pauses:
+                if (transient := _is_transient(error)) and (asked := _retry_after(error)) > MAX_PAUSE:
+                    message = f"{self.shown} asks not to be tried again for {asked:.0f} s: {self._format(error)}"
+                    raise CannotRunError("remote", message, hint="run it again then") from None
+                if not transient or not pauses:
                     tries = f" in {len(PAUSES) + 1} attempts" if transient else ""
                     raise CannotRunError(
                         "remote",
                         f"{self.shown} could not be used{tries}: {self._format(error)}",
                         hint="check the URL, the network and the credentials",
                     ) from None
-            time.sleep(pauses.pop(0))
+            time.sleep(max(pauses.pop(0), asked))
 
     def _format(self, error: Exception) -> str:
         text = redact(f"{type(error).__name__}: {error}")
@@ -141,3 +167,14 @@ def _is_transient(error: Exception) -> bool:
         return status >= 500 or status in (408, 429)
     named = not _TRANSIENT_CLASSES.isdisjoint(kind.__name__ for kind in type(error).__mro__)
     return named or getattr(error, "errno", None) in _TRANSIENT_CODES
+
+
+def _retry_after(error: Exception) -> float:
+    """The seconds that the server asks for, as a number or a date (RFC 9110, 10.2.3). 0 if it asks for none."""
+    text = (getattr(error, "headers", None) or {}).get("Retry-After", "").strip()
+    if text.isascii() and text.isdecimal():
+        return float(text)
+    with suppress(ValueError):
+        date = parsedate_to_datetime(text)
+        return date.replace(tzinfo=date.tzinfo or UTC).timestamp() - time.time()
+    return 0

@@ -84,7 +84,7 @@ class RemoteVisit:
 
     def _read_offers(self) -> list[Offer]:
         try:
-            return read_offers(self._transport, self._scratch)
+            return read_offers(self._transport, self._notes.append)
         except DamageError as error:
             self._notes.append(f"nothing was pulled: {error.message}")
             return []

@@ -7,7 +7,7 @@ import socket
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -108,6 +108,19 @@ class Cluster:
             if node["Alive"] and (offered := node["Resources"]).get("CPU", 0) >= 1
         ]
         return sorted(found, key=lambda node: (node.address, node.id))
+
+    def free(self) -> list[RayNode]:
+        """The nodes, each with only what no task or actor holds. Ray would make a task wait for the rest for ever."""
+        try:
+            available = self._ray._private.state.available_resources_per_node()
+        except self._ray.exceptions.RaySystemError:  # through a `ray://` address, only the sum is known
+            available = {}
+        return [
+            replace(node, cpus=int(left.get("CPU", 0)), gpus=int(left.get("GPU", 0)))
+            if (left := available.get(node.id)) is not None
+            else node
+            for node in self.nodes()
+        ]
 
     def run(self, tasks: Sequence[Task]) -> Iterator[tuple[int, ray_task.Result | Lost]]:
         """Each task's index and result, as it finishes."""

@@ -58,7 +58,7 @@ def _warm(job: NodeJob, order: WarmOrder, folder: Path) -> FleetReport:
     def seeds(session: Session) -> Sequence[Path]:
         return [Path(unpack(file, file.with_suffix(".bundle"), None, Limits()).target) for file in archives]
 
-    with Launcher(config.env) as launcher:
+    with Launcher(config.environ) as launcher:
         options = Options(job.jobs, launcher=launcher, cores=job.cpus)
         if job.for_remote:
             return warm_and_validate(config, order, out, seeds, options)

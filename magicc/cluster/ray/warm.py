@@ -17,7 +17,18 @@ from magicc.bundle.records import Shard
 from magicc.bundle.remote.ship import pack
 from magicc.bundle.remote.warm import Remote, RemoteVisit
 from magicc.bundle.staging import receiving, require_replaceable
-from magicc.cluster.ray.client import Cluster, Lost, NodeKind, Surveyed, Task, able_nodes, connect, device_for, kinds_of
+from magicc.cluster.ray.client import (
+    Cluster,
+    Lost,
+    NodeKind,
+    RayNode,
+    Surveyed,
+    Task,
+    able_nodes,
+    connect,
+    device_for,
+    kinds_of,
+)
 from magicc.cluster.ray.jobs import NODE_MODULE, Done, run_all, ship, task
 from magicc.cluster.records import FleetReport, KindSummary, NodeJob, WarmOrder
 from magicc.config.records import Config
@@ -29,6 +40,8 @@ from magicc.prove.session import Options, searchable
 from magicc.prove.warm import NOT_WRITTEN, default_place, would_lose_cover
 from magicc.report.progress import Progress
 from magicc.trace.outcome import Counts
+
+BUSY_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -73,9 +86,9 @@ def warm_ray(
 
 def _survey(cluster: Cluster, config: Config, progress: Progress, log: Path) -> tuple[list[NodeKind], list[str]]:
     device, gpus = device_for(config, cluster.nodes())
-    nodes = able_nodes(config, cluster.nodes(), gpus)
+    nodes, unusable = _free_nodes(cluster, able_nodes(config, cluster.nodes(), gpus), gpus, progress)
     tasks = [(node.address, task(NodeJob(None, device), [node], 0, gpus)) for node in nodes]
-    surveyed, unusable = [], []
+    surveyed = []
     for node, result in zip(nodes, run_all(cluster, "Asking each node what it is", tasks, progress, log), strict=True):
         if isinstance(result, Lost):
             unusable.append(f"the node at {node.address} was left out: {result.why}")
@@ -89,6 +102,25 @@ def _survey(cluster: Cluster, config: Config, progress: Progress, log: Path) -> 
         raise CannotRunError("no-cluster", "no node of the cluster can compile", context=unusable, hint=hint)
     kinds, notes = kinds_of(config, surveyed, gpus)
     return kinds, [*unusable, *notes]
+
+
+def _free_nodes(
+    cluster: Cluster, able: Sequence[RayNode], gpus: int, progress: Progress
+) -> tuple[list[RayNode], list[str]]:
+    """Those with room for a task, and a note for each of the others. Ray's counts lag, so it asks for a while."""
+    for waited in range(BUSY_SECONDS + 1):
+        free = {node.id: node for node in cluster.free() if node.cpus >= 1 and node.gpus >= gpus}
+        held = "GPUs or CPUs" if gpus else "CPUs"
+        busy = [
+            f"the node at {node.address} was left out: its {held} are in use" for node in able if node.id not in free
+        ]
+        if len(busy) < len(able):
+            return [free[node.id] for node in able if node.id in free], busy
+        if not waited:
+            progress.stage("Waiting for a free node")
+        time.sleep(waited < BUSY_SECONDS)
+    hint = "`ray status` shows what holds them; run this again when a node is free"
+    raise CannotRunError("cluster-busy", "every node that could compile is busy", context=busy, hint=hint)
 
 
 def _prepare(

@@ -18,6 +18,7 @@ from magicc.bundle.recorded import RECORDED_PINS, SHARED, is_recorded
 from magicc.bundle.records import Manifest
 from magicc.bundle.staging import require_replaceable
 from magicc.bundle.update import Update, add_compiled
+from magicc.config.variables import expand_home
 from magicc.errors import DamageError, InputError, MagiccError
 from magicc.trace.events import Notice
 
@@ -77,7 +78,7 @@ class Bundles:
             with suppress(DamageError):  # each process finds that too, and says so
                 copy_cache(path, replace(manifest, files=files), folder / SHARED / CACHE)
                 variables += stored_caches(manifest)
-            env |= manifest.serving.env
+            env |= expand_home(manifest.serving.env)
         caches = cache_folders(folder / SHARED / CACHE, variables)
         # Serving sets these two as well, but torch and Triton read them before the first compiled call.
         return {"TORCH_WARM_POOL": "0", **os.environ, "TRITON_CACHE_AUTOTUNING": "1", **caches, **env}
