@@ -1,36 +1,15 @@
 """`magicc cache` and its subcommands."""
 
-import re
 from pathlib import Path
-from typing import Any
 
 import click
 
 from magicc.commands.invocation import Command, Invocation, config_argument, reporting, set_option
+from magicc.commands.units import DURATION, SIZE
 from magicc.errors import Exit
 
 _path_argument = click.argument("path", required=False, type=click.Path(path_type=Path))
 _PATH = click.Path(path_type=Path)
-
-
-class _Amount(click.ParamType):  # type: ignore[type-arg,unused-ignore]
-    def __init__(self, name: str, units: dict[str, int], example: str) -> None:
-        self.name, self._units, self._example = name, units, example
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
-        found = re.fullmatch(r"(\d{1,20}(?:\.\d+)?) ?([a-z]*)", str(value).lower())
-        if not found or (found[2] not in self._units and float(found[1])):
-            self.fail(f"{value!r} is not like {self._example}", param, ctx)
-        return int(float(found[1]) * self._units.get(found[2], 0))
-
-
-_BYTES = {"": 1, "b": 1} | {
-    prefix + ending: base**power
-    for power, prefix in enumerate("kmgt", start=1)
-    for ending, base in (("", 1000), ("b", 1000), ("i", 1024), ("ib", 1024))
-}
-SIZE = _Amount("size", _BYTES, "500MB or 20GiB")
-AGE = _Amount("age", {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}, "90m, 12h, 30d or 2w")
 
 
 class _InOrder(click.Group):
@@ -127,7 +106,7 @@ def verify(invocation: Invocation, path: Path | None, repair: bool) -> None:
 @command.command("gc")
 @_path_argument
 @click.option("--max-size", type=SIZE, help="Remove the least recently used until this much is left.")
-@click.option("--max-age", type=AGE, help="Remove what was not used for this long.")
+@click.option("--max-age", type=DURATION, metavar="AGE", help="Remove what was not used for this long.")
 @click.option("-n", "--dry-run", is_flag=True, help="Only say what would go.")
 @reporting
 def gc(invocation: Invocation, path: Path | None, max_size: int | None, max_age: int | None, dry_run: bool) -> None:

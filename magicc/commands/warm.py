@@ -1,5 +1,8 @@
+import math
 import os
 import re
+import time
+from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
@@ -13,6 +16,7 @@ from magicc.commands.invocation import (
     save_case_option,
     set_option,
 )
+from magicc.commands.units import DURATION
 from magicc.config.load import load_config
 from magicc.errors import InputError
 
@@ -32,6 +36,7 @@ from magicc.errors import InputError
 @click.option("--fresh", is_flag=True, help="Reuse nothing, from DIR or from the remote.")
 @click.option("--shard", metavar="I/N", help="Build part I of N, counted from 1, for `cache merge`.")
 @click.option("--ray", metavar="ADDRESS", help="Compile on a Ray cluster, for each kind of GPU in it.")
+@click.option("--budget", type=DURATION, metavar="TIME", help="Start no new request after TIME, such as 10m.")
 @click.option("--once", is_flag=True, help="Run COMMAND once, and not again until it builds nothing.")
 @keep_cache_option
 @save_case_option
@@ -48,6 +53,7 @@ def command(
     fresh: bool,
     shard: str | None,
     ray: str | None,
+    budget: int | None,
     once: bool,
     caches: tuple[str, ...],
     overrides: tuple[str, ...],
@@ -72,6 +78,7 @@ def command(
             "--remote": remote,
             "--no-push": no_push,
             "--shard": shard,
+            "--budget": budget is not None,
         }
         given |= {"--ray": ray, "--set": overrides, "--save-case": invocation.save_case, "--jobs": invocation.jobs}
         if unusable := [name for name, value in given.items() if value]:
@@ -86,14 +93,16 @@ def command(
         raise InputError("usage", "--no-push needs --remote", hint="without it, nothing is pushed anyway")
     if remote == "":
         raise InputError("usage", "--remote is empty", hint="name a folder, or an s3, gs or https URL")
-    if ray is not None and (place or invocation.save_case):
-        raise InputError("usage", "--ray takes neither --shard nor --save-case", hint="drop one of them")
+    if ray is not None and (place or invocation.save_case or budget is not None):
+        raise InputError("usage", "--ray does not go with --shard, --save-case or --budget", hint="drop one of them")
+    deadline = math.inf if budget is None else time.monotonic() + budget
     config = load_config(config_file, overrides)
-    with invocation.options(config if ray is None else None) as options:
+    with invocation.options(config if ray is None else None) as usual:
         from magicc.bundle.records import Shard
         from magicc.cluster.records import WarmOrder
         from magicc.prove.terminal import show_warm
 
+        options = replace(usual, deadline=deadline)
         order = WarmOrder(str(config_file), overrides, native, fresh, Shard(*place) if place else None)
         if remote is None and ray is None:
             from magicc.prove.warm import Reuse, warm

@@ -249,6 +249,14 @@ class Patch(Patchable, enum.Enum):
         "torch._inductor.runtime.triton_heuristics:check_autotune_cache",
         "to find autotuning results in a cache that has moved",
     )
+    CHOOSE_LAUNCHER = (
+        "torch._inductor.runtime.triton_heuristics:CachingAutotuner.autotune_to_one_config",
+        "to keep the autotuning results that torch does not",
+    )
+    RERUN_WITH_SEED = (
+        "torch._prims.rng_prims:graphsafe_run_with_rng_state",
+        "to let torch 2.11 cache a checkpointed graph",
+    )
     TRITON_RUN = "triton.runtime.autotuner:Autotuner.run", "to cache the autotuning of a kernel defined before `load`"
     TRITON_CACHE = "triton.runtime.cache:get_cache_manager", "to serve the bundle before Triton opens its cache"
 

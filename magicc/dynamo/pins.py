@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import json
 import os
 import shlex
 import sys
@@ -9,6 +10,7 @@ import sysconfig
 import traceback
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from types import CodeType
@@ -226,6 +228,7 @@ def find_results_in_this_cache() -> None:
         return original(tuner, *args, **kwargs)
 
     Patch.FIND_RESULT.listen(check)
+    Patch.CHOOSE_LAUNCHER.listen(_choose_once)
     Patch.TRITON_RUN.listen(run, directly)
 
 
@@ -270,3 +273,26 @@ def build_for_any_cpu() -> None:
 
     Patch.OPTIMIZATION_FLAGS.listen(flags)
     apply_setting(_VECTOR_WIDTH, 0)  # no vector instruction set has this width, so none is switched on
+
+
+def _choose_once(original: Around, tuner: Any, *args: Any, **kwargs: Any) -> None:
+    """torch keeps no result for the candidates that it adds to a reduction when it loads it, and so tunes each time."""
+    if tuner.filename is None:
+        return original(tuner, *args, **kwargs)  # type: ignore[no-any-return]
+    launchers = {str(launcher.config): launcher for launcher in tuner.launchers}
+    kernel = Path(tuner.filename).name
+    file = Path(Patch.CACHE_FOLDER.find()(), kernel[1:3], f"{digest([kernel, sorted(launchers)])}.best_config")
+    with suppress(OSError, ValueError, KeyError):
+        tuner.launchers = [launchers[json.loads(file.read_bytes())["config"]]]
+        return None
+    original(tuner, *args, **kwargs)
+    file.parent.mkdir(exist_ok=True)
+    draft = file.with_name(f".{file.name}.{os.getpid()}.tmp")
+    draft.write_text(json.dumps({"config": str(tuner.launchers[0].config)}))
+    draft.replace(file)
+    return None
+
+
+def cache_checkpointed_graphs() -> None:
+    """On a GPU, attention under activation checkpointing uses an operator that 2.13 caches and 2.11 does not."""
+    Patch.RERUN_WITH_SEED.find()._cacheable = True

@@ -78,6 +78,16 @@ class Entry:
             if start <= end:
                 yield from ((step, stretch) for step in sorted({start, end if self.position == "middle" else start}))
 
+    def predicts(self, sample: Sample) -> bool:
+        """Whether its relations hold for the sample. Free numbers are not asked about."""
+        return all(
+            holds(f"({fitted.expression}) == {stretch.values[source]}", _variables(sample) | {STEP: step})
+            for step, stretch in self.stretches(sample)
+            for source, fitted in self.values.items()
+            if source in stretch.values and names_in(fitted.expression) & self.free.keys() <= {STEP}
+            if fitted.held == HELD
+        )
+
 
 def fit_entries(search: Search, survey: Sequence[Run], compiled: Sequence[Run], known: Sequence[str]) -> list[Entry]:
     """`known` expressions are likely parts of relations."""

@@ -136,6 +136,8 @@ class ProgramCover:
         unsampled = all_of(negate(self._search.range.is_point(point)) for point in self._points)
         for entry, source, fitted in self._fitted(read_only):
             search, within = (self._search, "True") if source is None else self._within(entry, first=False)
+            if source in entry.present and fitted is entry.values.get(source or ""):
+                within = all_of([within, for_request(f"({entry.present[source].expression}) == 1", first=False)])
             name = f"whether {entry.frame} is called" if source is None else _format(entry, source)
             wishes = [(for_request(gap, first=False), 1) for gap in fitted.gaps]
             for condition, count in [*wishes, *([("True", HELD)] if fitted.held < HELD else [])]:
@@ -162,17 +164,29 @@ class ProgramCover:
             Relation(entry.frame, _format_source(source), _format_fit(entry, fitted), fitted.samples, fitted.held)
             for entry, source, fitted in self._fitted(read_only=True)
             if names_in(fitted.expression) and ".stride()" not in (source or "")
+            if source is None or fitted is entry.values.get(source)
         ]
         return list({(each.frame, each.source, each.expression): each for each in found}.values())
 
-    def is_contradicted(self) -> bool:
-        """Whether a compiled graph gave a later frame other numbers than the survey's stand-in for it did."""
+    def surprises(self) -> list[Point]:
+        """The compiled requests that gave a frame other numbers than the survey alone predicts."""
         alone = fit_entries(self._search, self._survey, [], self._signature.varying)
-        settled = {(each.site, each.position): each for each in alone}
+        return [
+            trace.point
+            for trace in self._traces
+            if not all(entry.predicts(sample) for sample in trace.rounds for entry in alone)
+        ]
+
+    def differs_at(self, points: Sequence[Point], survey: Sequence[Run]) -> bool:
+        """Whether a number has another value in the compile of one of the points than in the survey's request there."""
+        compiled = [trace.rounds[-1] for trace in self._traces if trace.point in points and trace.rounds]
         return any(
-            len(entry.unbound) + len(entry.free) > len(other.unbound) + len(other.free)
+            theirs.values.get(source, value) != value
+            for sample, other in itertools.product(compiled, itertools.chain(*survey))
+            if sample.point == other.point
             for entry in self.entries
-            if (other := settled.get((entry.site, entry.position)))
+            for (_, ours), (_, theirs) in zip(entry.stretches(sample), entry.stretches(other), strict=False)
+            for source, value in ours.values.items()
         )
 
     def _fitted(self, read_only: bool) -> Iterator[tuple[Entry, str | None, Fitted]]:

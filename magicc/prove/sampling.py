@@ -1,7 +1,7 @@
 """Survey a program: send it requests on a stand-in backend until the relations of its frames are settled."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
@@ -32,19 +32,32 @@ def stand_in(session: Session, pins: Pins) -> Setup:
     return replace(session.setup(), pins=replace(pins, recompile_limit=_ROOM), backend="eager", surveys=True)
 
 
-def survey_program(session: Session, setup: Setup, openers: Sequence[Point], traces: Sequence[Trace] = ()) -> bool:
-    """Add to the session's survey what it lacks. Returns whether it sent anything.
+def survey_program(session: Session, setup: Setup, openers: Sequence[Point], traces: Sequence[Trace] = ()) -> None:
+    """Add to the session's survey what it lacks.
 
     `openers` are typical points that differ in every size, from which torch learns at once what is dynamic.
     """
-    before = session.survey.attempts
     with ExitStack() as stack:
         sender = _Sender(session, setup, stack)
         for mode in session.config.modes:
             sender.send(mode, _opening(session, mode, openers))
             while points := _wanted(session, mode, [trace for trace in traces if trace.mode == mode]):
                 sender.send(mode, points)
-    return session.survey.attempts > before
+
+
+def is_stand_in_unlike(session: Session, setup: Setup, programs: Mapping[Mode, ProgramCover]) -> bool:
+    """Whether the backend hands later frames other numbers than its stand-in does, such as other strides.
+
+    A surprise may instead be a part of the range that the survey missed. The stand-in then agrees with it.
+    """
+    with ExitStack() as stack:
+        sender = _Sender(session, setup, stack)
+        for mode, program in programs.items():
+            points = program.surprises()[:_MAX_PROCESSES]
+            sender.send(mode, [point for point in points if point not in session.survey.tried(mode)])
+            if points and program.differs_at(points, session.survey.runs_of(mode)):
+                return True
+    return False
 
 
 def _opening(session: Session, mode: Mode, openers: Sequence[Point]) -> list[Point]:
@@ -133,5 +146,6 @@ class _Sender:
             self._runs[pool] = []
             survey.runs.append(self._runs[pool])
         self._runs[pool].append(Sample(mode, point, local_sizes, outcome.was_first, outcome.rounds[0], number))
+        survey.keeps_guards = survey.keeps_guards is not False and not outcome.has_unguarded
         if outcome.frames:
             survey.traces.append(Trace(mode, point, local_sizes, outcome.frames))

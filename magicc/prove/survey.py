@@ -139,7 +139,7 @@ def opening(session: Session, near: Point | None = None) -> list[Request]:
     config = session.config
     inputs, usual = config.inputs, near or session.typical
     oblivious = any(value and ("oblivious" in name or "unbacked" in name) for name, value in config.settings.items())
-    may_drop_guards = config.compile is None and not _keeps_guards(session)
+    may_drop_guards = config.compile is None and not session.survey.keeps_guards
     if config.guards == "dropped" or may_drop_guards:
         points = [usual if config.first is None else config.first]
     elif oblivious or isinstance(inputs, Reference) or _has_unbacked(inputs):
@@ -148,12 +148,6 @@ def opening(session: Session, near: Point | None = None) -> list[Request]:
         classes = zero_one_classes(session.search, session.signature.varying)
         points = list(schedule.points_in(session.search, classes, max(1, config.max_graphs // len(config.modes)), near))
     return list(itertools.product(config.modes, points))
-
-
-def _keeps_guards(session: Session) -> bool:
-    """Whether the survey has seen every frame of the program keep its guards."""
-    traces = session.survey.traces
-    return bool(traces) and all(frame.guarded for trace in traces for frame in trace.frames)
 
 
 def _has_unbacked(declared: Input) -> bool:

@@ -12,6 +12,7 @@ from magicc.bundle.torch_cache.tags import tagged_key
 from magicc.dynamo.keys import keep_variables_out, record_key_fields, tag_keys
 from magicc.dynamo.pins import (
     build_atomically,
+    cache_checkpointed_graphs,
     find_results_in_this_cache,
     key_graphs_by_their_devices,
     key_triton_kernels_by_content,
@@ -38,6 +39,7 @@ def use_cache_folder(folder: Path, device: str, compilers: Collection[str] = ())
     os.environ["TRITON_CACHE_AUTOTUNING"] = "1"
     if device != "cpu":
         find_results_in_this_cache()
+        cache_checkpointed_graphs()
 
 
 def guard_entries(device: str, serving: bool) -> None:

@@ -6,11 +6,10 @@ from collections import OrderedDict
 import pytest
 import torch
 from judging import judged
-from kit import codes
 from torch import nn
 
 from magicc.agent.compare.restore import state_restored
-from magicc.errors import CannotRunError
+from magicc.errors import CannotRunError, InputError
 from magicc.explain.guards.inspection import Questions, inspect_guards
 
 
@@ -135,5 +134,6 @@ def test_a_failure_of_magicc_is_an_internal_error(project, options, broken):
 
 @pytest.mark.parametrize("model", ["lambda x: x.view(3)", "lambda: 0", "torch.mm"])
 def test_a_failure_of_the_model_stays_its_own(project, options, model):
-    report = inspect_guards(project(f"def build():\n    return {model}", CONFIG), Questions(), options)
-    assert codes(report) == ["model-error"]
+    with pytest.raises(InputError, match="the model fails on these inputs") as raised:
+        inspect_guards(project(f"def build():\n    return {model}", CONFIG), Questions(), options)
+    assert raised.value.code == "user-code"

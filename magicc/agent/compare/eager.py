@@ -16,7 +16,7 @@ from magicc.agent.compare.restore import ModelState, state_restored
 from magicc.agent.compare.running import Result, run_once, settled_clock, take_snapshot
 from magicc.agent.worker.inputs import Arguments
 from magicc.agent.worker.model import build_model, place_model
-from magicc.config.records import Config, Mode
+from magicc.config.records import Config, Mode, Tolerance
 from magicc.dynamo.faults import read_fault
 from magicc.dynamo.operators import Intercept, may_draw
 from magicc.dynamo.queries import is_in_compiled_region
@@ -62,7 +62,9 @@ class Eager:
         uncompared = expected.uncompared
         if not uncompared:
             # Running the model again may write to what an output is a view of.
-            verdict = compare(got.copied(), expected.result, self._config.tolerance, reruns)
+            # Once weights are lost, a further run would differ too, and so excuse any error.
+            tolerance = Tolerance(atol=0) if expected.lost else self._config.tolerance
+            verdict = compare(got.copied(), expected.result, tolerance, reruns)
             if verdict.fault and expected.lost:
                 uncompared = f"a call writes to {expected.lost[0]}, so eager and compiled start from different weights"
             elif verdict.fault and self._config.is_program and self._draws_in_a_region(expected):

@@ -62,9 +62,9 @@ def parts_of(arguments: Arguments) -> dict[str, Any]:
     return parts | {path: base for path, base in bases.items() if base is not None}
 
 
-def form_of(value: Any) -> int:
+def form_of(value: Any, is_argument: bool = True) -> int:
     """A checksum of all that is not a number in `value`, leaving out its members."""
-    return checksum(_form(value))
+    return checksum(_form(value, is_argument))
 
 
 def measure(arguments: Arguments) -> dict[str, Any]:
@@ -84,12 +84,14 @@ def measure(arguments: Arguments) -> dict[str, Any]:
     return guard_inputs
 
 
-def _form(value: Any) -> str:
+def _form(value: Any, is_argument: bool = True) -> str:
     if isinstance(value, torch.SymBool | torch.SymFloat):
         value = bool(value) if isinstance(value, torch.SymBool) else float(value)
     if isinstance(value, torch.Tensor):
         dtype = str(value.dtype).removeprefix("torch.")
-        return tensor_form(dtype, value.device.type, value.dim(), value.requires_grad, marks_of(value))
+        # A backend marks the sizes that it returns as dynamic, and its stand-in does not.
+        marks = {mark: dims for mark, dims in marks_of(value).items() if is_argument or "unbacked" in mark}
+        return tensor_form(dtype, value.device.type, value.dim(), value.requires_grad, marks)
     if isinstance(value, _PLAIN):
         return repr(value)
     if isinstance(value, Mapping):

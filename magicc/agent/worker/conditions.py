@@ -218,7 +218,7 @@ class _Reader:
             self._read_form(source.base, used)  # the names in it matter only where a guard asks for them
             return
         varies = "branch" if has_identity(value) or is_integer(value) else _variation(value)
-        self._fix(f"form({source.name})", place, "form", "form", form_of(value), used, varies)
+        self._fix(f"form({source.name})", place, "form", "form", form_of(value, self.is_entry), used, varies)
         if (alias := self.request.guard_inputs.get(f"{place.path}.alias")) is not None:
             self._fix(f"alias({source.name})", place, "form", "alias", alias, used)
 

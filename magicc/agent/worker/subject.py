@@ -215,6 +215,7 @@ class Subject:
             steady_seconds=min(seconds[1:], default=None),
             left=result.layouts_left() if result else (),
             rounds=tuple(rounds),
+            has_unguarded=bool(self._unguarded) or not all(frame.guarded for frame in frames),
             was_first=was_first,
         )
         return outcome, result

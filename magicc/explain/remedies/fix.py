@@ -251,7 +251,9 @@ def _usual_firsts(session: Session) -> list[Point]:
 
 def _finding(session: Session, assumption: Assumption, group: list[Assumption]) -> Finding:
     witness = witness_of(assumption.search, assumption, group)
-    return at(explain(assumption, session.config.settings), session.range, witness, assumption.trace.mode)
+    finding = explain(assumption, session.config.settings)
+    finding = finding if assumption.lead.frame.guarded else replace(finding, effect="unguarded")
+    return at(finding, session.range, witness, assumption.trace.mode)
 
 
 def _plan_key(config: Config) -> str:
@@ -295,7 +297,7 @@ def _verdict(result: _Result, before: _Result, config: Config) -> str:
         return "baseline"
     if result.trial.fault:
         return "rejected"
-    still_unsafe = config.guards == "dropped" and result.assumed
+    still_unsafe = any(config.guards == "dropped" or each.effect == "unguarded" for each in result.assumed)
     return "verified" if result.trial.is_real and result.cost < before.cost and not still_unsafe else "no better"
 
 
@@ -303,6 +305,7 @@ def _row(result: _Result, before: _Result, config: Config) -> Remedy:
     trial, fault, detail = result.trial, result.trial.fault, None
     if fault:
         detail = f"at {format_point(fault.witness or {})}: {fault.seen or fault.message}"
+        detail += f", as it assumes {fault.assumes}" if fault.assumes else ""
     elif result.assumed:
         detail = f"assumes {result.assumed[0].assumes}"
         detail += f", and {plural(len(result.assumed) - 1, 'other thing')}" * (len(result.assumed) > 1)

@@ -23,7 +23,9 @@ def show_fix(out: Console, report: FixReport) -> None:
     best = next((remedy for remedy in report.remedies if remedy.name == report.best), None)
     if best:
         before = report.graphs_before or "too many"
-        labelled(out, "best", f"{best.name}: from {before} to {plural(report.graphs_after or 0, 'graph')}", "green", 0)
+        after = plural(report.graphs_after or 0, "graph")
+        gain = f"from {before} to {after}" if before != report.graphs_after else f"still {after}, which assume less"
+        labelled(out, "best", f"{best.name}: {gain}", "green", 0)
         if report.written:
             labelled(out, "written", report.written, indent=0)
         else:
