@@ -23,7 +23,7 @@ def record(folder, calls, target=None, *, rank=None, world=1, values=False, grad
     if not (folder / "recording.json").exists():
         begin_recording(folder, ["python", "serve.py"], folder.parent)
     with mock.patch.dict(os.environ, {} if rank is None else {"RANK": str(rank), "WORLD_SIZE": str(world)}):
-        log = Log(folder, str(folder.parent), values)
+        log = Log(folder, str(folder.parent), values, SimpleNamespace(read={}, written=set()))
     with torch.set_grad_enabled(grad):
         for args, kwargs in calls:
             log.end(log.begin(region(target, **options), args, kwargs), args)

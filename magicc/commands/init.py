@@ -15,7 +15,7 @@ from magicc.errors import InputError
     metavar="RECORDING",
     help="Draft the config from what `run --record` saw.",
 )
-@click.option("--region", metavar="NAME", help="The recorded region to draft.  [default: the one compiled most]")
+@click.option("--region", metavar="NAME", help="Draft only this recorded region.")
 @reporting
 def command(invocation: Invocation, folder: Path, recording: Path | None, region: str | None) -> None:
     """Write DIR/magicc.yaml: a starter with a small model, or a draft from a recording. Never overwrites a file.

@@ -24,6 +24,8 @@ DECIDED_BY_A_PROGRAM = {
     "dtype": "it chooses its own dtypes",
 }
 
+OWN_PYTHON = "{python}"  # as the first word of a command: the interpreter that runs magicc
+
 
 @dataclass(frozen=True)
 class Reference:

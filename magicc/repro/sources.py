@@ -11,13 +11,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from magicc.bundle.secrets import is_secret_argument
-from magicc.config.records import Command, Config
+from magicc.config.records import OWN_PYTHON, Command, Config
 from magicc.record.records import WITHHELD
 from magicc.record.scrub import Scrubber
 
 UNSEEN_NEEDS = "any variable or service that the program uses, and any file that it was not seen to read"
 _PROGRAM = "program"  # a folder of its own, so that no file of the user's meets one of the case's
-_PYTHON = re.compile(r"python[\d.]*")
+_PYTHON = re.compile(rf"python[\d.]*|{re.escape(OWN_PYTHON)}")
 MAX_FILE_BYTES, MAX_TOTAL_BYTES = 1 << 20, 16 << 20
 _MAX_NAMED = 8
 _SECRET_FILE = re.compile(

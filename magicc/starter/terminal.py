@@ -10,12 +10,13 @@ _MAX_RELATIONS = 8
 
 
 def show_init(out: Console, report: InitReport) -> None:
-    if report.drafted:
-        _show_draft(out, report.drafted)
+    for drafted in report.regions:
+        _show_draft(out, drafted)
     show_closing(out, report)
     labelled(out, "wrote", "\n".join(report.files), indent=0)
     then = "widen the sizes to all that production may send" if report.drafted else "put in your own model and sizes"
-    out.print(f"\nTry it as it stands, then {then}:")
+    is_only_stub = report.stub is not None and not report.drafted
+    out.print("\nFill in the stub, and then:" if is_only_stub else f"\nTry it as it stands, then {then}:")
     for command in report.next:
         out.print(plain(f"  {command}", "bold"), soft_wrap=True)
 

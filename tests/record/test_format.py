@@ -25,7 +25,7 @@ def test_a_format_1_recording_opens_whole_and_gives_its_draft(tmp_path):
     assert (recording.calls, recording.gaps, recording.head.exit_status) == ({"attend": 10}, [], 1)
     init_from(tmp_path, SAMPLE)
     config = load_config(tmp_path)
-    assert (config.model.argv[1:], config.model.cwd, config.threads) == (("-u", "ulysses.py"), "/srv/app", 1)
+    assert (config.model.argv[1:], config.model.cwd, config.threads) == (("-u", "ulysses.py"), ".", 1)
     assert config.sizes == (Size("x_dim0", 6, 20),)
     assert config.context_parallel == ContextParallel((2,), ("x_dim0",), "contiguous", collectives=True)
 

@@ -7,6 +7,7 @@ import select
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import threading
 import time
@@ -20,7 +21,7 @@ import psutil
 from magicc.agent.worker.answering import answer_each, exiting, jobs_from, refusal, send
 from magicc.agent.worker.ranks import rank_variables
 from magicc.codec import decode, encode
-from magicc.config.records import Command
+from magicc.config.records import OWN_PYTHON, Command
 from magicc.errors import InputError, MagiccError, did_you_mean
 from magicc.procs.job import Job, Setup
 from magicc.procs.program import Meeting, attaching
@@ -49,9 +50,10 @@ def start_command(setup: Setup) -> tuple[socket.socket, "subprocess.Popen[bytes]
         if setup.placement:
             env |= rank_variables(setup.placement, config) | {TORCHRUN_ID: OUR_RUN}
         env = attaching(env, f"{__name__}:wait_for_region", f"{os.getpid()} {meeting.address} {folder}")
+        argv = [sys.executable if program.argv[0] == OWN_PYTHON else program.argv[0], *program.argv[1:]]
         try:
             with (folder / _OUTPUT).open("wb") as output:
-                process = subprocess.Popen(program.argv, cwd=cwd, env=env, stdout=output, stderr=subprocess.STDOUT)
+                process = subprocess.Popen(argv, cwd=cwd, env=env, stdout=output, stderr=subprocess.STDOUT)
         except OSError as error:
             message = f"`{program}` cannot be started in {cwd.resolve()}: {error.strerror}: {error.filename}"
             hint = "`cwd` starts from the config's folder, and the command from `cwd`"

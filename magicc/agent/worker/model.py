@@ -20,6 +20,7 @@ from typing import Any
 
 import torch
 
+from magicc.agent.recorder.files import OpenedFiles
 from magicc.agent.worker.faults import calls_the_model
 from magicc.bundle.environment import STRUCTURE, Code, gpu_index
 from magicc.codec import content_digest, digest
@@ -40,7 +41,7 @@ _MAX_HASHED_BYTES = 64 << 20
 _MAX_SETTING_LENGTH = 24
 _OF_THE_SYSTEM = re.compile(r"^/(proc|sys|dev|etc|run|usr/(local/)?(share|lib|lib64|bin))/|/__pycache__/|-info/")
 _NOT_DATA = re.compile(r"\.(pyc|so|lock|log|pem|crt)$|(^|[._])(netrc|token|stored_tokens|credentials)$")
-_CACHES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
+_MAX_DATA_FILES = 10_000
 
 
 def choose_device(config: Config) -> str:
@@ -179,7 +180,7 @@ class SourceWatch:
     def __init__(self, from_start: bool = False) -> None:
         """A program has imported some of its files before it imports torch, so it is watched `from_start`."""
         self._seen = set() if from_start else set(sys.modules)
-        self._data = DataWatch()
+        self._opened = OpenedFiles(_MAX_DATA_FILES, with_python=True)
 
     def new_sources(self) -> dict[str, str]:
         fresh = set(sys.modules) - self._seen
@@ -202,7 +203,7 @@ class SourceWatch:
                 version = getattr(sys.modules.get(name.partition(".")[0]), "__version__", "unversioned")
                 libraries[name] = f"{version} {content_digest(Path(file).read_bytes())[:16]}"
         sources = self.new_sources()
-        data = self._data.finish(skipped=sources) | {STRUCTURE: structure_digest(model)}
+        data = data_digests(self._opened, skipped=sources) | {STRUCTURE: structure_digest(model)}
         return Code(sources, libraries, model_digests(model), data)
 
 
@@ -234,26 +235,9 @@ def _import(folder: Path, reference: Reference) -> ModuleType:
     return module
 
 
-class DataWatch:
-    """Notes the files that Python opens, from its creation until `finish`."""
-
-    def __init__(self) -> None:
-        self._read: set[str] = set()
-        self._written: set[str] = set()
-        self._is_on = True
-        sys.addaudithook(self._audit)
-
-    def finish(self, skipped: Container[str]) -> dict[str, str]:
-        """A digest of each file that was only read. What the model wrote itself is a result, not an input."""
-        self._is_on = False
-        caches = tuple(os.environ[name] for name in _CACHES if os.environ.get(name))
-        files = [file for file in sorted(self._read - self._written) if file not in skipped and _is_data(file)]
-        return {file: _data_digest(Path(file)) for file in files if not file.startswith(caches)}
-
-    def _audit(self, event: str, details: tuple[Any, ...]) -> None:
-        if self._is_on and event == "open" and not isinstance(details[0], int):
-            file = os.path.abspath(os.fsdecode(details[0]))  # noqa: PTH100
-            (self._written if details[2] & (os.O_WRONLY | os.O_RDWR) else self._read).add(file)
+def data_digests(opened: OpenedFiles, skipped: Container[str]) -> dict[str, str]:
+    """A digest of each of the user's files that was only read. What the model wrote itself is not an input."""
+    return {file: _data_digest(Path(file)) for file in sorted(opened.read) if file not in skipped and _is_data(file)}
 
 
 def structure_digest(model: Any) -> str:

@@ -63,6 +63,17 @@ def choose_region(recording: Recording, name: str | None) -> str:
     return name
 
 
+def other_regions(recording: Recording, region: str) -> list[str]:
+    """Those with graphs of their own, the most traced first. A block that was never traced runs those of its like."""
+    traced = traced_calls(recording)
+    classes, others = {name.partition("#")[0] for name in (region, *traced)}, []
+    for name in sorted(recording.calls.keys() - {region}, key=lambda name: (-traced[name], name)):
+        if traced[name] or name.partition("#")[0] not in classes:
+            classes.add(name.partition("#")[0])
+            others.append(name)
+    return others
+
+
 def gather(recording: Recording, region: str, failing: RecordedProcess | None = None) -> Calls:
     """Collect a region's calls from all processes. For a case, `failing` is the process that failed."""
     callers = [log for log in recording.logs if log.calls[region]]

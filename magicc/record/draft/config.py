@@ -11,7 +11,8 @@ from magicc.config.dump import to_document
 from magicc.config.edit import section
 from magicc.config.records import Command, Config, ListInput, Reference
 from magicc.config.running import KEYWORDS
-from magicc.record.draft.calls import Calls, traced_calls
+from magicc.record.draft.calls import Calls
+from magicc.record.draft.paths import way_from, without_host_paths
 from magicc.record.draft.ranges import format_values
 from magicc.record.draft.requests import Draft, draft_requests
 from magicc.record.draft.variants import PROCESSES, VARIANT, Sent
@@ -39,7 +40,10 @@ _SIZES = {
 
 def draft_config(calls: Calls, folder: Path) -> Draft:
     draft = _draft(calls, folder, ())
-    return replace(draft, notes=(*_notes(calls, draft), *draft.notes))
+    config, notes = without_host_paths(draft.config)
+    if config.device != "cpu":
+        config = replace(config, threads=None)
+    return replace(draft, config=config, notes=(*_notes(calls, draft), *draft.notes, *notes))
 
 
 def draft_for_case(calls: Calls, folder: Path, needed: Collection[Sent]) -> Draft:
@@ -55,13 +59,6 @@ def _draft(calls: Calls, folder: Path, needed: Collection[Sent]) -> Draft:
 def _notes(calls: Calls, draft: Draft) -> Iterator[str]:
     recording = calls.recording
     yield from recording.gaps
-    # The other layers of a model that is compiled block by block run the graphs of the first.
-    traced = traced_calls(recording)
-    alike = {name for name in recording.calls if name.partition("#")[0] == calls.region.name.partition("#")[0]}
-    sharing = alike if traced.keys() & alike == {calls.region.name} else set()
-    if others := [name for name in recording.calls if name != calls.region.name and name not in sharing]:
-        named = ", ".join(others[:4]) + (f" and {len(others) - 4} more" if len(others) > 4 else "")
-        yield f"the program also calls {named}, which this config does not warm; `--region NAME` drafts another"
     if calls.elsewhere:
         yield (
             f"left out {plural(calls.elsewhere, 'call')} that differed from the first in autocast, inference mode, "
@@ -106,7 +103,9 @@ def draft_model(calls: Calls, folder: Path, *, portable: bool = False) -> Drafte
     if found and is_plain and not of_kind(roots, *OF_THE_PROGRAM) and _can_name(found, calls):
         options = None if found.compiled else calls.region.options
         config = replace(config, model=Reference(MODEL_FILE, "build"), compile=options, settings=state.settings)
-        return DraftedModel(config, {MODEL_FILE: _model_source(found, None if portable else folder)}, ())
+        is_far = found.root and not portable and way_from(folder, str(Path(found.root).resolve())) is None
+        notes = [f"`{found.module}` was imported from far from this folder; put it on PYTHONPATH"] if is_far else []
+        return DraftedModel(config, {MODEL_FILE: _model_source(found, None if portable else folder)}, tuple(notes))
     # The program applies its own settings, but it must find its own modules.
     needed = [entry for entry in process.python_path if _is_needed(Path(entry), state)]
     if needed and not portable:
@@ -137,8 +136,9 @@ def _can_name(found: Importable, calls: Calls) -> bool:
 
 
 def _model_source(found: Importable, folder: Path | None) -> str:
-    is_elsewhere = found.root and folder and Path(found.root).resolve() != folder
-    head = f"import sys\n\nsys.path.append({found.root!r})\n\n\n" if is_elsewhere else ""
+    way = way_from(folder, str(Path(found.root).resolve())) if found.root and folder else None
+    path = f"import sys\nfrom pathlib import Path\n\nsys.path.append(str((Path(__file__).parent / {way!r}).resolve()))"
+    head = f"{path}\n\n\n" if way and way != "." else ""
     return f"{head}def build():\n    from {found.module} import {found.name}\n\n    return {found.name}\n"
 
 
@@ -173,16 +173,16 @@ def config_text(draft: Draft, summary: Drafted) -> str:
     document = to_document(config)
     compile = None if isinstance(config.model, Command) else dict[str, bool]()
     defaults = to_document(Config(config.folder, config.model, config.inputs, compile=compile))
-    blocks = ["".join(_comment([heading, *(f"Note: {note}." for note in notes)]))]
+    blocks = ["".join(comment([heading, *(f"Note: {note}." for note in notes)]))]
     for key, value in document.items():
         if key in ("model", "command", *_ALWAYS) or value != defaults.get(key):
             remarks = [text for name, text in _SIZES.items() if key == "sizes" and name in value]
-            comment = "".join(_comment([*filter(None, [_COMMENTS.get(key)]), *remarks]))
-            blocks.append(comment + section(key, value, inline=key in ("modes", "first", "compile", "gpu_indices")))
+            remark = "".join(comment([*filter(None, [_COMMENTS.get(key)]), *remarks]))
+            blocks.append(remark + section(key, value, inline=key in ("modes", "first", "compile", "gpu_indices")))
     return "\n".join(blocks)
 
 
-def _comment(paragraphs: Sequence[str]) -> Iterator[str]:
+def comment(paragraphs: Sequence[str]) -> Iterator[str]:
     for paragraph in paragraphs:
         printable = "".join(character if character.isprintable() else "?" for character in paragraph)
         yield from (f"# {line}\n" for line in wrap(printable, 118))
