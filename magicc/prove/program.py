@@ -1,6 +1,7 @@
 """Which requests a program's graphs serve, given the relations between its frames' numbers and the sizes."""
 
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -163,7 +164,7 @@ class ProgramCover:
         found = [
             Relation(entry.frame, _format_source(source), _format_fit(entry, fitted), fitted.samples, fitted.held)
             for entry, source, fitted in self._fitted(read_only=True)
-            if names_in(fitted.expression) and ".stride()" not in (source or "")
+            if names_in(fitted.expression) and not re.search(r"\.stride\(|\._base", source or "")
             if source is None or fitted is entry.values.get(source)
         ]
         return list({(each.frame, each.source, each.expression): each for each in found}.values())

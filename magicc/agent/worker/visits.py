@@ -1,6 +1,6 @@
 """Note each time that a request enters a compiled frame: from where, with which numbers, and which graph it ran."""
 
-import ast
+import re
 import zlib
 from collections import defaultdict
 from contextlib import suppress
@@ -9,11 +9,15 @@ from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any
 
+import torch
+
 from magicc.dynamo import places
 from magicc.dynamo.frames import CompiledFrame
+from magicc.dynamo.queries import base_of
 from magicc.trace.records import Frame, Stretch, Visit
 
 _MAX_STRETCHES = 96
+_OF_A_TENSOR = re.compile(r"(\._base)?\.(size\(\)\[\d+\]|stride\(\)\[\d+\]|storage_offset\(\))$")
 _MODULE_CALLS = ("_call_impl", "_wrapped_call_impl")
 
 
@@ -21,7 +25,7 @@ _MODULE_CALLS = ("_call_impl", "_wrapped_call_impl")
 class _VisitedGraph:
     index: int
     frame: Frame
-    varying: dict[str, CodeType]  # the sources that its guards leave open
+    varying: dict[str, CodeType]  # the tensors and ints that it reads
     scope: dict[str, Any]  # what they are read in, besides the frame's locals
 
 
@@ -39,12 +43,10 @@ class Visits:
 
     def learn(self, compiled: CompiledFrame, frame: Frame) -> None:
         sources = {each.source for each in frame.guard_inputs.values() if each.trait != "form"}
-        # A graph on symbols reads these too, and a sample must not depend on which kind of graph took it.
-        sources |= {each.replace(".size()[0]", ".storage_offset()") for each in sources} | compiled.symbolic_sources()
         varying = {}
-        for source in sorted(sources):
+        for source in sorted({_OF_A_TENSOR.sub("", each) for each in sources | compiled.symbolic_sources()}):
             with suppress(SyntaxError):
-                varying[source] = compile(ast.parse(source, mode="eval"), "<source>", "eval")
+                varying[source] = compile(source, "<source>", "eval")
         for name in () if frame.is_entry else compiled.graph_names:
             self._graphs[name] = _VisitedGraph(self._count, frame, varying, compiled.source_scope())
         self._count += 1
@@ -57,7 +59,7 @@ class Visits:
         scope = {"L": dict(caller.f_locals)}
         for source, code in graph.varying.items():
             with suppress(Exception):  # then the number is missing from the sample, which the proof notices
-                values[source] = int(eval(code, graph.scope, scope))
+                values |= _numbers(source, eval(code, graph.scope, scope))
         stretches = self._sites.setdefault((graph.frame.name, self._site(graph.frame, caller)), [])
         last = stretches[-1] if stretches else None
         if last and (last.graph, last.values) == (graph.index, values):
@@ -93,6 +95,17 @@ class Visits:
         stack = f"{zlib.crc32(repr((frame.identity, lines)).encode()):08x}"
         modules = self._modules[stack]
         return f"{stack}.{modules.setdefault(module or 0, len(modules))}"
+
+
+def _numbers(source: str, value: Any) -> dict[str, int]:
+    """All that any graph may read of it, so that a sample does not depend on which graph took the call."""
+    if not isinstance(value, torch.Tensor):
+        return {source: int(value)}
+    numbers = {f"{source}.size()[{dim}]": int(size) for dim, size in enumerate(value.shape)}
+    numbers |= {f"{source}.stride()[{dim}]": int(stride) for dim, stride in enumerate(value.stride())}
+    numbers[f"{source}.storage_offset()"] = int(value.storage_offset())
+    base = base_of(value)
+    return numbers if base is None else numbers | _numbers(f"{source}._base", base)
 
 
 def _thinned(stretches: list[Stretch]) -> tuple[Stretch, ...]:
