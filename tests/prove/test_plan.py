@@ -127,8 +127,8 @@ def test_a_graph_break_is_followed_but_never_called_a_proof(project, options):
     body = "y = x.repeat(2, 1); torch._dynamo.graph_break(); return y.sin() if len(y) > 5000 else y.cos()"
     report = plan(project(model(body), ONE_SIZE), options)
     assert conditions(report) == [("n <= 2500",), ("n >= 2501",)]
-    assert verdict(report) == ("sampled", None, 3)
-    assert "model.py:4" in report.coverage.reason
+    assert verdict(report) == ("inferred", True, 3)
+    assert [(each.source, each.expression) for each in report.coverage.relations] == [("y.shape[0]", "2 * n")]
 
 
 def test_without_pins_nothing_is_proved(project, options):

@@ -112,4 +112,4 @@ def test_a_two_level_compile_is_warmed_and_never_called_proved(project, options,
     """
     config = project(model, "sizes: {n: 1..9}\ninputs: [{shape: [n, 4]}]\ncompile: false")
     report = warm(config, tmp_path / "bundle", options)
-    assert (codes(report), report.coverage.evidence, report.coverage.graphs) == ([], "sampled", 6)
+    assert (codes(report), report.coverage.evidence, report.coverage.graphs) == ([], "inferred", 6)
