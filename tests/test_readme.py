@@ -115,7 +115,7 @@ def test_the_make_targets_exist():
 
 
 def test_every_link_and_page_is_there():
-    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*/*.md")]
     for page in pages:
         for target, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
             file = page.parent / target if target else page
@@ -123,4 +123,4 @@ def test_every_link_and_page_is_there():
             headings = re.findall(r"^#+ (.+)", file.read_text(), re.M) if anchor else []
             anchors = [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
             assert not anchor or anchor in anchors, f"{page.name}: {target}#{anchor}"
-    assert all(f"docs/{page.name}" in README for page in pages[1:])
+    assert all(str(page.relative_to(ROOT)) in README for page in pages[1:])

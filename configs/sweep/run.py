@@ -1,4 +1,4 @@
-"""Take public architectures through magicc as a new user would, and print a table for docs/models.md.
+"""Take public architectures through magicc as a new user would, and print a table for docs/project/models.md.
 
 Each is warmed with `--native --require-proof`, and its bundle is moved and validated. It exits 1 if any step does not
 exit 0. The reports stay in the output folder.

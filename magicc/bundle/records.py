@@ -1,4 +1,4 @@
-"""A bundle's manifest. docs/formats.md describes each field."""
+"""A bundle's manifest. docs/reference/formats.md describes each field."""
 
 from dataclasses import dataclass, field
 from typing import Any, ClassVar

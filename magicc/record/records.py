@@ -1,4 +1,4 @@
-"""A recording: what `magicc run --record` keeps of a program's compiled calls. docs/record.md has the format."""
+"""A recording: what `magicc run --record` keeps of a program's compiled calls. docs/guides/record.md has the format."""
 
 from __future__ import annotations
 

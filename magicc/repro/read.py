@@ -1,4 +1,4 @@
-"""Read a case folder. docs/repro.md describes the format."""
+"""Read a case folder. docs/guides/repro.md describes the format."""
 
 import codecs
 import hashlib

@@ -1,4 +1,4 @@
-"""How much of a start each frame is spared. docs/serving.md describes the tiers."""
+"""How much of a start each frame is spared. docs/reference/serving.md describes the tiers."""
 
 from dataclasses import dataclass
 from typing import Literal

@@ -1,4 +1,4 @@
-"""docs/ci.md, as it is written: its workflows pass actionlint, and its shell steps do what it says."""
+"""docs/guides/ci.md, as it is written: its workflows pass actionlint, and its shell steps do what it says."""
 
 import json
 import os
@@ -13,7 +13,7 @@ from kit import ROOT, environment
 
 from magicc.bundle.manifest import read_manifest
 
-PAGE = (ROOT / "docs/ci.md").read_text()
+PAGE = (ROOT / "docs/guides/ci.md").read_text()
 
 
 def blocks(language):

@@ -1,4 +1,4 @@
-"""Every reason for a miss, with what to do about it. docs/run.md lists them, and a name never changes."""
+"""Every reason for a miss, with what to do about it. docs/reference/run.md lists them, and a name never changes."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""AOTInductor packages, as `native/index.json` describes them. docs/formats.md has each field."""
+"""AOTInductor packages, as `native/index.json` describes them. docs/reference/formats.md has each field."""
 
 from __future__ import annotations
 

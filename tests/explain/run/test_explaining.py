@@ -168,7 +168,7 @@ def test_format_1_key_fields_open():
 
 
 def test_the_docs_and_the_code_use_exactly_the_tables_reasons():
-    table = (ROOT / "docs/run.md").read_text().partition("## Reasons")[2].partition("\n## ")[0]
+    table = (ROOT / "docs/reference/run.md").read_text().partition("## Reasons")[2].partition("\n## ")[0]
     assert re.findall(r"^\| `([\w-]+)` \|", table, re.MULTILINE) == list(REASONS)
     code = "".join(file.read_text() for file in (ROOT / "magicc").rglob("*.py"))
     assert set(re.findall(r'\bCause\(\s*"([\w-]+)"', code)) <= set(REASONS)
