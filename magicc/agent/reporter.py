@@ -16,7 +16,6 @@ import torch
 
 from magicc.agent.startup import StartupClock
 from magicc.bench.laps import VARIABLE as STOPWATCH
-from magicc.bundle.torch_cache.entries import read_tag
 from magicc.codec import decode
 from magicc.dynamo.observer import Compiling, Listener, Observer
 from magicc.dynamo.portable import listeners
@@ -181,6 +180,8 @@ class Reporter(Listener):
     def _with_bundle(self, lookup: Lookup, compiling: Compiling) -> Lookup:
         if not (self._serving and self._serving.served):
             return lookup
+        from magicc.bundle.torch_cache.entries import read_tag
+
         tag, autograd_tag = (read_tag(Path(lookup.folder), key or "") for key in (lookup.key, lookup.autograd_key))
         broken = self.harmlessly(lambda: nearest_broken(self._warmed_graphs(compiling), compiling.scope))
         # A miss is explained from the graphs of the same name, in the first bundle that has any.

@@ -166,6 +166,8 @@ def _read(bundle: Path, name: str, artifact: Artifact) -> bytes | FileDamage:
 
 
 def kind_of(name: str) -> str:
+    if name.startswith(f"{CACHE}/{PRECOMPILED}/") and name.endswith(".pt2"):
+        return "package"  # of a region; those of a whole model are "native"
     by_folder = (kind for prefix, kind in _KIND_BY_FOLDER.items() if name.startswith(prefix))
     return next(by_folder, _KIND_BY_SUFFIX.get(Path(name).suffix, "other"))
 

@@ -33,7 +33,7 @@ def needs_of(manifest: Manifest) -> Needs:
     built, pins = manifest.fingerprint.environment, manifest.serving.pins
     kinds = {artifact.kind for artifact in manifest.files.values()}
     runs_on_any_cpu = built.device != "cpu" and manifest.fingerprint.pins.portable_hosts
-    has_cpu_code = "kernel" in kinds or ("native" in kinds and not runs_on_any_cpu)
+    has_cpu_code = "kernel" in kinds or (bool(kinds & {"native", "package"}) and not runs_on_any_cpu)
     return Needs(
         built,
         same_cpu=has_cpu_code or (built.device == "cpu" and "graph-entry" in kinds),

@@ -4,21 +4,25 @@ There is no index, so any number of processes may write at once, and two folders
 
     precompiled/<code>/<rank>-<digest>.jsonl    a header line, then the guards and the bytecode
     precompiled/<code>/<rank>-<digest>.graph    its graph, if it has one
+    precompiled/<code>/<rank>-<digest>.native   after --native: how to call the package, or why there is none
+    precompiled/<code>/<rank>-<digest>.pt2      the package that stands in for the graph
     precompiled/<code>/cached-<digest>.jsonl    only a header, which says why a graph was not saved
 
 `<code>` is a digest of the frame's bytecode. Graphs are tried in the order of their `<rank>`.
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from magicc.bundle.files import PRECOMPILED, replacing
 from magicc.codec import decode, encode
 from magicc.location import Location
 from magicc.prove.records import Region
-from magicc.trace.tiers import NOT_ASKED, FrameTier
+from magicc.trace.tiers import NOT_ASKED, FrameTier, Tier
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,15 @@ class SavedHeader:
     line: int
     has_graph: bool = False
     why: str | None = None  # it stays `cached`
+
+
+@dataclass(frozen=True)
+class SavedPackage:
+    why: str | None = None  # there is none
+    device: str = "cpu"
+    tensors: tuple[int, ...] = ()  # the graph's arguments that are its inputs
+    carried: tuple[int, ...] = ()  # the ints that are the sizes of one more
+    conditions: tuple[str, ...] = ()  # Python over those arguments, `A`
 
 
 class FrameFiles:
@@ -45,7 +58,8 @@ class FrameFiles:
 
     def tiers(self, regions: Sequence[Region] = ()) -> tuple[FrameTier, ...]:
         """Of each frame that has a graph. Those of `regions` are named and counted as there."""
-        headers = [*self.notes_on("*"), *map(_header, sorted(self._folder.glob("*/[0-9]*.jsonl")))]
+        saved = {file: _header(file) for file in sorted(self._folder.glob("*/[0-9]*.jsonl"))}
+        headers = [*self.notes_on("*"), *saved.values()]
         known = {region.name: region for region in regions if region.graphs}
         frames = []
         for name in dict.fromkeys([*known, *(each.name for each in headers if each.has_graph)]):
@@ -54,9 +68,46 @@ class FrameFiles:
                 location, graphs = region.location, len(region.graphs)
             else:
                 location, graphs = Location(own[0].file, own[0].line), sum(each.has_graph for each in own)
-            why = own[0].why if own else "the bundle has no saved graph of it; `warm --fresh` saves one"
-            frames.append(FrameTier(name, location, graphs, "cached" if why else "precompiled", why or NOT_ASKED))
+            why = (
+                own[0].why
+                if any(each.has_graph or each.why for each in own)
+                else "the bundle has no saved graph of it; `warm --fresh` saves one"
+            )
+            packages = (self.package_of(file) for file, each in saved.items() if each.name == name and each.has_graph)
+            unbuilt = None if why else next((each.why for each in packages if each.why), None)
+            tier: Tier = "cached" if why else "precompiled" if unbuilt else "native"
+            frames.append(FrameTier(name, location, graphs, tier, why or unbuilt))
         return tuple(frames)
+
+    def count_packages(self) -> int:
+        return len(list(self._folder.glob("*/[0-9]*.pt2")))
+
+    def count_unexported(self) -> int:
+        """The graphs for which no package has been tried."""
+        return sum(not file.with_suffix(".native").exists() for file in self._folder.glob("*/[0-9]*.graph"))
+
+    @staticmethod
+    def package_of(file: Path) -> SavedPackage:
+        try:
+            return decode(SavedPackage, json.loads(file.with_suffix(".native").read_bytes()))
+        except FileNotFoundError:
+            return SavedPackage(NOT_ASKED)
+
+    @staticmethod
+    def package_file(file: Path) -> Path:
+        return file.with_suffix(".pt2")
+
+    @staticmethod
+    def add_package(file: Path, build: Callable[[Path], SavedPackage]) -> None:
+        """Of several processes that have traced the same graph, one builds it."""
+        from filelock import FileLock, Timeout
+
+        with suppress(Timeout), FileLock(file.with_suffix(".lock"), timeout=0), TemporaryDirectory() as scratch:
+            if not file.with_suffix(".native").exists():
+                package = build(built := Path(scratch, "graph.pt2"))
+                if not package.why:
+                    _write_once(FrameFiles.package_file(file), built.read_bytes())
+                _write_once(file.with_suffix(".native"), json.dumps(encode(package)).encode())
 
     def write(self, code: str, rank: int, digest: str, header: SavedHeader, body: str, graph: bytes | None) -> Path:
         file = self._folder / code / f"{min(rank, 999):03}-{digest}.jsonl"

@@ -40,6 +40,7 @@ _LITTER = re.compile(r"(^|/)(__pycache__/|(\.DS_Store|\._[^/]+|\.nfs[0-9a-f]+|\.
 # What `warm` writes, for when no manifest says so. Whatever torch caches has a hash in its path.
 _USUAL = re.compile(
     rf"{TRACES}|signature\.json|{SOURCES}/.*\.py|{NATIVE}/({INDEX}|graph-\d+\.pt2)|{CACHE}/.*[\w-]{{43}}.*"
+    rf"|{CACHE}/precompiled/[0-9a-f]{{32}}/.*"
 )
 
 

@@ -1,3 +1,4 @@
+import functools
 import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -54,12 +55,8 @@ def command(
       magicc run --bundle dist/bundle --strict -- torchrun train.py
     """
     from magicc.explain.run.bundles import Updating
-    from magicc.explain.run.terminal import Announcer, show_run
-    from magicc.explain.run.watch import RunRequest, run
+    from magicc.explain.run.launch import RunRequest, run
     from magicc.procs.program import exit_like
-    from magicc.record.records import RUN_REPORT
-    from magicc.report.json import error_json, report_json
-    from magicc.report.terminal import console, show_error
 
     if bundle and cache:
         raise click.UsageError("--bundle and --cache exclude each other")
@@ -67,28 +64,51 @@ def command(
         raise click.UsageError("--update needs one --bundle" if update else "--keep-cache needs --update")
     if record_values and not record:
         raise click.UsageError("--record-values needs --record")
-    out, target, status = console(stderr=True), None, 0
+    target, status = None, 0
     try:
         target = _prepare_report(report) if report else None
         with _page(html) as write_page:
             request = RunRequest(
                 argv, bundle, cache, record, record_values, strict, Updating(caches) if update else None
             )
-            result = run(request, Announcer(out, quiet, verbose))
+            result = run(request, _announcer(quiet, verbose))
             status = result.status
-            show_run(out, result)
-            document = report_json(result, result.is_clean and status == 0)
-            _write_report(target, document)
-            with suppress(OSError):  # the recording's own notes say if its folder has gone
-                _write_report(record and record / RUN_REPORT, document)
+            _report(result, target, record)
             write_page(result)
     except (MagiccError, OSError) as fault:
+        from magicc.report.json import error_json
+        from magicc.report.terminal import console, show_error
+
         error = fault if isinstance(fault, MagiccError) else InputError("file", str(fault), hint="check the path")
-        show_error(out, error)
+        show_error(console(stderr=True), error)
         with suppress(OSError):
             _write_report(target, error_json("run", error))
         exit_like(status or error.exit_code)
     exit_like(status or (Exit.FINDINGS if strict and not result.is_clean else Exit.CLEAN))
+
+
+def _announcer(quiet: bool, verbose: bool) -> Callable[[Any], None]:
+    @functools.cache
+    def made() -> Callable[[Any], None]:  # late, since the command would wait for these imports
+        from magicc.explain.run.terminal import Announcer
+        from magicc.report.terminal import console
+
+        return Announcer(console(stderr=True), quiet, verbose)
+
+    return lambda news: made()(news)
+
+
+def _report(result: Any, target: Path | None, record: Path | None) -> None:
+    from magicc.explain.run.terminal import show_run
+    from magicc.record.records import RUN_REPORT
+    from magicc.report.json import report_json
+    from magicc.report.terminal import console
+
+    show_run(console(stderr=True), result)
+    document = report_json(result, result.is_clean and result.status == 0)
+    _write_report(target, document)
+    with suppress(OSError):  # the recording's own notes say if its folder has gone
+        _write_report(record and record / RUN_REPORT, document)
 
 
 def _page(file: Path | None) -> AbstractContextManager[Callable[[Any], None]]:

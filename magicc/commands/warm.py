@@ -74,7 +74,6 @@ def command(
     if argv:
         given: dict[str, object] = {
             "CONFIG": config_file,
-            "--native": native,
             "--remote": remote,
             "--no-push": no_push,
             "--shard": shard,
@@ -83,7 +82,7 @@ def command(
         given |= {"--ray": ray, "--set": overrides, "--save-case": invocation.save_case, "--jobs": invocation.jobs}
         if unusable := [name for name, value in given.items() if value]:
             raise InputError("usage", f"{unusable[0]} does not go with a command", hint="drop one of them")
-        _warm_command(invocation, argv, out, caches, fresh, once)
+        _warm_command(invocation, argv, out, caches, fresh, once, native)
     if config_file is None:
         raise click.UsageError("Missing argument 'CONFIG', or a command after `--`.")
     if once or caches:
@@ -121,7 +120,13 @@ def command(
 
 
 def _warm_command(
-    invocation: Invocation, argv: tuple[str, ...], out: Path | None, caches: tuple[str, ...], fresh: bool, once: bool
+    invocation: Invocation,
+    argv: tuple[str, ...],
+    out: Path | None,
+    caches: tuple[str, ...],
+    fresh: bool,
+    once: bool,
+    native: bool,
 ) -> NoReturn:
     from magicc.prove.terminal import CommandProgress, show_command_warm
     from magicc.prove.warm_command import warm_command
@@ -133,7 +138,9 @@ def _warm_command(
         if invocation.as_json:
             os.dup2(2, 1)  # the report has stdout to itself
         progress = CommandProgress(invocation.quiet)
-        report = warm_command(argv, out, progress.announce, progress, caches=caches, fresh=fresh, once=once)
+        report = warm_command(
+            argv, out, progress.announce, progress, caches=caches, fresh=fresh, once=once, native=native
+        )
     finally:
         os.dup2(stdout, 1)
         os.close(stdout)

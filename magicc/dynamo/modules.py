@@ -1,4 +1,4 @@
-"""The private tables of `nn.Module`, and the loader of AOTInductor packages. None of this imports the compiler."""
+"""The private tables of `nn.Module`. None of this imports the compiler."""
 
 from collections.abc import Callable
 from typing import Any
@@ -28,24 +28,3 @@ def forward_hook_tables(layer: nn.Module | None) -> tuple[dict[int, Any], ...]:
     if layer is None:
         return nn.modules.module._global_forward_hooks, nn.modules.module._global_forward_pre_hooks
     return layer._forward_hooks, layer._forward_pre_hooks
-
-
-class PackageRunner:
-    """Runs an AOTInductor package, which is loaded at its first use. `aoti_load_package` would import Dynamo."""
-
-    def __init__(self, file: str, device: torch.device) -> None:
-        self._file = file
-        self._index = -1 if device.index is None else device.index
-        self._idle: list[Any] = []
-
-    def __call__(self, inputs: list[torch.Tensor]) -> list[torch.Tensor]:
-        # A shared instance would wait for the GPU at each call, so each thread that finds none idle loads its own.
-        try:
-            loader = self._idle.pop()
-        except IndexError:
-            loader = torch._C._aoti.AOTIModelPackageLoader(self._file, "model", True, 1, self._index)
-        try:
-            outputs: list[torch.Tensor] = loader.run(inputs)
-            return outputs
-        finally:
-            self._idle.append(loader)

@@ -280,6 +280,10 @@ class Patch(Patchable, enum.Enum):
         "torch._functorch._aot_autograd.autograd_cache:AOTAutogradCache.make_entry",
         "to save a graph that was just compiled",
     )
+    WANTS_ENTRY = (
+        "torch._functorch._aot_autograd.graph_compile:should_bundle_autograd_cache",
+        "to get an entry for a graph that Inductor has no key for",
+    )
     AUTOGRAD_SAVE = (
         "torch._functorch._aot_autograd.autograd_cache:AOTAutogradCache.save",
         "to know which frame a late backward is for",
@@ -287,6 +291,19 @@ class Patch(Patchable, enum.Enum):
     AUTOGRAD_CACHE_INFO = (
         "torch._functorch._aot_autograd.schemas:AOTAutogradCacheInfo",
         "to get an entry for a graph that has no key",
+    )
+    LOAD_MODULE = "torch._inductor.codecache:_reload_python_module", "to run a wrapper from its saved bytecode"
+    CPP_KERNEL = "torch._inductor.async_compile:AsyncCompile.cpp_pybinding", "to find a kernel's library by its source"
+    LOAD_LIBRARY = "torch._inductor.codecache:CppPythonBindingsCodeCache._load_library", "to load that library"
+    TORCH_HASH_OF_KERNELS = (
+        "torch._inductor.async_compile:torch_key",
+        "to find saved kernels without hashing torch",
+        OPTIONAL,
+    )
+    REMOTE_TUNING = (
+        "torch._inductor.runtime.autotune_cache:inductor_meta_from_config",
+        "to load a graph without hashing Triton for a remote cache",
+        OPTIONAL,
     )
     OPTIMIZER_ARGUMENTS = (
         "torch._dynamo.variables.optimizer:OptimizerVariable.get_python_args",

@@ -1,6 +1,7 @@
 """Speed up a start: do the compiler's one-time work early or side by side, and skip what a hit does not need."""
 
 import ctypes
+import functools
 import gc
 import logging
 import os
@@ -39,6 +40,7 @@ _IN_A_FIRST_COMPILE = (
 )
 _CUDA_NOT_INITIALIZED = 3
 _SWITCH_SECONDS = 1e-3
+_frozen: list[bool] = []
 _FROZEN_BY_PYTHON = 2000  # Python 3.12 starts with a few hundred
 
 
@@ -60,37 +62,52 @@ def preload() -> bool:
 @contextmanager
 def importing_compiler(with_triton: bool) -> Iterator[None]:
     """Import what a hit needs, while Triton's library is hashed and the caller's own threads read files."""
-    collects, interval = gc.isenabled(), sys.getswitchinterval()
-    gc.disable()  # the imports make millions of objects and almost no garbage
+    interval = sys.getswitchinterval()
     sys.setswitchinterval(_SWITCH_SECONDS)  # or a thread waits 5 ms after each of its system calls
-    hashing = threading.Thread(target=_attempt, args=(Patch.TRITON_HASH,))
     try:
-        if with_triton and _import_all(["triton"]):
-            hashing.start()
-        _import_all(_FOR_A_HIT)
+        with collector_paused():
+            if with_triton:
+                hash_triton_aside()
+            _import_all(_FOR_A_HIT)
+            yield
+    finally:
+        sys.setswitchinterval(interval)
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """For work that makes very many objects and almost no garbage."""
+    collects = gc.isenabled()
+    gc.disable()
+    try:
         yield
     finally:
-        if hashing.ident is not None:
-            hashing.join()
-        sys.setswitchinterval(interval)
         if collects:
             gc.enable()
 
 
+@functools.cache
+def hash_triton_aside() -> None:
+    """Triton needs that for each kernel that it compiles or finds in its cache. A saved graph may need none."""
+    if _import_all(["triton"]):
+        threading.Thread(target=_attempt, args=(Patch.TRITON_HASH,)).start()
+
+
 def spare_first_trace() -> None:
-    """Until the first trace ends, keep the collector from walking the million objects that the imports made."""
+    """Until the first trace ends or a saved graph is loaded, keep the collector from walking what the imports made."""
     from torch._dynamo.callback import callback_handler
 
     if gc.get_freeze_count() > _FROZEN_BY_PYTHON:  # the program has frozen its own, and they must stay so
         return
-    is_frozen = [True]
-
-    def thaw(*_: object) -> None:
-        if is_frozen and is_frozen.pop():
-            gc.unfreeze()
-
     callback_handler.register_end_callback(thaw)
+    _frozen.append(True)
     gc.freeze()
+
+
+def thaw(*_: object) -> None:
+    if _frozen:
+        _frozen.clear()
+        gc.unfreeze()
 
 
 def start_gpu(device: str) -> None:

@@ -10,6 +10,7 @@ from magicc.serve.native.records import Package
 from magicc.trace.outcome import Outcome
 from magicc.trace.pins import Pins
 from magicc.trace.records import Piece
+from magicc.trace.tiers import Tier
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,8 @@ class Setup:
     cache: str | None = None  # the folder that torch's caches go in
     bundle: str | None = None  # serve through `magicc.load` instead
     native: bool = False  # and from its native graphs alone
-    traces: bool = False  # or from its cached tier alone
+    highest_tier: Tier = "native"  # that its frames may take from the bundle
+    builds_packages: bool = False  # for the graphs of its regions, in `cache`
     pins: Pins | None = None
     backend: str | None = None  # in place of the configured one
     diagnose: bool = False  # find the user's line for each guard; a cached graph has lost them

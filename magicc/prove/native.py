@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from magicc.bundle.native import write_index
+from magicc.bundle.precompiled import FrameFiles
 from magicc.config.records import Config, Point
 from magicc.location import Location
 from magicc.procs.job import Call, Export, Exported
@@ -25,6 +26,7 @@ from magicc.shapes.classes import class_of, value_classes, zero_one_classes
 from magicc.shapes.expr import all_of, evaluate, fixed_value, negate
 from magicc.shapes.point import format_point
 from magicc.shapes.search import Search
+from magicc.trace.pins import Pins
 from magicc.trace.records import Condition, Frame, GuardInput, Trace
 from magicc.trace.tiers import NOT_ASKED, FrameTier
 
@@ -55,12 +57,33 @@ def summarize(session: Session, packages: Sequence[Package], gaps: Sequence[str]
 
 def with_packages(frames: Sequence[FrameTier], summary: NativeSummary | None) -> tuple[FrameTier, ...]:
     """The tiers of a model's frames, given its own packages. A model that has any is one frame."""
-    if summary is None:
+    if summary is None or (summary.packages and not summary.coverage):  # then they are those of its regions
         return tuple(frames)
     if not summary.left:
         return tuple(replace(frame, tier="native", why=None) for frame in frames)
     left = summary.left[0].removeprefix(_EVERYTHING)
     return tuple(replace(frame, why=left) if frame.why == NOT_ASKED else frame for frame in frames)
+
+
+def build_regions(session: Session, cache: Path, pins: Pins, traces: Sequence[Trace]) -> tuple[NativeSummary, bool]:
+    """For a model or program that compiles itself. Also says whether there was anything left to try."""
+    files = FrameFiles(cache)
+    if has_work := files.count_unexported() > 0:
+        repeats = 2 if session.config.is_program else 0  # its later requests may have graphs of their own
+        calls = [Call(trace.local_sizes, trace.mode, first=True, repeats=repeats) for trace in traces]
+        session.progress.stage("Building native packages", len(calls))
+        setup = replace(session.setup(), cache=str(cache), pins=pins, builds_packages=True)
+        with session.pool(setup) as pool:
+            for index, outcome in pool.run(calls):
+                session.progress.step(f"{format_point(traces[index].point)}: {outcome.fault or 'done'}")
+    return summarize_regions(files), has_work
+
+
+def summarize_regions(files: FrameFiles) -> NativeSummary:
+    unbuilt = "no worker got as far as its package; the log may say why"
+    left = [f"{each.name}: {unbuilt if each.why == NOT_ASKED else each.why}" for each in files.tiers() if each.why]
+    packages = files.count_packages()
+    return NativeSummary(packages, None, tuple(left) if left or packages else (f"{_EVERYTHING}it saved no graph",))
 
 
 def not_native_finding(summary: NativeSummary) -> Finding:
@@ -226,9 +249,7 @@ def _ruled_out(config: Config) -> str | None:
         return "training needs autograd, which a package does not have"
     if config.has_collectives:
         return "a package cannot call a process group"
-    if config.compile is None:
-        return "the model compiles itself"
-    if (backend := config.compile.get("backend", "inductor")) != "inductor":
+    if (backend := (config.compile or {}).get("backend", "inductor")) != "inductor":
         return f"the backend is {backend}, not inductor"
     return None
 

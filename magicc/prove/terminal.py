@@ -92,6 +92,8 @@ def show_command_warm(out: Console, report: CommandWarmReport) -> None:
         show_finding(out, finding)
     show_frames(out, report.frames)
     show_closing(out, report)
+    if report.native:
+        show_native(out, report.native)
     if report.bundle:
         counts = report.counts
         built = f"{plural(counts.graph_compiles, 'graph compile')} and {plural(counts.kernel_builds, 'kernel build')}"

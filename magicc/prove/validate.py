@@ -41,9 +41,10 @@ from magicc.report.records import Finding, ValidateReport, declared_in
 from magicc.repro.save_case import keep_cases
 from magicc.shapes.point import format_point
 from magicc.trace.outcome import Counts
+from magicc.trace.tiers import FrameTier, Tier, is_lower
 
 MAX_HALVINGS = 8
-_TRACED = "cached tier"
+_LOWER_TIERS: dict[str, Tier] = {"precompiled tier": "precompiled", "cached tier": "cached"}
 
 
 @dataclass(frozen=True)
@@ -115,8 +116,9 @@ def _validate(
             native_cover(session.search, session.signature, packages), config, sampling.random_points, sampling.seed
         )
     saved = FrameFiles(bundle / CACHE).tiers(manifest.regions)
-    if any(frame.tier != "cached" for frame in saved):  # a service falls back to it when a guard fails
-        orders[_TRACED] = _leaders(next(iter(orders.values())))
+    for order, tier in _LOWER_TIERS.items():  # a service falls back to them
+        if any(is_lower(tier, frame.tier) for frame in saved):
+            orders[order] = _leaders(next(iter(orders.values())))
     if differences := misfits(manifest, session.environment):
         raise CannotRunError(
             "foreign-bundle",
@@ -143,7 +145,7 @@ def _validate(
         threads.shutdown(wait=False, cancel_futures=True)
     sent += _retry_smaller(session, bundle, sent)
     if not stale:
-        sent = [each if each.order.startswith(_TRACED) else replace(each, promised=saved) for each in sent]
+        sent = [replace(each, promised=_at_most(saved, _highest_tier(each.order))) for each in sent]
     on_real_ranks = real.send(probes) if real else []
     unfitted = [*_never_fitted(session, sent), *_never_fitted(session, on_real_ranks)]
     sent += on_real_ranks
@@ -174,6 +176,14 @@ def _validate(
     return keep_cases(session, report, manifest.serving.pins, sources)
 
 
+def _highest_tier(order: str) -> Tier:
+    return next((tier for name, tier in _LOWER_TIERS.items() if order.startswith(name)), "native")
+
+
+def _at_most(frames: Sequence[FrameTier], tier: Tier) -> tuple[FrameTier, ...]:
+    return tuple(replace(frame, tier=tier) if is_lower(tier, frame.tier) else frame for frame in frames)
+
+
 def _leaders(probes: Sequence[Probe]) -> list[Probe]:
     """The first request for each graph."""
     return list({(probe.mode, probe.region): probe for probe in probes[::-1]}.values())[::-1]
@@ -198,7 +208,7 @@ def _send(session: Session, bundle: Path, order: str, probes: Sequence[Probe]) -
     """Send the probes to a new process, and to another if a fault may have broken it."""
     sent: list[Sent] = []
     while len(sent) < len(probes):
-        with _fresh_worker(session, bundle, probes[len(sent)].is_native, order.startswith(_TRACED)) as worker:
+        with _fresh_worker(session, bundle, probes[len(sent)].is_native, _highest_tier(order)) as worker:
             for probe in probes[len(sent) :]:
                 outcome = worker.call(Call(session.range.local_sizes(probe.point), probe.mode, "both", probe.first))
                 sent.append(Sent(order, probe, outcome))
@@ -208,10 +218,10 @@ def _send(session: Session, bundle: Path, order: str, probes: Sequence[Probe]) -
     return sent
 
 
-def _fresh_worker(session: Session, bundle: Path, native: bool, traces: bool) -> Worker:
+def _fresh_worker(session: Session, bundle: Path, native: bool, highest: Tier) -> Worker:
     empty = tempfile.mkdtemp(dir=session.scratch)
     worker = session.launcher.spawn({**session.config.environ, "TMPDIR": empty, "TRITON_HOME": empty})
-    worker.set_up(Setup(session.config, bundle=str(bundle), native=native, traces=traces))
+    worker.set_up(Setup(session.config, bundle=str(bundle), native=native, highest_tier=highest))
     return worker
 
 

@@ -52,7 +52,8 @@ def judge(sent: Sent) -> Finding | None:
             fix="read the log, and check TORCHDYNAMO_DISABLE and `suppress_errors`",
         )
     for start, promised in product(outcome.starts, sent.promised):
-        if start.frame == promised.name and is_lower(start.tier, promised.tier):
+        is_only_bytecode = start.tier == "precompiled" and not start.has_graph
+        if start.frame == promised.name and is_lower(start.tier, promised.tier) and not is_only_bytecode:
             return Finding(
                 "lower-tier",
                 f"{start.frame} is {promised.tier} in the bundle, but a fresh process serves it as {start.tier}",

@@ -26,7 +26,7 @@ from magicc.codec import digest
 from magicc.config.records import Config, Reference
 from magicc.errors import InputError
 from magicc.procs.job import Call, Setup
-from magicc.prove.native import NativeBuild, not_native_finding, summarize, with_packages
+from magicc.prove.native import NativeBuild, build_regions, not_native_finding, summarize, with_packages
 from magicc.prove.outcomes import at, fault_finding, format_misses, one_per_cause
 from magicc.prove.plan import plan_fields
 from magicc.prove.planner import Plan, Planner
@@ -106,17 +106,20 @@ def warm(
         if native and shard and shard.index < shard.count:  # the last has the fewest cells
             notes.append(f"shard {shard.count}/{shard.count} builds the native packages")
             native = False
-        building = NativeBuild(session) if native and not keeps_native else None
+        building = NativeBuild(session) if native and not keeps_native and config.compile is not None else None
         plan, manifest, more_notes = compile_missing(session, staging, start, pins, first_wave, shard)
         summary = building.finish(plan.traces, staging.native) if building else None
-        if found.manifest and keeps_native:
+        tried_regions = False
+        if native and config.compile is None:
+            summary, tried_regions = build_regions(session, staging.cache, pins, plan.traces)
+        elif found.manifest and keeps_native:
             summary = summarize(session, copy_native(staging.out, found.manifest, staging.native).packages)
         elif found.manifest and has_native(found.manifest) and not native:
             notes.append(
                 "the native graphs were damaged or no longer fit, and were left out; --native builds them again"
             )
         frames = with_packages(FrameFiles(staging.cache).tiers(manifest.regions), summary)
-        worked = plan.counts.traces or (building and summary and summary.packages)
+        worked = plan.counts.traces or tried_regions or (building and summary and summary.packages)
         unchanged = earlier is not None and start.is_published and not worked and says_the_same(earlier, manifest)
         if unchanged:
             staging.clear()

@@ -13,11 +13,12 @@ from magicc.bundle.recorded import is_recorded
 from magicc.bundle.records import Manifest
 from magicc.errors import DamageError, InputError
 from magicc.explain.run.bundles import Updating
+from magicc.explain.run.launch import RunRequest, run
 from magicc.explain.run.records import RunReport
 from magicc.explain.run.tally import Announce
-from magicc.explain.run.watch import RunRequest, run
+from magicc.prove.native import not_native_finding, summarize_regions
 from magicc.report.progress import Progress
-from magicc.report.records import Finding, Report
+from magicc.report.records import Finding, NativeSummary, Report
 from magicc.trace.outcome import Counts
 from magicc.trace.tiers import FrameTier
 
@@ -45,6 +46,7 @@ class CommandWarmReport(Report):
     confirmed: bool  # the last start came from the bundle, and built nothing
     seconds: float
     frames: tuple[FrameTier, ...] = ()
+    native: NativeSummary | None = None
 
 
 def warm_command(
@@ -56,6 +58,7 @@ def warm_command(
     caches: Sequence[str] = (),
     fresh: bool = False,
     once: bool = False,
+    native: bool = False,
 ) -> CommandWarmReport:
     """Loading a graph can need kernels that compiling it never built, so the command runs until it builds nothing."""
     started, earlier = time.monotonic(), _read(out)
@@ -72,6 +75,13 @@ def warm_command(
         updating = Updating(tuple(caches), fresh and not runs, is_earlier)
         runs.append(run(RunRequest(tuple(argv), (out,), updating=updating), announce))
     last, updates = runs[-1], [each.update for each in runs if each.update]
+    files = FrameFiles(out / CACHE)
+    if native and _ended_by_itself(last) and files.count_unexported():
+        progress.stage("Running the command again, to build native packages")
+        # An export counts as a miss, so nothing of this run is reported but its packages.
+        run(RunRequest(tuple(argv), (out,), updating=Updating(tuple(caches), builds_packages=True)), lambda news: None)
+    summary = summarize_regions(files) if native else None
+    unbuilt = [not_native_finding(summary)] if summary and not summary.packages else []
     manifest = _read(out) if any(update.digest for update in updates) else None
     confirmed = manifest is not None and _ended_by_itself(last) and not (last.has_repeated_work or updates[-1].files)
     notes = [f"the bundle that was there was replaced, because {each.replaced}" for each in updates if each.replaced]
@@ -80,7 +90,7 @@ def warm_command(
         notes.append(f"no start from the bundle was tried, since {why}; the first may still build kernels")
     return CommandWarmReport(
         command="warm",
-        findings=tuple(dict.fromkeys(_findings(runs, manifest))),
+        findings=tuple(dict.fromkeys([*_findings(runs, manifest), *unbuilt])),
         coverage=manifest.coverage if manifest else None,
         notes=tuple(dict.fromkeys([*notes, *last.notes])),
         argv=last.argv,
@@ -91,7 +101,8 @@ def warm_command(
         counts=sum((each.counts for each in runs), Counts()),
         starts=tuple(CommandStart(each.status, each.counts, each.hits) for each in runs),
         confirmed=confirmed,
-        frames=FrameFiles(out / CACHE).tiers() if manifest else (),
+        frames=files.tiers() if manifest else (),
+        native=summary,
         seconds=round(time.monotonic() - started, 2),
     )
 

@@ -105,7 +105,7 @@ class PlanReport(Report):
 @dataclass(frozen=True)
 class NativeSummary:
     packages: int
-    coverage: Coverage | None  # of inference requests; None if there is no package
+    coverage: Coverage | None  # of inference requests; None if there is no package, or they are those of regions
     left: tuple[str, ...] = ()  # what stays on the cached tier, and why
 
 

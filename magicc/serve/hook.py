@@ -67,6 +67,7 @@ class Serving:
         """Other compilers may look for their caches before the program's first compiled call."""
         if not os.environ.get("TRITON_CACHE_DIR", "").startswith(str(self._folder)):  # not a compile worker
             self._begin_before(Patch.TRITON_CACHE, safely)
+            when_imported("torch._dynamo", functools.partial(safely, self._get_ahead))
         if os.environ.get(EXTENSIONS):
             from magicc.serve.extensions import reuse_extensions
 
@@ -81,6 +82,16 @@ class Serving:
             root = ANY_WORLD if ANY_WORLD in self.backend_roots else f"cp{os.environ.get('WORLD_SIZE', 1)}"
             os.environ[ROOT_VARIABLE] = str(self._private_folder() / CACHE / BACKEND_CACHE / root)
             self._begin_before(Patch.MAGI_CALL, safely)
+
+    def _get_ahead(self) -> None:
+        """A process that imports Dynamo will probably compile. Neither of these holds up its own work."""
+        if self._instructions.copies_early and not (self.has_begun or self._is_opening):
+            from magicc.bundle.copier import begin_copy
+            from magicc.dynamo.preload import hash_triton_aside
+
+            begin_copy(Path(self._instructions.bundles[0]), self._private_folder() / CACHE)
+            if torch.version.cuda:
+                hash_triton_aside()
 
     def new_backend_file(self) -> str | None:
         """One of those that the backend has added to its cache since the last question."""
@@ -151,7 +162,7 @@ class Serving:
             empty = empty_manifest(environment, self._threads)
             serve_cache(self._folder, empty, sets_threads=False, applies_settings=False)
         keep_new_entries()
-        save_frames(private_folder() / CACHE)
+        save_frames(private_folder() / CACHE, self._instructions.builds_packages)
         write_host(self._folder / SHARED, Host(environment, self._threads, bool(self.served)))
 
     def repeat_refusal(self) -> None:

@@ -22,6 +22,10 @@ _leases: dict[Path, Lease] = {}  # held until the process ends
 
 def open_bundle(bundle: Path, model: Any, on_mismatch: str, native: bool, strict: bool) -> Any:
     served = _open_or_compile(bundle, model, on_mismatch, native, strict)
+    if not native:
+        from magicc.serve.precompiled import serve_no_higher_than
+
+        serve_no_higher_than("precompiled")
     return model if served is model else stand_in(model, served)
 
 

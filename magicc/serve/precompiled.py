@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 from magicc.bundle.precompiled import FrameFiles
 from magicc.dynamo.patches import when_imported
 from magicc.dynamo.portable import listeners
-from magicc.trace.tiers import NOT_ASKED, FrameStart, Tier
+from magicc.dynamo.preload import collector_paused, thaw
+from magicc.trace.tiers import FrameStart, Tier
 
 if TYPE_CHECKING:
     from magicc.dynamo.portable.frames import Entered
@@ -21,11 +22,16 @@ SWITCH = "MAGICC_PRECOMPILED"  # 0 leaves every frame to the `cached` tier
 class _Process:
     served: FrameFiles | None = None
     saved: FrameFiles | None = None
+    builds_packages = False
+    highest: Tier = "native"
 
 
-def save_frames(cache: Path) -> None:
-    """Save in `cache` each frame that this process traces from now on. Other processes may do so at the same time."""
-    _Process.saved = FrameFiles(cache)
+def save_frames(cache: Path, builds_packages: bool = False) -> None:
+    """Save in `cache` each frame that this process traces from now on. Other processes may do so at the same time.
+
+    With `builds_packages`, every frame is traced, and each graph that can have a native package gets one.
+    """
+    _Process.saved, _Process.builds_packages = FrameFiles(cache), builds_packages
     _take_over()
 
 
@@ -35,8 +41,12 @@ def serve_frames(cache: Path) -> None:
     _take_over()
 
 
+def serve_no_higher_than(tier: Tier) -> None:
+    _Process.highest = tier
+
+
 def trace_every_frame() -> None:
-    """Undo both, for a process that must see its traces or acts out another compiler."""
+    """Neither save nor serve any, in a process that acts out another compiler."""
     _Process.served = _Process.saved = None
 
 
@@ -55,16 +65,19 @@ def _enter(frame: "Entered", trace: Callable[[], Any]) -> Any:
 
     def tell(tier: Tier, why: str | None, has_graph: bool) -> None:
         seconds = time.perf_counter() - began
-        for listener in listeners.on_start:
-            listener(FrameStart(frame.name.name, frame.name.location, tier, why, has_graph, seconds))
+        if listeners.on_start:
+            listeners.tell(FrameStart(frame.name.name, frame.name.location, tier, why, has_graph, seconds))
 
     began = time.perf_counter()
     if os.environ.get(SWITCH) == "0":
         tell("cached", f"{SWITCH} is 0", has_graph=False)
         return trace()
-    if files := _Process.served:
-        if isinstance(found := load_frame(frame, files), Loaded):
-            tell("precompiled", NOT_ASKED, found.header.has_graph)
+    if (files := _Process.served) and _Process.highest != "cached" and not _Process.builds_packages:
+        with collector_paused():
+            found = load_frame(frame, files, _Process.highest == "native")
+        if isinstance(found, Loaded):
+            thaw()
+            tell(found.tier, found.why, found.has_graph)
             return found.answer
         if listeners.on_start:
             notes = (each.why for each in files.notes_on(frame.key) if each.name == frame.name.name)
@@ -73,4 +86,4 @@ def _enter(frame: "Entered", trace: Callable[[], Any]) -> Any:
         return trace()
     from magicc.dynamo.portable.saving import trace_and_save
 
-    return trace_and_save(frame, trace, _Process.saved)
+    return trace_and_save(frame, trace, _Process.saved, _Process.builds_packages)

@@ -24,6 +24,8 @@ class Instructions:
     threads: int | None = None
     settings: dict[str, Any] = field(default_factory=dict)
     backend_roots: tuple[str, ...] = ()  # the folders that the bundle has for another compile backend
+    builds_packages: bool = False
+    copies_early: bool = False  # the one bundle, while the program is still setting itself up
     record: str | None = None
     record_values: bool = False
 

@@ -9,6 +9,7 @@ import shutil
 import sys
 import textwrap
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -75,12 +76,14 @@ def processes(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "inductor"))
     made = Processes(tmp_path)
     monkeypatch.setattr(listeners, "on_start", [made.starts.append])
-    with torch._inductor.config.patch({"compile_threads": 1, "cpp.vec_isa_ok": False}):
+    with torch._inductor.config.patch(
+        {"compile_threads": 1, "cpp.vec_isa_ok": False, "cpp_cache_precompile_headers": False}
+    ):
         yield made
     trace_every_frame()
     torch.compiler.reset()
-    for switch in (save_frames, serve_frames):
-        sys.modules.pop(f"code_{switch.__name__}", None)
+    for name in [name for name in sys.modules if name.startswith("code_s")]:
+        del sys.modules[name]
 
 
 def compiled(block, **options):
@@ -244,6 +247,42 @@ def test_two_writers_give_the_same_files_whether_or_not_torchs_cache_hits(proces
     assert names() == first and len(first) == 2 and counters["aot_autograd"]["autograd_cache_hit"] == 1
     assert torch.equal(compiled(block := processes.serving(BLOCKS).Block(act=torch.squeeze))(A), block.forward(A))
     assert processes.traces == 0
+
+
+NATIVE_BLOCKS = """
+class Block(nn.Module):
+    def __init__(self, scale=0.5):
+        super().__init__()
+        self.mix, self.scale = nn.Linear(3, 3).requires_grad_(False), scale
+
+    def forward(self, x, rows):
+        return self.mix(x)[:rows].relu() * self.scale
+"""
+
+
+def test_one_package_serves_every_block_of_a_class_from_any_thread(processes):
+    def save_frames_and_packages(cache):
+        save_frames(cache, builds_packages=True)
+
+    code, x = processes.start(NATIVE_BLOCKS, save_frames_and_packages), torch.randn(7, 3)
+    for _ in range(2):
+        compiled(code.Block(), dynamic=True)(x, 4)
+    assert processes.tiers == {"Block.forward": ("native", 1, None)}
+    assert FrameFiles(processes.cache).count_packages() == 1
+    code = processes.serving(NATIVE_BLOCKS)
+    blocks = [compiled(code.Block(), dynamic=True) for _ in range(3)]
+
+    def check(number):
+        block, x = blocks[number % 3], torch.randn(6 + number, 3)
+        torch.testing.assert_close(block(x, 2 + number % 3), block.forward(x, 2 + number % 3))
+
+    check(0)
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(check, range(40)))
+    assert processes.traces == 0 and {start.tier for start in processes.starts} == {"native"}
+    other = compiled(code.Block(scale=2.0), dynamic=True)
+    torch.testing.assert_close(other(x, 4), other.forward(x, 4))
+    assert processes.starts[-1].tier != "native"
 
 
 def test_a_served_model_is_not_kept_alive(processes):

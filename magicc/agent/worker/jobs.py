@@ -128,7 +128,7 @@ class Jobs:
                 load(setup.bundle)
         else:
             _configure(setup, self._device)
-        if setup.traces or config.guards == "dropped":
+        if config.guards == "dropped":
             trace_every_frame()
         if setup.placement:
             join_group(setup.placement, config)
@@ -170,7 +170,7 @@ def _configure(setup: Setup, device: str) -> None:
         use_cache_folder(Path(setup.cache), device, compilers)
         guard_entries(device, serving=False)
         if not (setup.surveys or setup.backend):
-            save_frames(Path(setup.cache))
+            save_frames(Path(setup.cache), setup.builds_packages)
         if config.compile is None:
             _place_backend(setup, Path(setup.cache))
     if config.threads:

@@ -32,6 +32,7 @@ from magicc.procs.job import Call, Setup
 from magicc.serve.backends import backend_entry_codes
 from magicc.serve.load import load
 from magicc.serve.native.model import NativeModel
+from magicc.serve.precompiled import serve_no_higher_than
 from magicc.trace.outcome import Counts, Outcome
 from magicc.trace.records import Frame
 from magicc.trace.tiers import FrameStart
@@ -76,6 +77,7 @@ class Subject:
             keep_every_guard()
         watch_graph_runs(self._ran.setdefault, self._unguarded.add, self._visits.entered)
         self._compiled: Callable[..., Any] = self._serve(setup) if compiled is None else compiled
+        serve_no_higher_than(setup.highest_tier)
 
     def is_spent_for(self, call: Call) -> bool:
         """Whether the call must find no earlier graph, and only a new process can see to that."""

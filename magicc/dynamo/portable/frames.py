@@ -18,7 +18,7 @@ import torch
 from torch._dynamo import convert_frame
 from torch._dynamo.types import ConvertFrameReturn, GuardedCode, wrap_guarded_code
 
-from magicc.bundle.precompiled import FrameFiles, SavedHeader
+from magicc.bundle.precompiled import FrameFiles, SavedHeader, SavedPackage
 from magicc.dynamo.extensions import describe_op
 from magicc.dynamo.naming import FrameName, name_frame
 from magicc.dynamo.patches import Around, Patch
@@ -26,9 +26,11 @@ from magicc.dynamo.portable import listeners, optimizers
 from magicc.dynamo.portable.bytecode import SavedBytecode, load_bytecode
 from magicc.dynamo.portable.graphs import compiler_settings, inductor_of, load_graph
 from magicc.dynamo.portable.guards import Match, SavedGuards
+from magicc.dynamo.portable.native_graph import native_graph
 from magicc.dynamo.portable.objects import MismatchError, ObjectMatcher, UnportableError, code_digest
 from magicc.dynamo.portable.state import ProcessState
 from magicc.dynamo.portable.tree import build_tree
+from magicc.trace.tiers import FrameStart, Tier
 
 _log = logging.getLogger("magicc.precompiled")
 
@@ -83,10 +85,12 @@ def on_entry(around: Callable[[Entered, Callable[[], Any]], Any]) -> None:
 @dataclass(frozen=True)
 class Loaded:
     answer: Any  # for Dynamo
-    header: SavedHeader
+    tier: Tier
+    why: str | None  # it is no higher
+    has_graph: bool
 
 
-def load_frame(frame: Entered, files: FrameFiles) -> Loaded | str | None:
+def load_frame(frame: Entered, files: FrameFiles, with_packages: bool) -> Loaded | str | None:
     """The first saved graph whose guards hold. Or else why none does, if the bundle knows the frame."""
     reasons = []
     for file in files.graphs_of(frame.key):
@@ -94,7 +98,10 @@ def load_frame(frame: Entered, files: FrameFiles) -> Loaded | str | None:
             header, saved = _read(file)
             if convert_frame._bytecode_hooks:
                 return "a hook rewrites its bytecode"
-            return Loaded(_load(frame, saved, file), header)
+            match = _match(frame, saved)
+            package = FrameFiles.package_of(file) if with_packages else SavedPackage("packages are switched off")
+            answer = _load(frame, saved, match, file, package)
+            return Loaded(answer, "precompiled" if package.why else "native", package.why, header.has_graph)
         except (MismatchError, UnportableError) as error:
             if header.name == frame.name.name:  # a decorator's code is also that of other frames
                 reasons.append(str(error))
@@ -111,15 +118,14 @@ def _read(file: Path) -> tuple[SavedHeader, SavedFrame]:
     return header, json.loads(body)
 
 
-def _load(frame: Entered, saved: SavedFrame, file: Path) -> Any:
-    match = _match(frame, saved)
+def _load(frame: Entered, saved: SavedFrame, match: Match, file: Path, package: SavedPackage) -> Any:
     if saved["bytecode"] is None:
         return ConvertFrameReturn()
     tree = build_tree(match, frame.scope)
 
     def graph() -> Any:
-        held = match.objects.decode(saved["held"])
-        loaded = load_graph(FrameFiles.graph_file(file).read_bytes(), inductor_of(frame.backend), held)
+        loaded = _graph(file, package, frame.name, inductor_of(frame.backend), match.objects.decode(saved["held"]))
+        loaded = torch._dynamo.disable(loaded, reason="do not trace a saved graph")
         for around in listeners.around_graph:
             loaded = around(frame.name, file.stem, loaded)
         return loaded
@@ -132,6 +138,19 @@ def _load(frame: Entered, saved: SavedFrame, file: Path) -> Any:
     convert_frame.orig_code_map[code] = frame.code
     convert_frame.output_codes.add(code)
     return wrap_guarded_code(GuardedCode(code, tree, frame.compile_id, f"Torch-Compiled Region: {frame.compile_id}"))
+
+
+def _graph(file: Path, package: SavedPackage, name: FrameName, inductor: Any, held: list[Any]) -> Callable[..., Any]:
+    @functools.cache
+    def compiled() -> Callable[..., Any]:
+        return load_graph(FrameFiles.graph_file(file).read_bytes(), inductor, held)
+
+    @functools.cache
+    def fall_back(why: str) -> Callable[..., Any]:
+        listeners.tell(FrameStart(name.name, name.location, "precompiled", why, has_graph=True, seconds=0.0))
+        return compiled()
+
+    return compiled() if package.why else native_graph(package, FrameFiles.package_file(file), fall_back)
 
 
 def _forget(scope: dict[str, Any], names: list[str]) -> None:

@@ -8,12 +8,14 @@ import copy
 import dataclasses
 import functools
 import hashlib
+import inspect
 import json
 import pickle
 import sys
 import time
 import types
 from collections.abc import Callable
+from collections.abc import Set as AbstractSet
 from typing import Any
 
 import torch
@@ -21,6 +23,7 @@ import torch
 from magicc.dynamo.extensions import custom_op_names, describe_op, describe_passes
 from magicc.dynamo.patches import Around, Patch
 from magicc.dynamo.portable.objects import UnportableError, is_fixed
+from magicc.dynamo.portable.shortcuts import find_shortcuts, taking, watch_kernels
 
 # Dynamo has traced the functions that these take, so it has guarded what they read.
 _TRACED_OPERATORS = (
@@ -52,10 +55,10 @@ def compiler_settings(inductor: Any, is_whole: bool) -> dict[str, str]:
     cuda = torch.backends.cuda
     cudnn: Any = torch.backends.cudnn
     settings = {
-        "the release of torch or Python": [torch.__version__, sys.implementation.cache_tag],
+        "the release of torch or Python": [torch.__version__, torch.version.git_version, sys.implementation.cache_tag],
         "a keyword of torch.compile": [inductor.config, inductor.dynamic, is_whole],
-        "a setting of Inductor's": config.save_config_portable(ignore_private_configs=False),
-        "a setting of AOTAutograd's": [functorch.save_config_portable(), shapes.backed_size_oblivious],
+        "a setting of Inductor's": _in_key(config),
+        "a setting of AOTAutograd's": [_in_key(functorch, "_"), shapes.backed_size_oblivious],
         "a setting of torch.compiler's": [torch.compiler.config.cache_key_tag, config.force_disable_caches],
         "a custom pass": describe_passes(),
         "a setting in torch.backends": [
@@ -68,8 +71,18 @@ def compiler_settings(inductor: Any, is_whole: bool) -> dict[str, str]:
     return {name: hashlib.sha256(text.encode()).hexdigest()[:16] for name, text in texts.items()}
 
 
+def _in_key(config: Any, *ignored: str) -> dict[str, Any]:
+    """The settings that torch's own keys hold. `save_config_portable` takes twenty times as long to say so."""
+    prefixes = (*ignored, *getattr(config, "_cache_config_ignore_prefix", ()))
+    return {
+        name: getattr(config, name)
+        for name, entry in config._config.items()
+        if not (name.startswith(prefixes) or entry.alias)
+    }
+
+
 def _as_json(value: Any) -> Any:
-    if isinstance(value, set | frozenset):
+    if isinstance(value, AbstractSet):
         return sorted(map(repr, value))
     return getattr(value, "__qualname__", type(value).__qualname__) if callable(value) else repr(value)
 
@@ -102,7 +115,7 @@ class CapturedGraph:
                 self.content = _pack(entry, graphs())
         except UnportableError as error:
             self.obstacle = str(error)
-        except (pickle.PicklingError, TypeError, AttributeError) as error:
+        except Exception as error:  # this runs inside the program's compile, or its backward
             self.obstacle = f"its graph cannot be saved: {error}"
         self.when_done()
 
@@ -113,8 +126,10 @@ capturing: contextvars.ContextVar[CapturedGraph | None] = contextvars.ContextVar
 @functools.cache
 def watch_graphs() -> None:
     """From now on, the graph in `capturing` gets its content, whether torch's caches hit, miss or have no key."""
+    from torch._functorch import config as functorch
+
     waiting: dict[str, list[CapturedGraph]] = {}  # by AOTAutograd's key
-    made: dict[int, list[Any]] = {}  # the compiled functions of each entry that is about to be saved
+    made: dict[int, tuple[list[Any], bool]] = {}  # for each new entry, its functions and whether torch may save it
     loaded: contextvars.ContextVar[list[bytes] | None] = contextvars.ContextVar("loaded", default=None)
 
     def look_up(original: Around, module: Any, inputs: Any, settings: Any, *args: Any, **kwargs: Any) -> Any:
@@ -155,26 +170,28 @@ def watch_graphs() -> None:
         if isinstance(compiled, types.FunctionType) and len(module.graph.nodes) == len(inputs) + 1 and waiting:
             (outputs,) = module.graph.find_nodes(op="output")[0].args
             picks = [(inputs.index(each), None) if each in inputs else (None, each) for each in outputs]
-            # Inductor does not compile a graph that computes nothing, and without this torch makes no entry for it.
-            vars(compiled).update({"_fx_graph_cache_key": None, _AS_LOADED: pickle.dumps(picks)})
+            setattr(compiled, _AS_LOADED, pickle.dumps(picks))  # Inductor does not compile what computes nothing
         return compiled
 
     def make_entry(original: Around, *args: Any, **kwargs: Any) -> Any:
-        functions = [*args[:2]] or [kwargs["compiled_fw_func"], kwargs["compiled_bw_func"]]
-        entry = original(*args, **kwargs)
-        made[id(entry)] = [each for each in functions if each is not None]
+        call = inspect.signature(Patch.AUTOGRAD_ENTRY.find()).bind(*args, **kwargs).arguments
+        functions = {name: call[name] for name in ("compiled_fw_func", "compiled_bw_func") if call[name] is not None}
+        is_keyed = functorch.bundled_autograd_cache or all(
+            getattr(each, "_fx_graph_cache_key", None) for each in functions.values()
+        )
+        keyed = {} if is_keyed else dict.fromkeys(functions, types.SimpleNamespace(_fx_graph_cache_key=_UNKEYED))
+        entry = original(**call | keyed)
+        made[id(entry)] = [*functions.values()], is_keyed
         return entry
 
     def save(original: Around, key: str, entry: Any, *args: Any, **kwargs: Any) -> Any:
-        functions = made.pop(id(entry), [])
+        functions, is_keyed = made.pop(id(entry), ([], True))
         for graph in waiting.pop(key, ()):
             graph.finish(entry, lambda: [*map(_pickled, functions)])
-        is_unkeyed = key.startswith(_UNKEYED) or any(
-            isinstance(each, types.FunctionType) and getattr(each, "_fx_graph_cache_key", "") is None
-            for each in functions
-        )
-        return None if is_unkeyed else original(key, entry, *args, **kwargs)
+        return original(key, entry, *args, **kwargs) if is_keyed and not key.startswith(_UNKEYED) else None
 
+    watch_kernels()
+    Patch.WANTS_ENTRY.listen(lambda original: bool(waiting) or original())
     Patch.AUTOGRAD_LOAD.listen(look_up)
     Patch.AUTOGRAD_HIT.listen(hit)
     Patch.GRAPH_HIT.listen(load_graph)
@@ -203,11 +220,12 @@ def load_graph(content: bytes, inductor: Any, held: list[torch.Tensor]) -> Calla
     from torch._inductor.cudagraph_utils import BoxedDeviceIndex
     from torch._inductor.utils import BoxedBool
 
-    entry = pickle.loads(content)
+    entry, shortcuts = pickle.loads(content)
     for part in filter(None, (entry.compiled_fw, entry.compiled_bw)):
         graph = pickle.loads(part.result)
         part.result = _PassThrough(graph) if isinstance(graph, list) else graph
-    with config.patch(inductor.config):  # a mode's CUDA graphs are among these
+    # A mode's CUDA graphs are among its options. With more threads, the first Triton kernel would start a pool.
+    with config.patch({**inductor.config, "compile_threads": 1}), taking(shortcuts):
         boxes = {
             "cudagraphs": BoxedBool(config.triton.cudagraphs),
             "boxed_forward_device_index": BoxedDeviceIndex(None),
@@ -217,8 +235,7 @@ def load_graph(content: bytes, inductor: Any, held: list[torch.Tensor]) -> Calla
     def forward(*args: Any) -> Any:
         return boxed([*held, *args])
 
-    disabled: Callable[..., Any] = torch._dynamo.disable(forward, reason="do not trace a precompiled graph")
-    return disabled
+    return forward
 
 
 def _pack(entry: Any, graphs: list[bytes]) -> bytes:
@@ -236,7 +253,8 @@ def _pack(entry: Any, graphs: list[bytes]) -> bytes:
             backward_state_indices=backward.backward_state_indices,
             num_symints_saved_for_bw_=backward.num_symints_saved_for_bw_,
         )
-    return pickle.dumps(results.BundledAOTAutogradResult(**fields))
+    compiled = [each for each in map(pickle.loads, graphs) if not isinstance(each, list)]
+    return pickle.dumps((results.BundledAOTAutogradResult(**fields), find_shortcuts(compiled)))
 
 
 def _pickled(compiled: Any) -> bytes:

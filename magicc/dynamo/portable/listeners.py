@@ -10,3 +10,8 @@ Graph = Callable[..., Any]
 
 on_start: list[Callable[[FrameStart], object]] = []
 around_graph: list[Callable[[FrameName, str, Graph], Graph]] = []  # gets the graph's name too, and returns its stand-in
+
+
+def tell(start: FrameStart) -> None:
+    for listener in on_start:
+        listener(start)

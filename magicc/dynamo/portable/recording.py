@@ -10,7 +10,7 @@ import dataclasses
 import dis
 import functools
 import inspect
-import json
+import re
 import types
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -239,11 +239,7 @@ class GuardRecording:
             sources=[self.writer.refer(scope) for scope in self._unguarded_sources()],
             constants=[self._encoded(each[0].__name__, self.writer.encode, each)[1:] for each in self._constants],
         )
-        text = json.dumps(saved)
-        for name, stable in self._stable_names().items():
-            text = text.replace(f'"{name}"', f'"{stable}"').replace(f"['{name}']", f"['{stable}']")
-        renamed: SavedGuards = json.loads(text)
-        return renamed
+        return _with_names(saved, self._stable_names())
 
     def _stable_names(self) -> dict[str, str]:
         counted = [name for name in self._made if not name.startswith(IMPORTED)]
@@ -427,6 +423,19 @@ class GuardRecording:
             return encode(value)
         except UnportableError as error:
             raise UnportableError(f"the guard on {readable(name)} cannot be checked again: {error}") from None
+
+
+def _with_names(saved: SavedGuards, names: dict[str, str]) -> SavedGuards:
+    def renamed(text: str) -> str:
+        return re.sub(r"\bG\['([^']+)'\]", lambda found: f"G[{names.get(found[1], found[1])!r}]", text)
+
+    saved["made"] = {names.get(name, name): value for name, value in saved["made"].items()}
+    saved["expressions"] = [*map(renamed, saved["expressions"])]
+    saved["nodes"] = [
+        (parent, step, names.get(key, key) if step.startswith("global") else key, renamed(name), checks)
+        for parent, step, key, name, checks in saved["nodes"]
+    ]
+    return saved
 
 
 def loaded_globals(code: types.CodeType) -> list[str]:

@@ -8,6 +8,7 @@ import functools
 import hashlib
 import json
 import logging
+import pickle
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -15,12 +16,12 @@ from typing import Any
 from torch._dynamo import convert_frame
 from torch._dynamo.exc import SkipFrame, Unsupported
 
-from magicc.bundle.precompiled import FrameFiles, SavedHeader
+from magicc.bundle.precompiled import FrameFiles, SavedHeader, SavedPackage
 from magicc.dynamo.patches import Around, Patch
 from magicc.dynamo.portable import optimizers
 from magicc.dynamo.portable.bytecode import SavedBytecode, load_bytecode, save_bytecode
 from magicc.dynamo.portable.frames import Entered, SavedFrame, optimizer_of
-from magicc.dynamo.portable.graphs import CapturedGraph, capturing, inductor_of, watch_graphs
+from magicc.dynamo.portable.graphs import CapturedGraph, capturing, inductor_of, load_graph, watch_graphs
 from magicc.dynamo.portable.guards import Match
 from magicc.dynamo.portable.objects import MismatchError, UnportableError
 from magicc.dynamo.portable.recording import GuardRecording, when_guarded
@@ -32,20 +33,25 @@ _log = logging.getLogger("magicc.precompiled")
 _saving: contextvars.ContextVar["_Saving | None"] = contextvars.ContextVar("saving", default=None)
 
 
-def trace_and_save(frame: Entered, trace: Callable[[], Any], files: FrameFiles) -> Any:
+def trace_and_save(frame: Entered, trace: Callable[[], Any], files: FrameFiles, builds_packages: bool) -> Any:
     """Let Dynamo trace, and save the result, or why it cannot be. The program never sees a failure to save."""
     _watch_backend()
-    saving = _Saving(frame, files)
+    saving = _Saving(frame, files, builds_packages)
     token = _saving.set(saving)
     try:
         with when_guarded(saving.guarded) if saving.is_possible() else contextlib.nullcontext():
-            return trace()
+            answer = trace()
     finally:
         _saving.reset(token)
+    saving.add_package()
+    return answer
 
 
 class _Saving:
-    def __init__(self, frame: Entered, files: FrameFiles) -> None:
+    def __init__(self, frame: Entered, files: FrameFiles, builds_packages: bool) -> None:
+        self.builds_packages = builds_packages
+        self.region: Any = None
+        self._file: Path | None = None
         self.graph: CapturedGraph | None = None
         self.initializations: list[tuple[Any, list[Any], dict[str, Any]]] = []
         self._frame, self._files = frame, files
@@ -87,6 +93,25 @@ class _Saving:
                 checks[:] = [each for each in checks if each[0] != "tensor_match"]
             saved["guards"]["distinct"] = []
             self._write(saved)
+
+    def add_package(self) -> None:
+        """Once the trace is over, as an export is a trace too."""
+        graph, region, self.region = self.graph, self.region, None
+        if not (region and graph and graph.content and self._file):
+            return
+        content, inductor = graph.content, inductor_of(self._frame.backend)
+
+        def build(file: Path) -> SavedPackage:
+            if graph.held or graph.custom_ops:
+                return SavedPackage(
+                    "it calls a custom op" if graph.custom_ops else "it holds tensors by their addresses"
+                )
+            package: SavedPackage = region.build(
+                file, inductor.config, pickle.loads(content)[0], load_graph(content, inductor, [])
+            )
+            return package
+
+        FrameFiles.add_package(self._file, build)
 
     def _describe(self, recording: GuardRecording, bytecode: SavedBytecode | None) -> SavedFrame:
         frame, graph, writer = self._frame, self.graph, recording.writer
@@ -131,7 +156,9 @@ class _Saving:
         is_compiled = self.graph is not None
         header = dataclasses.replace(self._header, has_graph=is_compiled)
         content = self.graph.content if self.graph else None
-        self._files.write(self._frame.key, _generality(saved), _digest(body), header, body, content)
+        self._file = self._files.write(self._frame.key, _generality(saved), _digest(body), header, body, content)
+        if self.builds_packages and self.graph and self.graph.needs_grad:
+            FrameFiles.add_package(self._file, lambda _: SavedPackage("training needs autograd, which a package lacks"))
 
     def _note(self, why: str, unique: str = "") -> Path:
         header = dataclasses.replace(self._header, why=why, has_graph=self.graph is not None)
@@ -169,6 +196,10 @@ def _watch_backend() -> None:
         if (saving := _saving.get()) is None or saving.has_obstacle:
             return original(output, module, examples)
         saving.graph = CapturedGraph(module, examples)
+        if saving.builds_packages and not (saving.graph.obstacle or saving.graph.needs_grad):
+            from magicc.dynamo.portable.packages import RegionGraph
+
+            saving.region = RegionGraph(module, examples)
         token = capturing.set(saving.graph)
         try:
             return original(output, module, examples)

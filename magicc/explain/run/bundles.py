@@ -7,7 +7,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from itertools import combinations
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from magicc.bundle.compilers import CACHE_VARIABLES, COMPILERS, cache_folders, stored_caches
 from magicc.bundle.files import CACHE, copy_cache
@@ -16,11 +16,12 @@ from magicc.bundle.leases import Lease, stamp_use
 from magicc.bundle.manifest import is_bundle, read_manifest
 from magicc.bundle.recorded import RECORDED_PINS, SHARED, is_recorded
 from magicc.bundle.records import Manifest
-from magicc.bundle.staging import require_replaceable
-from magicc.bundle.update import Update, add_compiled
 from magicc.config.variables import expand_home
 from magicc.errors import DamageError, InputError, MagiccError
 from magicc.trace.events import Notice
+
+if TYPE_CHECKING:  # the command waits for these imports, and only `--update` needs them
+    from magicc.bundle.update import Update
 
 SAVE_SECONDS = 30  # a service may be killed without warning, so what it compiles is kept this soon
 
@@ -32,6 +33,7 @@ class Updating:
     caches: tuple[str, ...] = ()  # variables of further compilers
     is_fresh: bool = False  # serve nothing from the bundle that is there
     replaces: Callable[[Manifest], bool] = lambda manifest: False
+    builds_packages: bool = False  # trace every frame, and give its graph a native package
 
 
 class Bundles:
@@ -42,9 +44,11 @@ class Bundles:
         self.refusals: list[Notice] = []
         self.updating = updating
         self._out = self.paths[0] if updating else None
-        self._update = Update()
+        self._update: Update | None = None
         self._saved_work, self._saved_at = 0, time.monotonic()
         if self._out and updating:
+            from magicc.bundle.staging import require_replaceable
+
             require_replaceable(self._out)
             self.paths = [self._out] if is_bundle(self._out) and not updating.is_fresh else []
         for path in self.paths:
@@ -91,17 +95,19 @@ class Bundles:
                 self._saved_work = work
             self._saved_at = time.monotonic()
 
-    def save(self, folder: Path, argv: Sequence[str], on_wait: Callable[[], None] = lambda: None) -> Update | None:
+    def save(self, folder: Path, argv: Sequence[str], on_wait: Callable[[], None] = lambda: None) -> "Update | None":
         """All that this run has added. A failure is not raised, since the command's status must pass through."""
         if not (self._out and self.updating):
             return None
+        from magicc.bundle.update import Update, add_compiled
+
         try:
             latest = add_compiled(folder / SHARED, self._out, argv, self.updating.replaces, on_wait)
         except BlockingIOError:
             raise
         except (OSError, MagiccError) as error:
             latest = Update(refused=str(error))
-        earlier = self._update
+        earlier = self._update or Update()
         self._update = replace(
             latest,
             files=earlier.files + latest.files,

@@ -40,7 +40,6 @@ class Tally:
         self.findings: list[Finding] = []
         self.checked_frames: set[str] = set()
         self.starts: list[tuple[int, FrameStart]] = []
-        self.launched = 0.0  # the command, by the wall clock
         self.startups: dict[int, Startup] = {}
         self.source = source
         self._explainer = Explainer(source)

@@ -1,136 +1,97 @@
-"""`magicc run`: run a command as it is, serve it from a bundle, and explain each miss."""
+"""Explain each miss of a running command, and say at its end what went unseen."""
 
-import json
 import os
-import shutil
-import signal
-import tempfile
-import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
 from magicc.bundle.files import CACHE, has_native
 from magicc.bundle.fit import overridden_threads
-from magicc.bundle.layout import require_outside_bundles
-from magicc.bundle.manifest import is_bundle
 from magicc.bundle.recorded import is_recorded
 from magicc.bundle.records import Manifest
-from magicc.bundle.torch_cache.backends import BACKEND_CACHE
-from magicc.bundle.update import Update
-from magicc.codec import encode
-from magicc.errors import InputError
 from magicc.explain.misses.causes import ExpectedCache
-from magicc.explain.run.bundles import Bundles, Updating
+from magicc.explain.run.bundles import Bundles
+from magicc.explain.run.launch import UNWATCHED, RunRequest, backend_roots
 from magicc.explain.run.records import RunReport
 from magicc.explain.run.tally import Announce, Tally, fault_finding, refusal_finding
 from magicc.explain.run.tiers import frames_of, startup_of
-from magicc.procs.program import attaching, run_in_foreground
-from magicc.record.folder import begin_recording, finish_recording
+from magicc.record.folder import finish_recording
 from magicc.record.scrub import Scrubber
 from magicc.report.records import Finding
 from magicc.shapes.point import plural
-from magicc.trace.events import EventReader, Instructions
+from magicc.trace.events import EventReader
 
-_ENTRY = "magicc.agent.reporter:enter"
 _GRACE_SECONDS = 2
-_STOPS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 _WITHOUT_A_CACHE = {"eager", "aot_eager", "aot_eager_decomp_partition"}
 _NEVER_ASKED = "its frames were traced, but no graph reached Inductor"
 
 
-@dataclass(frozen=True)
-class RunRequest:
-    argv: tuple[str, ...]
-    bundles: tuple[Path, ...] = ()
-    cache: Path | None = None
-    record: Path | None = None
-    record_values: bool = False
-    strict: bool = False
-    updating: Updating | None = None
+class Watch:
+    """Follows the events of a command that `launch.py` has started."""
 
-
-def run(request: RunRequest, announce: Announce) -> RunReport:
-    """Run the command. `announce` gets each step, miss and finding at once, since a service may never end."""
-    started = time.time()
-    cache = request.cache.resolve() if request.cache else None
-    with ExitStack() as leases:
-        bundles = Bundles(request.bundles, request.updating, leases)
-        env = _use_cache(cache) if cache else {}
-        if request.record:
-            begin_recording(request.record, request.argv, Path.cwd())
-        first = bundles.paths[0] if bundles.paths else None
-        expected = ExpectedCache(first, bundles.manifests.get(first) if first else None, cache, bundles.manifests)
-        tally = Tally(expected, announce)
+    def __init__(
+        self, request: RunRequest, bundles: Bundles, folder: Path, events: EventReader, announce: Announce
+    ) -> None:
+        self._request, self._bundles, self._folder = request, bundles, folder
+        self._argv = tuple(Scrubber().command(request.argv))
+        self._events = events
+        self.outliving: list[int] = []  # the processes that still run once the command has ended
+        first, cache = next(iter(bundles.paths), None), request.cache and request.cache.resolve()
+        self._tally = Tally(
+            ExpectedCache(first, bundles.manifests.get(first) if first else None, cache, bundles.manifests), announce
+        )
         for refusal in bundles.refusals:
-            tally.add(refusal_finding(refusal))
-        status, stopped, update = _watch(request, bundles, env, tally)
-    manifests: list[Manifest | None] = [*bundles.manifests.values()] or [None]
-    return RunReport(
-        command="run",
-        findings=tuple(tally.findings),
-        notes=tuple(dict.fromkeys(note for manifest in manifests for note in notes(tally, manifest))),
-        argv=tuple(Scrubber().command(request.argv)),
-        status=status,
-        strict=request.strict,
-        bundle=str(request.bundles[0]) if request.bundles else None,
-        bundles=tuple(map(str, request.bundles)),
-        stopped=stopped,
-        update=update,
-        cache=str(request.cache) if request.cache else None,
-        counts=tally.counts,
-        hits=tally.hits,
-        misses=tuple(tally.misses),
-        started=started,
-        causes=tally.diagnosis.causes(),
-        compiles=tuple(tally.diagnosis.compiles),
-        regions=tally.regions(),
-        frames=frames_of(tally.starts, tally.diagnosis.compiles),
-        startup=startup_of(tally.startups.values(), tally.launched),
-        unguarded=tuple(sorted(tally.checked_frames)),
-        recording=finish_recording(request.record, status) if request.record else None,
-    )
+            self._tally.add(refusal_finding(refusal))
 
+    def follow(self) -> None:
+        tally = self._tally
+        try:
+            if news := self._events.new_events():
+                tally.take(news)
+            else:
+                tally.settle_idle()
+                self._bundles.save_meanwhile(self._folder, self._argv, len(tally.misses))
+        except Exception as error:  # the command would end with this process
+            tally.add(fault_finding(f"{type(error).__name__}: {error}"))
 
-def _watch(request: RunRequest, bundles: Bundles, env: dict[str, str], tally: Tally) -> tuple[int, bool, Update | None]:
-    """The command's status, whether it was told to stop, and what was added to the bundle."""
-    shown, signals = Scrubber().command(request.argv), set[int]()
-    folder, running = Path(tempfile.mkdtemp(prefix="magicc-run-")).resolve(), []
-    try:
-        events = EventReader(folder)
-
-        def follow() -> None:
-            try:
-                if news := events.new_events():
-                    tally.take(news)
-                else:
-                    tally.settle_idle()
-                    bundles.save_meanwhile(folder, shown, len(tally.misses))
-            except Exception as error:  # the command would end with this process
-                tally.add(fault_finding(f"{type(error).__name__}: {error}"))
-
-        unwatched = folder / "unwatched"
-        unwatched.touch()
-        instructions = json.dumps(encode(_instructions(request, bundles, folder)))
-        attached = attaching(bundles.environment(folder) | env, _ENTRY, instructions, unwatched)
-        tally.launched = time.time()
-        status = run_in_foreground(request.argv, attached, follow, signals.add)
-        follow()
-        running = _outliving(tally.pids)
-        follow()
+    def finish(self, status: int, stopped: bool, launched: float) -> RunReport:
+        request, tally = self._request, self._tally
+        self.follow()
+        self.outliving = _outliving(tally.pids)
+        self.follow()
         tally.close()
-        for finding in gaps(tally, events.unreadable, running, _lines(unwatched)):
+        for finding in gaps(tally, self._events.unreadable, self.outliving, _lines(self._folder / UNWATCHED)):
             tally.add(finding)
-        update = bundles.save(folder, shown)
+        update = self._bundles.save(self._folder, self._argv)
         if update and update.refused:
             tally.add(Finding("not-updated", "the bundle was left as it is", "warning", because=update.refused))
-        return status, not _STOPS.isdisjoint({*signals, -status}), update
-    finally:
-        if not running:  # or else it may be running from its copy of the bundle
-            shutil.rmtree(folder, ignore_errors=True)
+        manifests: list[Manifest | None] = [*self._bundles.manifests.values()] or [None]
+        return RunReport(
+            command="run",
+            findings=tuple(tally.findings),
+            notes=tuple(dict.fromkeys(note for manifest in manifests for note in notes(tally, manifest))),
+            argv=self._argv,
+            status=status,
+            strict=request.strict,
+            bundle=str(request.bundles[0]) if request.bundles else None,
+            bundles=tuple(map(str, request.bundles)),
+            stopped=stopped,
+            update=update,
+            cache=str(request.cache) if request.cache else None,
+            counts=tally.counts,
+            hits=tally.hits,
+            misses=tuple(tally.misses),
+            started=launched,
+            causes=tally.diagnosis.causes(),
+            compiles=tuple(tally.diagnosis.compiles),
+            regions=tally.regions(),
+            frames=frames_of(tally.starts, tally.diagnosis.compiles),
+            startup=startup_of(tally.startups.values(), launched),
+            unguarded=tuple(sorted(tally.checked_frames)),
+            recording=finish_recording(request.record, status) if request.record else None,
+        )
 
 
 def _lines(file: Path) -> list[str]:
@@ -138,31 +99,6 @@ def _lines(file: Path) -> list[str]:
         return file.read_text(errors="replace").splitlines()
     except OSError:  # the events are gone too, and that is reported
         return []
-
-
-def _use_cache(cache: Path) -> dict[str, str]:
-    if is_bundle(cache):
-        raise InputError("usage", f"{cache} is a bundle, which torch must not write to", hint="pass it as --bundle")
-    require_outside_bundles(cache)
-    if cache.exists() and not cache.is_dir():
-        raise InputError("not-a-cache", f"{cache} is not a folder", hint="name a TORCHINDUCTOR_CACHE_DIR")
-    cache.mkdir(parents=True, exist_ok=True)
-    if not os.access(cache, os.W_OK):
-        raise InputError("not-a-cache", f"{cache} is read-only", hint="torch takes locks in it; name a writable copy")
-    return {"TORCHINDUCTOR_CACHE_DIR": str(cache)}
-
-
-def _instructions(request: RunRequest, bundles: Bundles, folder: Path) -> Instructions:
-    return Instructions(
-        folder=str(folder),
-        bundles=tuple(map(str, bundles.paths)),
-        updates=request.updating is not None,
-        threads=bundles.threads,
-        settings=bundles.settings,
-        backend_roots=tuple({root: None for each in bundles.manifests.values() for root in backend_roots(each)}),
-        record=str(request.record.resolve()) if request.record else None,
-        record_values=request.record_values,
-    )
 
 
 def _outliving(pids: list[int]) -> list[int]:
@@ -222,20 +158,12 @@ def notes(tally: Tally, manifest: Manifest | None) -> Iterator[str]:
     if manifest.coverage.complete is False:
         yield "the bundle does not cover its range"
     if has_native(manifest):
-        yield "the bundle's native packages were not used: only magicc.load(bundle, model) serves them"
+        yield "the bundle's native packages are for a whole model: only magicc.load(bundle, model) serves them"
     if (manifest.config.get("guards") == "dropped" or backend_roots(manifest)) and not tally.checked_frames:
         yield "the bundle's guards are dropped, but no request could be checked against what its graphs assume"
     withheld = [name for name in manifest.serving.withheld if name.startswith("env.") and name[4:] not in os.environ]
     if withheld:
         yield f"left out of the bundle as secret, and not set here: {', '.join(withheld)}"
-
-
-def backend_roots(manifest: Manifest | None) -> tuple[str, ...]:
-    """The folders that a bundle has for another compile backend."""
-    names = (
-        [name.split("/") for name in manifest.files if name.startswith(f"{CACHE}/{BACKEND_CACHE}/")] if manifest else []
-    )
-    return tuple(sorted({parts[2] for parts in names if parts[3:]}))
 
 
 def _has_graphs(tally: Tally) -> bool:

@@ -10,7 +10,8 @@ from typing import Any
 
 import torch
 
-from magicc.dynamo.modules import PackageRunner, is_autocast_on, is_transformed
+from magicc.dynamo.modules import is_autocast_on, is_transformed
+from magicc.dynamo.package_runner import PackageRunner
 from magicc.errors import CannotRunError
 from magicc.serve.native.checks import class_named, make_selector, rebuild
 from magicc.serve.native.records import Index, Package, PackagePart
