@@ -279,7 +279,7 @@ def test_one_package_serves_every_block_of_a_class_from_any_thread(processes):
     check(0)
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(check, range(40)))
-    assert processes.traces == 0 and {start.tier for start in processes.starts} == {"native"}
+    assert {(start.tier, start.why) for start in processes.starts} == {("native", None)} and processes.traces == 0
     other = compiled(code.Block(scale=2.0), dynamic=True)
     torch.testing.assert_close(other(x, 4), other.forward(x, 4))
     assert processes.starts[-1].tier != "native"

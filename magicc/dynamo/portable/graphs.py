@@ -77,7 +77,7 @@ def _in_key(config: Any, *ignored: str) -> dict[str, Any]:
     return {
         name: getattr(config, name)
         for name, entry in config._config.items()
-        if not (name.startswith(prefixes) or entry.alias)
+        if not (name.startswith(prefixes) or entry.alias or getattr(entry, "deprecated", False))
     }
 
 

@@ -18,7 +18,6 @@ from torch.fx.experimental import _config as shapes
 
 from magicc.bundle.precompiled import SavedPackage
 from magicc.dynamo.export import ExportError, build_package
-from magicc.dynamo.names import VEC_ISA_OK
 from magicc.dynamo.pins import build_for_any_cpu
 from magicc.dynamo.portable.native_graph import native_graph
 
@@ -121,7 +120,8 @@ class RegionGraph:
 
         if device.type != "cpu":
             build_for_any_cpu()
-        with torch._inductor.config.patch({VEC_ISA_OK.removeprefix("torch._inductor.config."): True}):
+        # AOTInductor writes into its metadata, which is in the key of every later graph.
+        with torch._inductor.config.patch({"cpp.vec_isa_ok": True, "aot_inductor.metadata": {}}):
             found = build_package(call, tensors, dynamic, shapes.backed_size_oblivious, file, {"options": options})
 
         def varies(index: str) -> bool:  # the frame's guards fix the layout of any other tensor
