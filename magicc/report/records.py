@@ -7,7 +7,7 @@ from magicc.codec import STORED_AS
 from magicc.config.records import Config, ContextParallel, Ignore, Mode, Point, Reference, Size
 from magicc.location import Location
 from magicc.prove.records import Cell, Coverage
-from magicc.report.records import Traffic
+from magicc.record.records import Traffic
 from magicc.trace.outcome import Counts, Fault
 from magicc.trace.pins import Pins
 from magicc.trace.tiers import FrameTier
