@@ -79,14 +79,23 @@ class Entry:
                 yield from ((step, stretch) for step in sorted({start, end if self.position == "middle" else start}))
 
     def predicts(self, sample: Sample) -> bool:
-        """Whether its relations hold for the sample. Free numbers are not asked about."""
-        return all(
-            holds(f"({fitted.expression}) == {stretch.values[source]}", _variables(sample) | {STEP: step})
-            for step, stretch in self.stretches(sample)
-            for source, fitted in self.values.items()
-            if source in stretch.values and names_in(fitted.expression) & self.free.keys() <= {STEP}
-            if fitted.held == HELD
-        )
+        """Whether the sample has the tensors and the numbers that its settled relations say."""
+        for step, stretch in self.stretches(sample):
+            variables = _variables(sample) | {STEP: step}
+            for source in {*self.values, *stretch.values} - self.unbound:
+                fitted, present = self.values.get(source), self.present.get(source)
+                if any(each and not self._is_settled(each) for each in (fitted, present)):
+                    continue
+                is_expected = bool(fitted and (present is None or holds(present.expression, variables)))
+                if is_expected != (source in stretch.values):
+                    if ".size()" in source:  # such as a view's base. Which other values are read depends on the graph.
+                        return False
+                elif fitted and is_expected and evaluate(fitted.expression, variables) != stretch.values[source]:
+                    return False
+        return True
+
+    def _is_settled(self, fitted: Fitted) -> bool:
+        return fitted.held == HELD and names_in(fitted.expression) & self.free.keys() <= {STEP}
 
 
 def fit_entries(search: Search, survey: Sequence[Run], compiled: Sequence[Run], known: Sequence[str]) -> list[Entry]:

@@ -15,7 +15,7 @@ from magicc.prove.cover import Cover
 from magicc.prove.holes import assert_findings, budget_findings, hole_finding, limit_finding, unchecked_finding
 from magicc.prove.outcomes import at, fault_finding, one_per_cause, uncacheable_finding
 from magicc.prove.records import Coverage
-from magicc.prove.sampling import is_stand_in_unlike, stand_in, survey_program
+from magicc.prove.sampling import settle
 from magicc.prove.session import Session
 from magicc.prove.survey import Request, branch_points, choose_pins, kernel_points, opening, spread_points, trace_of
 from magicc.report.records import Finding
@@ -73,7 +73,6 @@ class Planner:
         self._findings: list[Finding] = []
         self._counts = Counts()
         self._sources: dict[str, str] = {}
-        self._is_surveyed_for_real = False
         session.survey.adopt(known)
         self._update_cover()
 
@@ -110,13 +109,7 @@ class Planner:
         session = self._session
         if self._config.pins == "off" or not any(trace.rounds for trace in self._traces):
             return
-        setup = stand_in(session, self._pins)
-        if not self._is_surveyed_for_real and is_stand_in_unlike(session, setup, self._cover.programs):
-            self._is_surveyed_for_real = True
-            session.survey.runs.clear()
-        if self._is_surveyed_for_real:
-            setup = replace(self._setup, pins=setup.pins)
-        survey_program(session, setup, spread_points(session, 2), self._traces)
+        settle(session, self._setup, self._pins, spread_points(session, 2), self._traces)
         if session.survey.attached(self._traces) != self._traces:
             self._update_cover()
 

@@ -169,26 +169,10 @@ class ProgramCover:
         ]
         return list({(each.frame, each.source, each.expression): each for each in found}.values())
 
-    def surprises(self) -> list[Point]:
-        """The compiled requests that gave a frame other numbers than the survey alone predicts."""
+    def is_surprised(self) -> bool:
+        """Whether a compiled request gave some frame other numbers than the survey alone predicts."""
         alone = fit_entries(self._search, self._survey, [], self._signature.varying)
-        return [
-            trace.point
-            for trace in self._traces
-            if not all(entry.predicts(sample) for sample in trace.rounds for entry in alone)
-        ]
-
-    def differs_at(self, points: Sequence[Point], survey: Sequence[Run]) -> bool:
-        """Whether a number has another value in the compile of one of the points than in the survey's request there."""
-        compiled = [trace.rounds[-1] for trace in self._traces if trace.point in points and trace.rounds]
-        return any(
-            theirs.values.get(source, value) != value
-            for sample, other in itertools.product(compiled, itertools.chain(*survey))
-            if sample.point == other.point
-            for entry in self.entries
-            for (_, ours), (_, theirs) in zip(entry.stretches(sample), entry.stretches(other), strict=False)
-            for source, value in ours.values.items()
-        )
+        return not all(entry.predicts(sample) for trace in self._traces for sample in trace.rounds for entry in alone)
 
     def _fitted(self, read_only: bool) -> Iterator[tuple[Entry, str | None, Fitted]]:
         """The source is None for how often the entry is made."""

@@ -1,7 +1,7 @@
 """Survey a program: send it requests on a stand-in backend until the relations of its frames are settled."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
@@ -45,19 +45,22 @@ def survey_program(session: Session, setup: Setup, openers: Sequence[Point], tra
                 sender.send(mode, points)
 
 
-def is_stand_in_unlike(session: Session, setup: Setup, programs: Mapping[Mode, ProgramCover]) -> bool:
-    """Whether the backend hands later frames other numbers than its stand-in does, such as other strides.
+def settle(session: Session, setup: Setup, pins: Pins, openers: Sequence[Point], traces: Sequence[Trace]) -> None:
+    """Survey until the relations that the traces' guards depend on are settled. `setup` compiled the traces.
 
-    A surprise may instead be a part of the range that the survey missed. The stand-in then agrees with it.
+    A backend may hand later frames other strides or views than its stand-in. The survey then starts over on it.
     """
-    with ExitStack() as stack:
-        sender = _Sender(session, setup, stack)
-        for mode, program in programs.items():
-            points = program.surprises()[:_MAX_PROCESSES]
-            sender.send(mode, [point for point in points if point not in session.survey.tried(mode)])
-            if points and program.differs_at(points, session.survey.runs_of(mode)):
-                return True
-    return False
+    survey = session.survey
+    if not survey.runs:
+        survey_program(session, stand_in(session, pins), openers)
+    for mode in () if survey.is_real or setup.backend else session.config.modes:
+        own, runs = [trace for trace in traces if trace.mode == mode], survey.runs_of(mode)
+        if runs and ProgramCover(session.search, session.signature, own, runs).is_surprised():
+            survey.is_real, survey.runs = True, []
+    watching = stand_in(session, pins)
+    if survey.is_real:
+        watching = replace(watching, backend=None, cache=setup.cache, keeps_backend=setup.keeps_backend)
+    survey_program(session, watching, openers, traces)
 
 
 def _opening(session: Session, mode: Mode, openers: Sequence[Point]) -> list[Point]:

@@ -49,6 +49,7 @@ class Survey:
 
     runs: list[list[Sample]] = field(default_factory=list)  # each process's, in order
     traces: list[Trace] = field(default_factory=list)  # the frames that they compiled
+    is_real: bool = False  # the requests ran on the program's own backend
     keeps_guards: bool | None = None  # None until a request has shown it
     failed: list[tuple[Mode, Point, Fault]] = field(default_factory=list)
 

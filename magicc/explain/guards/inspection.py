@@ -25,7 +25,7 @@ from magicc.prove.outcomes import at, fault_finding, one_per_cause, uncacheable_
 from magicc.prove.pinning import setting_pins
 from magicc.prove.planner import count_graphs, model_never_runs
 from magicc.prove.records import Coverage
-from magicc.prove.sampling import stand_in, survey_program
+from magicc.prove.sampling import settle
 from magicc.prove.session import Options, Session, open_session
 from magicc.prove.survey import Request, branch_points, equal_size_points, observe, spread_points, trace_of
 from magicc.prove.witnesses import LARGE, check_boundaries, find_uneven_compile, run_trials, with_effect
@@ -147,9 +147,7 @@ class Inspection:
     def _assumptions(self) -> tuple[Cover, list[tuple[Served, list[Assumption]]]]:
         session = self._session
         if self._config.is_program:
-            survey_program(
-                session, stand_in(session, setting_pins(self._config)), spread_points(session, 2), self._traces
-            )
+            settle(session, session.setup(), setting_pins(self._config), spread_points(session, 2), self._traces)
             self._traces = session.survey.attached(self._traces)
         cover = Cover(session.search, session.signature, self._traces, self._observed)
         is_unsure = any(frame.scope.doubts for served in cover.served for frame in served.frames)
