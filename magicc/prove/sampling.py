@@ -53,12 +53,12 @@ def settle(session: Session, setup: Setup, pins: Pins, openers: Sequence[Point],
     survey = session.survey
     if not survey.runs:
         survey_program(session, stand_in(session, pins), openers)
-    for mode in () if survey.is_real or setup.backend else session.config.modes:
+    for mode in () if session.real_survey or setup.backend else session.config.modes:
         own, runs = [trace for trace in traces if trace.mode == mode], survey.runs_of(mode)
         if runs and ProgramCover(session.search, session.signature, own, runs).is_surprised():
-            survey.is_real, survey.runs = True, []
+            session.real_survey = replace(survey, runs=[], failed=[])
     watching = stand_in(session, pins)
-    if survey.is_real:
+    if session.real_survey:
         watching = replace(watching, backend=None, cache=setup.cache, keeps_backend=setup.keeps_backend)
     survey_program(session, watching, openers, traces)
 

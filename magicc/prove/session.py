@@ -49,7 +49,6 @@ class Survey:
 
     runs: list[list[Sample]] = field(default_factory=list)  # each process's, in order
     traces: list[Trace] = field(default_factory=list)  # the frames that they compiled
-    is_real: bool = False  # the requests ran on the program's own backend
     keeps_guards: bool | None = None  # None until a request has shown it
     failed: list[tuple[Mode, Point, Fault]] = field(default_factory=list)
 
@@ -138,6 +137,7 @@ class Session:
         self.launcher = launcher
         self.scratch = scratch
         self._surveys: dict[str, Survey] = {}
+        self.real_survey: Survey | None = None  # on the program's own backend, where the stand-in is unlike it
         self.progress.stage("Building the model")
         self._gpus = background.submit(
             lambda: Gpus() if config.device == "cpu" else visible_gpus(os.environ | config.environ)
@@ -152,8 +152,8 @@ class Session:
 
     @property
     def survey(self) -> Survey:
-        """Variants share it, unless they edit the code."""
-        return self._surveys.setdefault(digest(self.config.edits), Survey())
+        """Variants share the stand-in's, unless they edit the code."""
+        return self.real_survey or self._surveys.setdefault(digest(self.config.edits), Survey())
 
     @property
     def built(self) -> Built:
@@ -227,7 +227,7 @@ class Session:
         """The same model, inputs and range under other settings."""
         assert self.signature and self.jobs  # so that the copy shares them
         other = copy.copy(self)
-        other.config = config
+        other.config, other.real_survey = config, None
         return other
 
     def pool(self, setup: Setup, at_most: int | None = None) -> Pool:

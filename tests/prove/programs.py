@@ -105,3 +105,16 @@ def noisy():
 
     shaken = compiled(shake, dynamic=True)
     return lambda n: shaken(torch.randn(n))
+
+
+def padding_backend(graph, _):
+    """Its results are views of a wider buffer, as Inductor's may be."""
+    return lambda *inputs: [torch.nn.functional.pad(each, (0, 4))[:, :-4] for each in graph(*inputs)]
+
+
+def padded():
+    first, second = (
+        torch.compile(decode_tile, backend=padding_backend, dynamic=True),
+        compiled(decode_whole, dynamic=True),
+    )
+    return lambda n: second(first(torch.randn(3, n)))

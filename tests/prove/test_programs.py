@@ -64,6 +64,11 @@ def test_a_loop_has_a_free_index(options):
     assert max(point["new"] for point in report.points) >= 20
 
 
+def test_a_backend_that_returns_other_strides_than_its_stand_in_is_surveyed_itself(options):
+    report = plan(program("padded", {"n": "2..300"}), options)
+    assert (report.coverage.evidence, report.coverage.complete, report.coverage.graphs) == ("inferred", True, 2)
+
+
 def test_a_count_from_data_that_no_graph_takes_is_not_called_complete(options):
     coverage = plan(program("filtered", {"n": "40..200"}), options).coverage
     assert (coverage.evidence, coverage.complete) == ("sampled", None)
