@@ -28,6 +28,9 @@ class Watched:
         functions = [each for each in ast.parse(self.program.read_text()).body if isinstance(each, ast.FunctionDef)]
         self._lines = {each.name: range(each.lineno, each.end_lineno + 1) for each in functions}
 
+    def log_lines(self):
+        return [line for file in self.log.iterdir() for line in file.read_text().splitlines() if line[:1] != "\t"]
+
     def of(self, case, field, view="run"):
         """The entries of that list whose line is in the case's function."""
         located = [each for each in self.views[view][field] if each["location"]]

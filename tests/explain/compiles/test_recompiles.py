@@ -1,8 +1,10 @@
 """Each kind of guard fails once. `run` and `explain` must name it alike, and the fix that they give must work."""
 
 import io
+import re
 
 import pytest
+from kit import ROOT
 from rich.console import Console
 
 from magicc.codec import decode
@@ -94,6 +96,12 @@ def test_every_fix_leaves_one_trace(watch):
 
 def test_every_kind_has_a_case():
     assert FIXES.keys() - {expected[0] for expected in EXPECTED.values()} == {"gpu-index", "unknown"}
+
+
+def test_the_manual_lists_every_kind():
+    table = (ROOT / "docs/explain.md").read_text().partition("| `changed.kind` |")[2].partition("\n\n")[0]
+    cells = " ".join(row.split("|")[1] for row in table.splitlines()[2:])
+    assert sorted(re.findall(r"`([\w-]+)`", cells)) == sorted(FIXES)
 
 
 def test_the_line_is_the_one_that_read_the_value(broken):

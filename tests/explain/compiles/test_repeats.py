@@ -73,6 +73,14 @@ def test_a_first_backward_has_the_cause_of_its_forward(cold, view, reason):
     assert len(cold.of("first_compile", "causes", view)) == 1
 
 
+@VIEWS
+def test_a_trace_that_starts_again_compiles_once(cold, view):
+    assert '"attempt": 1' in next(
+        line for line in cold.log_lines() if "fx_graph_cache_miss" in line and '"frame_id": 1,' in line
+    )
+    assert len([each for each in cold.views[view]["misses"] if each["frame"] == "float_made_constant"]) == 1
+
+
 def test_a_hook_that_the_graph_skips(cold):
     assert [each["message"] for each in cold.views["run"]["findings"] if each["code"] == "skipped-hook"] == [
         "the compiled code never runs the forward hook `silence`",

@@ -103,6 +103,16 @@ def test_what_a_cold_run_compiled_for_other_code_is_not_the_nearest(bundle):
     assert reasons == ["new-graph", "graph"]
 
 
+def test_the_settings_of_another_programs_graph_are_no_reason(bundle):
+    flag = lookup_of(bundle, "[epilogue_fusion]: True", "[epilogue_fusion]: False")
+    lines = [
+        line.replace("aten.mm.default(", "aten.mm.default(cast, ").replace("] gm:", "x] gm:") for line in flag.lines
+    ]
+    other = replace(flag, lines=tuple(lines), frame="score", sources={"/elsewhere/score.py": ""})
+    assert [reason for reason, _ in explained(flag)] == ["setting"]
+    assert explained(other) == [("new-graph", "nothing in the cache is like score")]
+
+
 def test_the_entry_that_the_miss_itself_wrote_is_not_its_nearest(bundle):
     assert explained(replace(lookup_of(bundle), started=0))[0][0] == "empty-cache"
 

@@ -43,6 +43,17 @@ def first_compile(fixed):
 
 
 @case
+def float_made_constant(fixed):
+    """Dynamo takes the float for a tensor, asks the cache, and starts again."""
+
+    @torch.compile(dynamic=True)
+    def float_made_constant(x, scale):
+        return torch.addmm(x, x, x, alpha=scale)
+
+    float_made_constant(square(), 0.5)
+
+
+@case
 def autocast_inside(fixed):
     @torch.compile
     def autocast_inside(x):
