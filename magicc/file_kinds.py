@@ -51,6 +51,11 @@ _KINDS = (
         _TRACE_INSTEAD,
     ),
     FileKind("a profiler's trace", rb'\s*[\[{].{0,4096}?"(?:traceEvents|ph)":', _TRACE_INSTEAD),
+    FileKind(
+        "JSON Lines, such as tlparse's raw.jsonl",
+        rb"\{[^\n]*\}\r?\n\{",
+        "`magicc explain` reads the raw.log beside that",
+    ),
     FileKind("an HTML page", rb"(?i)\s*<(?:!doctype html|html)"),
     FileKind(
         "the head of a recording",

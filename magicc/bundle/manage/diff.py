@@ -2,7 +2,7 @@
 
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from magicc.bundle.manage.listing import facts_of, list_cache
@@ -27,10 +27,9 @@ class _Side:
 
 
 def diff(a: Path, b: Path) -> DiffReport:
-    if is_mega_cache(a):
-        return through_folder(lambda folder: diff(folder, b), a)
-    if is_mega_cache(b):
-        return through_folder(lambda folder: diff(a, folder), b)
+    if file := next(filter(is_mega_cache, (a, b)), None):
+        report = through_folder(lambda folder: diff(folder, b) if file is a else diff(a, folder), file)
+        return replace(report, same=report.same and not report.findings)
     left, right = _side(a), _side(b)
     only_a = [graph for name, graph in left.graphs.items() if name not in right.graphs]
     only_b = [graph for name, graph in right.graphs.items() if name not in left.graphs]

@@ -139,10 +139,15 @@ def _read(failure: _Failure) -> Recompile:
     for pattern, read in _FORMS:
         if found := re.match(pattern, failure.code):
             return read(failure, *found.groups())
-    if any(name in failure.code for name in failure.old.dynamic) or _DIMENSION.search(failure.code):
-        return _condition(failure)
-    if found := re.match(r"(.+?) == (.+)", failure.code, re.DOTALL):
-        return _value(failure, *found.groups())
+    sizes = [found[0] for found in _DIMENSION.finditer(failure.code.partition(" == '")[0][:1000])]
+    numbers = [
+        name for name in failure.old.dynamic if re.search(rf"(?<![\w.]){re.escape(name)}(?![\w.])", failure.code)
+    ]
+    name, is_equality, value = failure.code.partition(" == ")
+    if is_equality and not sizes and (numbers in ([], [name]) or value.startswith("'")):
+        return _value(failure, name, value)
+    if sizes or numbers:
+        return _condition(failure, [*sizes, *numbers])
     guard = _clipped(failure.code.partition("\n")[0], 160)
     return Recompile("unknown", guard, said=f"this guard failed: {guard}")
 
@@ -235,15 +240,9 @@ def _int_kind(failure: _Failure, name: str, now: str | None) -> str:
     return "counter" if is_stored or ("." in name and name not in new.dynamic) else "int"
 
 
-def _condition(failure: _Failure) -> Recompile:
+def _condition(failure: _Failure, names: Sequence[str]) -> Recompile:
     """A guard on sizes or ints that were dynamic."""
     code, old, new = failure.code, failure.old, failure.new
-    names = [found[0] for found in _DIMENSION.finditer(code)]
-    names += [
-        name for name in old.dynamic if name not in names and re.search(rf"(?<![\w.]){re.escape(name)}(?!\w)", code)
-    ]
-    if not names or (code.startswith(f"{names[0]} == ") and len(names) == 1 and not _DIMENSION.match(code)):
-        return _value(failure, *code.partition(" == ")[::2])
     name = next((each for each in names if old.value(each) != new.value(each)), names[0])
     found, dimension = replace(failure.between("size-branch", name), needs=code), _DIMENSION.fullmatch(name)
     if dimension is None:
