@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from magicc.errors import InputError
+
 HEAD_BYTES = 1 << 16
 
 
@@ -76,3 +78,9 @@ def kind_of_file(file: Path) -> FileKind | None:
         return None
     with file.open("rb") as stream:
         return kind_of(stream.read(HEAD_BYTES))
+
+
+def refuse_known_kind(path: Path, code: str, wanted: str, hint: str) -> None:
+    """Where a folder was wanted: raise if the path is a file whose kind can be named."""
+    if kind := kind_of_file(path):
+        raise InputError(code, f"{path} is {kind.name}, not {wanted}", hint=kind.use or hint)

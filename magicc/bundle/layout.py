@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from magicc.bundle.manifest import MANIFEST, is_bundle
 from magicc.errors import InputError
-from magicc.file_kinds import kind_of_file
+from magicc.file_kinds import refuse_known_kind
 
 INCOMING, TRASH, QUARANTINE = ".incoming", ".magicc-trash", ".magicc-quarantine"
 
@@ -67,9 +67,8 @@ def survey(path: Path) -> Contents:
 
 
 def require_cache(path: Path, contents: Contents) -> None:
-    if not contents.has_cache and (kind := kind_of_file(path)):
-        hint = kind.use or "name a bundle, a cache folder or a Mega-Cache file"
-        raise InputError("not-a-cache", f"{path} is {kind.name}, not a bundle or a cache folder", hint=hint)
+    if not contents.has_cache:
+        refuse_known_kind(path, "not-a-cache", "a bundle or a cache folder", "name one, or a Mega-Cache file")
     if not contents.has_cache and (contents.files or not path.is_dir()):
         raise InputError(
             "not-a-cache",

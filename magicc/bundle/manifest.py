@@ -13,6 +13,7 @@ from typing import Any
 from magicc.bundle.records import Manifest
 from magicc.codec import DecodeError, decode, digest, encode
 from magicc.errors import CannotRunError, DamageError, InputError
+from magicc.file_kinds import refuse_known_kind
 
 FORMAT = 1
 MANIFEST = "manifest.json"
@@ -44,10 +45,12 @@ def write_manifest(folder: Path, manifest: Manifest) -> None:
 def read_manifest(folder: Path) -> Manifest:
     file = folder / MANIFEST
     if not file.is_file() and not is_bundle(folder):
+        hint = "name a folder that `magicc warm` wrote"
+        refuse_known_kind(folder, "not-a-bundle", "a bundle", hint)
         problem = (
             f"has no {MANIFEST}" if folder.is_dir() else "is not a folder" if folder.exists() else "does not exist"
         )
-        raise InputError("not-a-bundle", f"{folder} {problem}", hint="name a folder that `magicc warm` wrote")
+        raise InputError("not-a-bundle", f"{folder} {problem}", hint=hint)
     try:
         if not file.is_file():
             raise _damaged(file, "it is missing")

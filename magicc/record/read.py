@@ -10,6 +10,7 @@ from typing import Any
 from magicc.bundle.files import replacing
 from magicc.codec import DecodeError, decode, encode
 from magicc.errors import InputError
+from magicc.file_kinds import refuse_known_kind
 from magicc.location import Location
 from magicc.record import records
 from magicc.record.records import (
@@ -88,6 +89,7 @@ def write_head(folder: Path, head: Head) -> None:
 def read_head(folder: Path) -> Head:
     file = folder / HEAD_FILE
     if not file.is_file():
+        refuse_known_kind(folder, "no-recording", "a recording", _HINT)
         problem = f"is not a recording: there is no {HEAD_FILE} in it" if folder.exists() else "does not exist"
         raise InputError("no-recording", f"{folder} {problem}", hint=_HINT)
     try:

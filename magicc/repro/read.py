@@ -15,6 +15,7 @@ from magicc.config.nodes import ListNode, MappingNode, Node, Scalar, find_docume
 from magicc.config.parse import read_file
 from magicc.config.records import Command, Config, Mode, Reference
 from magicc.errors import InputError
+from magicc.file_kinds import refuse_known_kind
 from magicc.location import Location
 from magicc.repro.case import HOST, Case, CaseCall, FailureKind, FailureSignature, RankInput, TimeLimits, Verdict
 from magicc.repro.sources import with_python
@@ -39,6 +40,7 @@ def find_cases(folder: Path) -> list[Path]:
         return found
     problem = f"is not a case: there is no {CASE_FILE} in it" if folder.exists() else "does not exist"
     hint = "`--save-case DIR` on inspect-guards, warm or validate writes one"
+    refuse_known_kind(folder, "no-case", "a case", hint)
     raise InputError("no-case", f"{folder} {problem}", hint=hint)
 
 

@@ -139,6 +139,8 @@ def test_a_file_of_the_wrong_kind_is_named(jobs, log, tmp_path):
         (["plan", log], "a TORCH_TRACE log"),
         (["inspect-guards", jobs / "first.bin"], "a Mega-Cache file"),
         (["plan", tmp_path / "model.py"], "Python source"),
+        (["validate", jobs / "first.bin"], "a Mega-Cache file"),
+        (["repro", log], "a TORCH_TRACE log"),
         (["cache", "ls", log], "a TORCH_TRACE log"),
         (["explain", jobs / "first.bin"], "a Mega-Cache file"),
         (["explain", tmp_path / "text.log"], "as TORCH_LOGS prints"),

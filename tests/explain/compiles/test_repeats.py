@@ -33,8 +33,8 @@ def cured(watch, cold, cache):
 @VIEWS
 @pytest.mark.parametrize("case", BYPASSES)
 def test_a_bypass_has_its_cure(cold, case, view):
-    if case == "autocast_inside" and HAS_OLD_TORCH:
-        pytest.skip("torch 2.11 caches it")
+    if case == "autocast_inside" and not torch.__version__.startswith("2.13"):
+        pytest.skip("torch 2.11 and 2.16 cache it")
     (cause,) = cold.of(case, "causes", view)
     cache, because, fix = BYPASSES[case]
     assert cause["code"] == "uncacheable"
