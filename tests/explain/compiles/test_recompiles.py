@@ -99,7 +99,7 @@ def test_every_kind_has_a_case():
 
 
 def test_the_manual_lists_every_kind():
-    table = (ROOT / "docs/explain.md").read_text().partition("| `changed.kind` |")[2].partition("\n\n")[0]
+    table = (ROOT / "docs/guides/explain.md").read_text().partition("| `changed.kind` |")[2].partition("\n\n")[0]
     cells = " ".join(row.split("|")[1] for row in table.splitlines()[2:])
     assert sorted(re.findall(r"`([\w-]+)`", cells)) == sorted(FIXES)
 
