@@ -13,11 +13,20 @@ from magicc.procs.pool import Pool
 from magicc.prove import schedule
 from magicc.prove.cover import Cover
 from magicc.prove.holes import assert_findings, budget_findings, hole_finding, limit_finding, unchecked_finding
-from magicc.prove.outcomes import at, fault_finding, one_per_cause, uncacheable_finding
+from magicc.prove.outcomes import at, fault_finding, one_per_cause
 from magicc.prove.records import Coverage
 from magicc.prove.sampling import settle
 from magicc.prove.session import Session
-from magicc.prove.survey import Request, branch_points, choose_pins, kernel_points, opening, spread_points, trace_of
+from magicc.prove.survey import (
+    Request,
+    branch_points,
+    choose_pins,
+    kernel_points,
+    opening,
+    spread_points,
+    trace_of,
+    uncacheable,
+)
 from magicc.report.records import Finding
 from magicc.shapes.classes import class_of
 from magicc.shapes.expr import all_of, negate
@@ -223,7 +232,7 @@ class Planner:
         outcomes = {}
         for index, outcome in pool.run(calls, session.options.deadline):
             outcomes[index] = outcome
-            if not (outcome.fault or uncacheable_finding(outcome)):
+            if not (outcome.fault or uncacheable(session, outcome)):
                 trace = trace_of(session, *requests[index], outcome)
                 self._on_trace(trace)
                 # The search remembers its answers, so ask about this graph while the others still compile.
@@ -244,7 +253,7 @@ class Planner:
         if fault and fault.kind in ("crash", "compile-error"):
             eager = pool.call(replace(call, run="eager")).fault
             fault = eager if eager and eager.kind == "model-error" else fault
-        if finding := fault_finding(fault) if fault else uncacheable_finding(outcome):
+        if finding := fault_finding(fault) if fault else uncacheable(self._session, outcome):
             self._failed.append(request)
             self._findings.append(at(finding, self._session.range, point, mode))
         else:

@@ -2,10 +2,11 @@
 
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
+from magicc.location import Location
 from magicc.prove.binding import Bound, BoundFrame, Scope, over_sources
 from magicc.prove.entries import FIRST, HELD, STEP, Entry, Fitted, Run, fit_entries, for_request
 from magicc.prove.records import Relation
@@ -103,9 +104,11 @@ class ProgramCover:
             if len(groups) == 1:
                 yield from (Bound(any_of([absent, each.text]), each.origin, each.frame) for each in groups[0])
             else:
-                frame = frames[0] if frames else self._frame_named(entry.frame) or trace.frames[0]
+                frame = frames[0] if frames else self._frame_named(entry.frame)
                 text = any_of([absent, *(all_of(each.text for each in group) for group in groups)])
-                yield Bound(text, Condition("True", "guard", "traced", frame.location), frame)
+                yield Bound(
+                    text, Condition("True", "guard", "traced", frame.location if frame.location.line else None), frame
+                )
 
     def frames_at(self, point: Point) -> set[str]:
         """The frames that the request enters, whether or not it is the first of its process."""
@@ -151,7 +154,7 @@ class ProgramCover:
             if corner not in self._points:
                 yield f"no request was run at {format_point(corner)}, where other frames may be reached"
         for entry in self.entries:
-            for source in sorted(entry.unbound & self._read(entry)):
+            for source in sorted(self._read(entry) - entry.values.keys()):
                 yield f"{_format(entry, source)} has no relation to the sizes that could be found"
         for entry, _, fitted in self._fitted(read_only=True):
             if FIRST in names_in(fitted.expression) | names_in(entry.when) and 0 < entry.firsts < _LEAST_FIRSTS:
@@ -172,7 +175,9 @@ class ProgramCover:
     def is_surprised(self) -> bool:
         """Whether a compiled request gave some frame other numbers than the survey alone predicts."""
         alone = fit_entries(self._search, self._survey, [], self._signature.varying)
-        return not all(entry.predicts(sample) for trace in self._traces for sample in trace.rounds for entry in alone)
+        samples = [sample for trace in self._traces for sample in trace.rounds]
+        is_new_site = bool(_sites(samples) - _sites(itertools.chain(*self._survey)))
+        return is_new_site or not all(entry.predicts(sample) for sample in samples for entry in alone)
 
     def _fitted(self, read_only: bool) -> Iterator[tuple[Entry, str | None, Fitted]]:
         """The source is None for how often the entry is made."""
@@ -216,8 +221,14 @@ class ProgramCover:
         afresh = [f"({entry.free[name].fresh}) == {value}" for name, value in free.items() if entry.free[name].fresh]
         return FreeHole(self._search.nearest(point, *afresh) or point, why)
 
-    def _frame_named(self, name: str) -> Frame | None:
-        return next((frame for trace in self._traces for frame in trace.frames if frame.name == name), None)
+    def _frame_named(self, name: str) -> Frame:
+        """Only its name is known until it has been compiled."""
+        frames = (frame for trace in self._traces for frame in trace.frames if frame.name == name)
+        return next(frames, Frame(name, Location(name), {}, (), is_entry=False))
+
+
+def _sites(samples: Iterable[Sample]) -> set[str]:
+    return {site for sample in samples for visit in sample.visits for site in visit.sites}
 
 
 def _frames_at(entry: Entry, trace: Trace, sample: Sample) -> list[Frame]:

@@ -23,11 +23,6 @@ _MAX_PROCESSES = 4
 _ROOM = 256  # graphs for each frame, since a frame that falls back to eager gives no samples
 
 
-def samples_of(mode: Mode, point: Point, local_sizes: Point, outcome: Outcome) -> tuple[Sample, ...]:
-    rounds = outcome.rounds if any(outcome.rounds) else ()
-    return tuple(Sample(mode, point, local_sizes, outcome.was_first and not at, each) for at, each in enumerate(rounds))
-
-
 def stand_in(session: Session, pins: Pins) -> Setup:
     return replace(session.setup(), pins=replace(pins, recompile_limit=_ROOM), backend="eager", surveys=True)
 

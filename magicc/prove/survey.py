@@ -7,6 +7,7 @@ from dataclasses import replace
 from magicc.config.records import Input, ListInput, MappingInput, Mode, Point, Reference, TensorInput
 from magicc.procs.job import Call
 from magicc.prove import schedule
+from magicc.prove.outcomes import uncacheable_finding
 from magicc.prove.pinning import (
     float_inputs,
     learns_dynamism,
@@ -15,13 +16,14 @@ from magicc.prove.pinning import (
     varying_sources,
     with_sources,
 )
-from magicc.prove.sampling import samples_of, stand_in, survey_program
+from magicc.prove.sampling import stand_in, survey_program
 from magicc.prove.session import Session
+from magicc.report.records import Finding
 from magicc.shapes.classes import zero_one_classes
 from magicc.shapes.expr import all_of
 from magicc.trace.outcome import Outcome
 from magicc.trace.pins import Pins
-from magicc.trace.records import Trace
+from magicc.trace.records import Sample, Trace
 
 _MAX_PAIRS = 15
 _MAX_KERNEL_POINTS = 81
@@ -30,8 +32,17 @@ Request = tuple[Mode, Point]
 
 def trace_of(session: Session, mode: Mode, point: Point, outcome: Outcome) -> Trace:
     local_sizes = session.range.local_sizes(point)
-    rounds = samples_of(mode, point, local_sizes, outcome)
+    visits = outcome.rounds if session.config.is_program or any(outcome.rounds) else ()
+    rounds = tuple(
+        Sample(mode, point, local_sizes, outcome.was_first and not at, each) for at, each in enumerate(visits)
+    )
     return Trace(mode, point, local_sizes, outcome.frames, outcome.ignored_backward_guards, rounds)
+
+
+def uncacheable(session: Session, outcome: Outcome) -> Finding | None:
+    """A program may have requests that need no compiled code, as `generate` does for a single token."""
+    has_frames = any(sample.visits for run in session.survey.runs for sample in run)
+    return None if session.config.is_program and has_frames and not outcome.frames else uncacheable_finding(outcome)
 
 
 def observe(session: Session, points: Sequence[Point], pins: Pins | None, backend: str = "eager") -> list[Trace]:

@@ -58,8 +58,8 @@ def test_a_cache_that_only_grows_is_a_free_number(options):
     assert relations(report)["attend", "cache.shape[0]"] == "[prompt + new, or an earlier request's]"
 
 
-def test_a_loop_has_a_free_index(options):
-    report = plan(program("looping", {"new": "1..40"}), options)
+def test_a_loop_has_a_free_index_and_may_be_empty(options):
+    report = plan(program("looping", {"new": "0..40"}), options)
     assert (report.coverage.complete, report.coverage.graphs) == (True, 2)
     assert max(point["new"] for point in report.points) >= 20
 

@@ -21,13 +21,13 @@ from magicc.prove import schedule
 from magicc.prove.carried import carried_finding
 from magicc.prove.cover import Cover, Served
 from magicc.prove.holes import limit_finding, mixed_modes_finding
-from magicc.prove.outcomes import at, fault_finding, one_per_cause, uncacheable_finding, unjudged_notes
+from magicc.prove.outcomes import at, fault_finding, one_per_cause, unjudged_notes
 from magicc.prove.pinning import setting_pins
 from magicc.prove.planner import count_graphs, model_never_runs
 from magicc.prove.records import Coverage
 from magicc.prove.sampling import settle
 from magicc.prove.session import Options, Session, open_session
-from magicc.prove.survey import Request, branch_points, equal_size_points, observe, spread_points, trace_of
+from magicc.prove.survey import Request, branch_points, equal_size_points, observe, spread_points, trace_of, uncacheable
 from magicc.prove.witnesses import LARGE, check_boundaries, find_uneven_compile, run_trials, with_effect
 from magicc.report.records import EFFECTS, Finding, declared_in
 from magicc.repro.save_case import keep_cases
@@ -71,6 +71,8 @@ class Inspection:
         self._failures += filter(None, [mixed_modes_finding(config)])
         firsts = [config.first] if config.first is not None else self._classes()
         firsts = [each for first in firsts for each in session.range.on_every_rank(first)]
+        if config.is_program:
+            settle(session, session.setup(), setting_pins(config), spread_points(session, 2), [])
         with session.pool(replace(session.setup(), diagnose=True)) as pool:
             self._compile(pool, list(itertools.product(config.modes, firsts)))
             if not self._traces and all(finding.code == "model-error" for finding in self._failures):
@@ -137,7 +139,7 @@ class Inspection:
         for (mode, point), outcome in zip(requests, pool.outcomes(calls), strict=True):
             self._outcomes.append(outcome)
             fault = outcome.fault
-            if finding := fault_finding(fault) if fault else uncacheable_finding(replace(outcome, uncached=None)):
+            if finding := fault_finding(fault) if fault else uncacheable(session, replace(outcome, uncached=None)):
                 self._failures.append(at(finding, session.range, point, mode))
             else:
                 self._traces.append(trace_of(session, mode, point, outcome))
