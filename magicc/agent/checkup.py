@@ -80,7 +80,7 @@ def _version(compiler: Sequence[str]) -> str:
     return done.stdout.partition("\n")[0]
 
 
-def diagnoses() -> Iterator[DoctorCheck]:
+def _diagnoses() -> Iterator[DoctorCheck]:
     found = _attempt("torch", _torch, INSTALL_TORCH)
     yield found
     if found.status == "missing":
@@ -167,5 +167,5 @@ def _hooks() -> DoctorCheck:
 
 if __name__ == "__main__":
     with Path(sys.argv[1]).open("w", buffering=1) as answers:
-        for diagnosis in diagnoses():
+        for diagnosis in _diagnoses():
             answers.write(json.dumps(encode(diagnosis)) + "\n")

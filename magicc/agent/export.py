@@ -51,7 +51,7 @@ def _export(job: Export, model: Any, arguments: Arguments, device: str, options:
         raise ExportError(f"{hooked[0]} has a forward hook")
     weights = {name: table[key] for name, (table, key) in weight_slots(layers).items()}
     leaves: Leaves = {}
-    args, kwargs = take_apart("args", arguments.args, leaves), take_apart("kwargs", arguments.kwargs, leaves)
+    args, kwargs = _take_apart("args", arguments.args, leaves), _take_apart("kwargs", arguments.kwargs, leaves)
     tensors = {path: leaf for path, leaf in leaves.items() if isinstance(leaf, torch.Tensor)}
     if strays := [name for name, tensor in (weights | tensors).items() if tensor.device != torch.device(device)]:
         raise ExportError(f"{strays[0]} is not on {device}")
@@ -72,14 +72,14 @@ def _export(job: Export, model: Any, arguments: Arguments, device: str, options:
     def call(given: list[torch.Tensor]) -> list[torch.Tensor]:
         live = leaves | dict(zip(tensors, given[len(weights) :], strict=False))
         live |= dict(zip(carried, given[-1].shape, strict=False))
-        positional, named = put_together(args, "args", live.get), put_together(kwargs, "kwargs", live.get)
+        positional, named = _put_together(args, "args", live.get), _put_together(kwargs, "kwargs", live.get)
         if layers:
             swapped = dict(zip(weights, given, strict=False))
             output = torch.func.functional_call(model, swapped, positional, named, tie_weights=False)
         else:
             output = model(*positional, **named)
         returned: Leaves = {}
-        outputs.append(take_apart("output", output, returned, is_output=True))
+        outputs.append(_take_apart("output", output, returned, is_output=True))
         return [as_tensor(leaf, device) for leaf in returned.values()]
 
     conditions = build_package(call, flat, dynamic, job.oblivious, Path(job.file), options)
@@ -111,7 +111,7 @@ def _model_guards(
     from magicc.dynamo.portable.model_guards import trace_guards
 
     plain = {path: leaf.detach() if isinstance(leaf, torch.Tensor) else leaf for path, leaf in leaves.items()}
-    positional, named = put_together(args, "args", plain.get), put_together(kwargs, "kwargs", plain.get)
+    positional, named = _put_together(args, "args", plain.get), _put_together(kwargs, "kwargs", plain.get)
     return trace_guards(model, positional, named, [*weights.values(), *plain.values()])
 
 
@@ -141,9 +141,9 @@ def _guards(conditions: list[str], paths: list[str | None], carried: list[str]) 
     return guard_inputs, [guard for guard in guards if names_in(guard)]
 
 
-def take_apart(path: str, value: Any, leaves: Leaves, *, is_output: bool = False) -> PackagePart:
+def _take_apart(path: str, value: Any, leaves: Leaves, *, is_output: bool = False) -> PackagePart:
     def items_of(pairs: Any) -> tuple[PackagePart, ...]:
-        return tuple(take_apart(f"{path}[{key!r}]", item, leaves, is_output=is_output) for key, item in pairs)
+        return tuple(_take_apart(f"{path}[{key!r}]", item, leaves, is_output=is_output) for key, item in pairs)
 
     if is_strided(value):
         leaves[path] = value
@@ -163,7 +163,7 @@ def take_apart(path: str, value: Any, leaves: Leaves, *, is_output: bool = False
     raise ExportError(f"{path} is a {type(value).__name__}, which a native graph cannot take or return")
 
 
-def put_together(part: PackagePart, path: str, leaf: Callable[[str], Any]) -> Any:
+def _put_together(part: PackagePart, path: str, leaf: Callable[[str], Any]) -> Any:
     """The arguments again, with each tensor and int replaced."""
     if part.kind in ("tensor", "int"):
         return leaf(path)
@@ -171,7 +171,7 @@ def put_together(part: PackagePart, path: str, leaf: Callable[[str], Any]) -> An
         return part.value
     keys = part.keys if part.kind == "dict" else range(len(part.items))
     items: Iterator[Any] = (
-        put_together(item, f"{path}[{key!r}]", leaf) for key, item in zip(keys, part.items, strict=True)
+        _put_together(item, f"{path}[{key!r}]", leaf) for key, item in zip(keys, part.items, strict=True)
     )
     return (
         dict(zip(keys, items, strict=True))

@@ -70,7 +70,7 @@ def writer_lock(out: Path) -> FileLock:
 def staging_for(out: Path, on_wait: Callable[[], None]) -> Iterator["Staging"]:
     """Hold the lock of the bundle at `out`."""
     out = out.resolve()
-    require_bundle_or_nothing(out)
+    _require_bundle_or_nothing(out)
     out.parent.mkdir(parents=True, exist_ok=True)
     lock = writer_lock(out)
     try:
@@ -137,7 +137,7 @@ class Staging:
     def adopt(self, bundle: Path) -> None:
         """Put a copy of a sound bundle in place of any earlier one."""
         self.clear()
-        swap_in(Path(shutil.copytree(bundle, self._folder / "bundle")), self.out)
+        _swap_in(Path(shutil.copytree(bundle, self._folder / "bundle")), self.out)
         self.clear()
 
     def add_to_cache(self, cache: Path) -> None:
@@ -154,7 +154,7 @@ class Staging:
         require_replaceable(self.out)  # again, as compiling takes long
         manifest = self.seal(bundle := self._folder / "bundle", manifest, traces, sources, signature)
         self._journal.unlink(missing_ok=True)  # or a rerun would build on files that the bundle shares
-        swap_in(bundle, self.out)
+        _swap_in(bundle, self.out)
         self.clear()
         return manifest
 
@@ -184,7 +184,7 @@ class Staging:
         return manifest
 
 
-def swap_in(new: Path, place: Path) -> None:
+def _swap_in(new: Path, place: Path) -> None:
     """Put the folder `new` at `place`. What was there ends up beside `new`, for the caller to delete."""
     if not place.exists():
         new.rename(place)
@@ -237,7 +237,7 @@ def receiving(out: Path, on_wait: Callable[[], None] = lambda: None) -> Iterator
             (bundle := scratch / "bundle").mkdir(parents=True)
             yield bundle
             require_replaceable(staging.out)  # again, as a download takes long
-            swap_in(bundle, staging.out)
+            _swap_in(bundle, staging.out)
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
 
@@ -255,7 +255,7 @@ def strangers(bundle: Path) -> Iterator[str]:
     return (name for name in names if name not in listed)
 
 
-def require_bundle_or_nothing(place: Path) -> None:
+def _require_bundle_or_nothing(place: Path) -> None:
     if not place.exists() or is_bundle(place):
         return
     if not place.is_dir() or not all(map(_is_litter, place.iterdir())):
@@ -268,7 +268,7 @@ def _is_litter(entry: Path) -> bool:
 
 def require_replaceable(place: Path) -> None:
     """Refuse to replace a folder that holds a file of the user's. The caller must hold the folder's lock."""
-    require_bundle_or_nothing(place)
+    _require_bundle_or_nothing(place)
     if is_bundle(place) and (stranger := next(strangers(place), None)):
         raise InputError(
             "not-a-bundle",

@@ -70,12 +70,10 @@ def _named_files(typed: list[str]) -> dict[str, Path]:
     }
 
 
-# What a command does for reviewers: its baseline, its report files, and what it tells GitHub Actions. Each import waits
-# until a flag asks for it, since some take longer than a mistake in a config may.
-
-
 @dataclass
 class Review:
+    """The baseline and report files of one command. Each import waits until a flag asks for it, as some are slow."""
+
     command: str
     subject: Path
     files: dict[str, Path]

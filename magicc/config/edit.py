@@ -30,15 +30,15 @@ _Dumper.add_representer(str, _Dumper.represent_text)
 def section(key: str, value: Any, *, inline: bool = False) -> str:
     """Write a top-level key, with each of its items on a line of its own."""
     if inline or not value or not isinstance(value, list | dict):
-        return f"{inline_yaml({key: value})[1:-1]}\n"
+        return f"{_inline_yaml({key: value})[1:-1]}\n"
     if isinstance(value, list):
-        body = "".join(f"- {inline_yaml([item])[1:-1]}\n" for item in value)
+        body = "".join(f"- {_inline_yaml([item])[1:-1]}\n" for item in value)
     else:
-        body = "".join(f"{inline_yaml({name: item})[1:-1]}\n" for name, item in value.items())
+        body = "".join(f"{_inline_yaml({name: item})[1:-1]}\n" for name, item in value.items())
     return f"{key}:\n{textwrap.indent(body, '  ')}"
 
 
-def inline_yaml(value: Any) -> str:
+def _inline_yaml(value: Any) -> str:
     return yaml.dump(value, Dumper=_Dumper, default_flow_style=True, sort_keys=False, width=2**20).strip()
 
 
@@ -87,7 +87,7 @@ def _with_key(text: str, mapping: Any, path: Sequence[str], value: Any, last_key
     entries = {key.value: (key, node) for key, node in mapping.value}
     if rest and name in entries and isinstance(entries[name][1], yaml.MappingNode):
         return _with_key(text, entries[name][1], rest, value)
-    inline = json.dumps if text.lstrip().startswith("{") else inline_yaml
+    inline = json.dumps if text.lstrip().startswith("{") else _inline_yaml
     if rest:
         value = {rest[0]: value}
     if name in entries:

@@ -44,7 +44,7 @@ _TENSOR_ONLY = ("dtype", "unbacked", "requires_grad")
 TENSOR_KEYS = ("shape", "dtype", "values", "fill", "unbacked", "dynamic", "requires_grad")
 
 
-def read_dtype(node: Node) -> str:
+def _read_dtype(node: Node) -> str:
     name = node.string("a dtype").lower().removeprefix("torch.")
     name = ALIASES.get(name, name)
     if name not in DTYPES:
@@ -53,7 +53,7 @@ def read_dtype(node: Node) -> str:
 
 
 def read_float_dtype(node: Node) -> str:
-    if (name := read_dtype(node)) not in FLOATS:
+    if (name := _read_dtype(node)) not in FLOATS:
         raise node.must_be("a floating-point dtype", "this casts the model; an input has its own `dtype`")
     return name
 
@@ -79,7 +79,7 @@ def _input(node: Node, names: Sequence[str], dtype: str | None, parallel: Contex
         return ListInput(tuple(_input(item, names, dtype, parallel) for item in node.items()))
     entries = node.entries()
     if "shape" in entries:
-        return read_tensor(node, names, dtype)
+        return _read_tensor(node, names, dtype)
     if list(entries) == ["constant"]:
         return _constant(entries["constant"])
     if parallel and parallel.collectives and list(entries) == ["per_rank"]:
@@ -129,12 +129,12 @@ def default_dtype(model_dtype: str | None, has_values: bool) -> str:
     return "int64" if has_values else model_dtype or "float32"
 
 
-def read_tensor(node: Node, names: Sequence[str], model_dtype: str | None) -> TensorInput:
+def _read_tensor(node: Node, names: Sequence[str], model_dtype: str | None) -> TensorInput:
     fields = node.fields(TENSOR_KEYS)
     shape = tuple(_length(item, names) for item in fields.require("shape", "[batch, 512]").items())
     if "values" in fields and "fill" in fields:
         raise fields["fill"].error(f"{node.subject} has both `values` and `fill`", "keep one")
-    dtype = read_dtype(fields["dtype"]) if "dtype" in fields else default_dtype(model_dtype, "values" in fields)
+    dtype = _read_dtype(fields["dtype"]) if "dtype" in fields else default_dtype(model_dtype, "values" in fields)
     requires_grad = "requires_grad" in fields and fields["requires_grad"].boolean()
     if requires_grad and dtype not in FLOATS:
         message = f"{node.subject} is {dtype}, so it cannot have `requires_grad`"

@@ -141,7 +141,7 @@ class _Composer:
             events.append(event)
             nodes.append(self._node(event, depth + 1))
         if start.flow_style:
-            check_commas(events, isinstance(start, yaml.MappingStartEvent), self._source)
+            _check_commas(events, isinstance(start, yaml.MappingStartEvent), self._source)
         return nodes
 
     def _alias(self, name: str, place: Location, depth: int) -> Node:
@@ -203,7 +203,7 @@ def explain(error: yaml.YAMLError, source: Document) -> InputError:
     return problem(places[0], f"not valid YAML: {reason} {context}".strip(), hint)
 
 
-def check_commas(events: Sequence[Any], in_mapping: bool, source: Document) -> None:
+def _check_commas(events: Sequence[Any], in_mapping: bool, source: Document) -> None:
     """Refuse `[1,024]` and the like, which YAML reads as two items where one number was probably meant."""
     neighbours = [pair for pair in pairwise(events) if all(_is_bare(event) for event in pair)]
     spaced = any(not _touch(left, right) for left, right in neighbours)

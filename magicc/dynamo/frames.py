@@ -249,7 +249,7 @@ def watch_frames(
         if hasattr(manager.output_graph, "installed_globals"):
             on_frame(CompiledFrame(codes[-1], manager.output_graph, builder, kept, list(described), list(referred)))
 
-    Patch.CLEAR_EFFECTS.listen(keep_side_effects, safely)
+    Patch.CLEAR_EFFECTS.listen(_keep_side_effects, safely)
     if drop_guards:
         Patch.BUILD_GUARDS.listen(_build_no_guards, safely)
     Patch.BUILD_GUARDS.listen(build, safely)
@@ -327,7 +327,7 @@ def _is_under_dynamo(frame: FrameType | None) -> bool:
     return frame is not None and frame.f_code.co_name == "compile_wrapper"
 
 
-def keep_side_effects(original: Around, effects: Any) -> None:
+def _keep_side_effects(original: Around, effects: Any) -> None:
     """Dynamo forgets which objects a trace changed before it builds the guards."""
     existing = [each for each in effects.id_to_variable.values() if each.source and not _is_new(each)]
     vars(effects).setdefault("changed_objects", []).extend(filter(effects.is_modified, existing))

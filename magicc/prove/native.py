@@ -187,7 +187,7 @@ class NativeBuild:
     def _export(self, point: Point, oblivious: bool) -> _Attempt:
         session, file = self._session, f"graph-{next(self._numbers)}.pt2"
         self._home(file).mkdir(parents=True)
-        varying = varying_arguments(session.signature)
+        varying = _varying_arguments(session.signature)
         job = Export(session.range.local_sizes(point), varying, oblivious, str(self._home(file) / file))
         with session.worker() as worker:
             try:
@@ -202,11 +202,11 @@ class NativeBuild:
         session, search, signature = self._session, self._session.search, self._session.signature
         if attempt.package is None:
             return attempt
-        package = within_range(with_every_size(attempt.package, signature), search, signature)
+        package = _within_range(_with_every_size(attempt.package, signature), search, signature)
         served = native_cover(search, signature, [package]).served[0]
         if not session.range.satisfies(attempt.point, served.condition):
             return replace(attempt, obstacle="its conditions exclude the very request that it was built at")
-        if fixed := fixed_size(search, served, _MAX_FIXED_VALUES):
+        if fixed := _fixed_size(search, served, _MAX_FIXED_VALUES):
             return replace(
                 attempt,
                 obstacle=f"its export needs {fixed}, so each size would take a package",
@@ -225,7 +225,7 @@ class NativeBuild:
             outcomes = pool.outcomes(calls)
         for call, outcome in zip(calls, outcomes, strict=True):
             if outcome.fault and not outcome.fault.is_lack_of_memory:
-                package = without_class(package, signature, call.local_sizes)
+                package = _without_class(package, signature, call.local_sizes)
                 region = native_cover(search, signature, [package]).served[0].condition
                 if not session.range.satisfies(attempt.point, region):
                     return replace(attempt, obstacle=f"at {format_point(call.local_sizes)}: {outcome.fault}")
@@ -258,7 +258,7 @@ def native_cover(search: Search, signature: Signature, packages: Sequence[Packag
     return Cover(search, signature, [_trace(signature, package) for package in packages])
 
 
-def varying_arguments(signature: Signature) -> tuple[str, ...]:
+def _varying_arguments(signature: Signature) -> tuple[str, ...]:
     """The names of the dimensions and ints that are not the same throughout the range."""
     names = dict.fromkeys(name for piece in signature.pieces for name in piece.values)
     expressions = {name: {piece.values[name] for piece in signature.pieces if name in piece.values} for name in names}
@@ -269,7 +269,7 @@ def varying_arguments(signature: Signature) -> tuple[str, ...]:
     )
 
 
-def within_range(package: Package, search: Search, signature: Signature) -> Package:
+def _within_range(package: Package, search: Search, signature: Signature) -> Package:
     """Keep the package to the sizes that were declared, as nothing beyond them gets checked."""
     guards = []
     for name, argument in _varying(package, signature).items():
@@ -283,7 +283,7 @@ def within_range(package: Package, search: Search, signature: Signature) -> Pack
     return replace(package, guards=(*package.guards, *guards))
 
 
-def without_class(package: Package, signature: Signature, local_sizes: Point) -> Package:
+def _without_class(package: Package, signature: Signature, local_sizes: Point) -> Package:
     """Keep from the package every request that has its 0s and 1s where these local sizes do."""
     piece, names = signature.piece_at(local_sizes), _varying(package, signature)
     assert piece is not None
@@ -291,7 +291,7 @@ def without_class(package: Package, signature: Signature, local_sizes: Point) ->
     return replace(package, guards=(*package.guards, negate(class_of(values, list(names)))))
 
 
-def fixed_size(search: Search, served: Served, most: int) -> str | None:
+def _fixed_size(search: Search, served: Served, most: int) -> str | None:
     """A guard that fixes a size of which the range has more than `most` values."""
     for guard in served.guards:
         if (fixed := fixed_value(guard.text)) and fixed[1] > 1:
@@ -311,17 +311,17 @@ def fewest(search: Search, signature: Signature, packages: Sequence[Package]) ->
     return [packages[at] for at in kept]
 
 
-def with_every_size(package: Package, signature: Signature) -> Package:
+def _with_every_size(package: Package, signature: Signature) -> Package:
     """The package with a name for each size that varies, even if no guard of torch's reads it."""
     piece = signature.piece_at(package.local_sizes) or signature.pieces[0]
-    missing = [each for each in varying_arguments(signature) if each in piece.values]
+    missing = [each for each in _varying_arguments(signature) if each in piece.values]
     missing = [each for each in missing if each not in package.guard_inputs.values()]
     names = {f"q{len(package.guard_inputs) + at}": argument for at, argument in enumerate(missing)}
     return replace(package, guard_inputs=package.guard_inputs | names)
 
 
 def _varying(package: Package, signature: Signature) -> dict[str, str]:
-    varying = varying_arguments(signature)
+    varying = _varying_arguments(signature)
     return {name: argument for name, argument in package.guard_inputs.items() if argument in varying}
 
 

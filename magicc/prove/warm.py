@@ -107,7 +107,7 @@ def warm(
             notes.append(f"shard {shard.count}/{shard.count} builds the native packages")
             native = False
         building = NativeBuild(session) if native and not keeps_native and config.compile is not None else None
-        plan, manifest, more_notes = compile_missing(session, staging, start, pins, first_wave, shard)
+        plan, manifest, more_notes = _compile_missing(session, staging, start, pins, first_wave, shard)
         summary = building.finish(plan.traces, staging.native) if building else None
         tried_regions = False
         if native and config.compile is None:
@@ -196,7 +196,7 @@ def _publish(
     return staging.publish(manifest, plan.traces, read_sources(config, manifest.fingerprint.code.sources), signature)
 
 
-def compile_missing(
+def _compile_missing(
     session: Session, staging: Staging, start: Start, pins: Pins, first_wave: Sequence[Request], shard: Shard | None
 ) -> tuple[Plan, Manifest, list[str]]:
     """The plan, the manifest that the bundle would have, and notes."""
@@ -266,7 +266,7 @@ def _restarted(session: Session, staging: Staging, plan: Plan, manifest: Manifes
         ]
         if new and config.pins == "off":  # only the first request is sure to hit
             new = [] if plan.findings else list(product(config.modes, _first_points(session)))
-        counts, findings = restart_until_warm(
+        counts, findings = _restart_until_warm(
             session, placed, staging, lambda folder: staging.seal(folder, manifest, [], {}), new
         )
         plan = _with_findings(replace(plan, counts=plan.counts + counts), findings)
@@ -290,7 +290,7 @@ def _add_first_call(session: Session, staging: Staging) -> None:
 # paths through Inductor and Triton than compiling it, and some of them build kernels.
 
 
-def restart_until_warm(
+def _restart_until_warm(
     session: Session, config: Config, staging: Staging, seal: Callable[[Path], object], requests: Sequence[Request]
 ) -> tuple[Counts, list[Finding]]:
     """Send each request first in a process, until none builds anything. `seal` writes the bundle as it then stands."""

@@ -89,20 +89,20 @@ def show_finding(out: Console, finding: Finding) -> None:
     out.print()
 
 
-def show_accepted(out: Console, report: Report) -> None:
+def _show_accepted(out: Console, report: Report) -> None:
     for each in report.accepted:
         finding, place = each.finding, each.finding.location
         where = f" at {one_line(Location(short_path(place.file), place.line))}" if place else ""
         labelled(out, "accepted", f"{finding.code}{where}: {finding.message}\nreason: {each.reason}", indent=0)
 
 
-def show_coverage(out: Console, coverage: Coverage, label: str = "coverage", noun: str = "graph") -> None:
+def _show_coverage(out: Console, coverage: Coverage, label: str = "coverage", noun: str = "graph") -> None:
     labelled(out, label, format_coverage(coverage, noun), _COLOURS[coverage.complete], indent=0)
 
 
 def show_native(out: Console, native: NativeSummary) -> None:
     if native.coverage:
-        show_coverage(out, native.coverage, "native", "package")
+        _show_coverage(out, native.coverage, "native", "package")
     for part in native.left:
         labelled(out, "not native", f"a lower tier serves {part}", "yellow", indent=0)
 
@@ -119,11 +119,11 @@ def show_frames(out: Console, frames: Sequence[FrameTier]) -> None:
 
 
 def show_closing(out: Console, report: Report) -> None:
-    show_accepted(out, report)
+    _show_accepted(out, report)
     for note in report.notes:
         labelled(out, "note", note, "yellow", indent=0)
     if report.coverage:
-        show_coverage(out, report.coverage)
+        _show_coverage(out, report.coverage)
     if report.log and any(finding.fault or finding.code in _LOGGED for finding in report.findings):
         labelled(out, "log", report.log, indent=0)
 

@@ -36,7 +36,7 @@ def bisect(player: Player, case: Case, kernels_of: Path) -> Bisected:
 
     def fails(kept: Settings) -> bool:
         try:
-            run = player.play(with_only(case, kept), "trial", player.new_cache(kernels_of))
+            run = player.play(_with_only(case, kept), "trial", player.new_cache(kernels_of))
         except MagiccError:
             unrunnable.add(kept)
             return False
@@ -78,7 +78,7 @@ def settings_of(case: Case) -> Settings:
     )
 
 
-def with_only(case: Case, kept: Collection[str]) -> Case:
+def _with_only(case: Case, kept: Collection[str]) -> Case:
     """The case with every other setting at its default."""
 
     def only(prefix: str, values: Mapping[str, Any]) -> dict[str, Any]:

@@ -54,9 +54,9 @@ def read_case(path: Path, overrides: Sequence[str] = (), *, allow_edits: bool = 
     config = from_node(fields.require("config", "{model: model.py:build, ...}"), folder, overrides)
     for reference in (config.model, config.inputs):
         if isinstance(reference, Reference) and reference.is_file:
-            require_inside(reference.target, fields["config"])
+            _require_inside(reference.target, fields["config"])
     if isinstance(config.model, Command) and not Path(config.model.cwd).is_absolute():
-        require_inside(config.model.cwd, fields["config"])
+        _require_inside(config.model.cwd, fields["config"])
     calls = _calls(fields.require("calls", "[{sizes: {tokens: 700}}]"), config)
     sources = [str(file.relative_to(folder)) for file in sorted(folder.rglob("*.py"))]
     files = [*(sums or sources), *(call.saved for call in calls if call.saved)]
@@ -122,7 +122,7 @@ def _call(node: Node, config: Config) -> CaseCall:
     fields = node.fields(("sizes", "saved", "mode", "seed"))
     saved = fields["saved"].string("a file's name") if "saved" in fields else None
     if saved:
-        require_inside(saved, fields["saved"])
+        _require_inside(saved, fields["saved"])
         if not Path(config.folder, saved).is_file():
             raise fields["saved"].error(f"the case has no file `{saved}`", "magicc.save_arguments writes one")
     given = fields.get("sizes", MappingNode({}, location=node.location, key=node.key))
@@ -137,7 +137,7 @@ def _call(node: Node, config: Config) -> CaseCall:
 def _rank(node: Node, config: Config) -> RankInput:
     fields = node.fields(("rank", "arguments", "sizes", "saved"))
     if "saved" in fields:
-        require_inside(fields["saved"].string("a file's name"), fields["saved"])
+        _require_inside(fields["saved"].string("a file's name"), fields["saved"])
     return RankInput(
         fields.require("rank", "0").integer(0),
         fields.require("arguments", "'float32[8, 16]'").string(),
@@ -204,7 +204,7 @@ def case_file(folder: Path) -> Path:
     return find_document(folder, "case") or folder / CASE_FILE
 
 
-def is_intact(file: Path, sha256: str) -> bool:
+def _is_intact(file: Path, sha256: str) -> bool:
     """Whether the file has this checksum. Git and editors may change a source's line ends and byte-order mark."""
     if file.suffix != ".py":
         return content_digest(file) == sha256
@@ -229,11 +229,11 @@ def listed(root: Node) -> dict[str, str] | None:
             hint="fetch the case again; one that you write yourself ends with `checksums: none`",
         )
     for name in sums:
-        require_inside(name, entries[name])
+        _require_inside(name, entries[name])
     return sums
 
 
-def require_inside(name: str, node: Node) -> None:
+def _require_inside(name: str, node: Node) -> None:
     if Path(name).is_absolute() or ".." in Path(name).parts:
         raise node.error(f"`{name}` is outside the case", "copy it into the case's folder, so that it can move")
 
@@ -243,7 +243,7 @@ def verify(root: Node, folder: Path, sums: Mapping[str, str]) -> None:
     for name, sha256 in files.items():
         if not (folder / name).is_file():
             raise _damaged(folder / name, "is missing from the case", "fetch the case again, with all its files")
-        if not is_intact(folder / name, sha256):
+        if not _is_intact(folder / name, sha256):
             raise _damaged(folder / name, "was cut or edited after the case was saved", _HINT)
     if document_digest(root, files) != sums[CASE_FILE]:
         raise _damaged(case_file(folder), "was edited after the case was saved", _HINT)

@@ -83,7 +83,7 @@ def shrink(
 # only ever replaced by something simpler that lies in the declared range.
 
 
-def complexity(calls: Calls) -> tuple[object, ...]:
+def _complexity(calls: Calls) -> tuple[object, ...]:
     """The one definition of simpler: fewer calls, then fewer restarts, then simpler points, earliest first."""
     return len(calls), sum(call.restart for call in calls), [_weight(call.sizes) for call in calls]
 
@@ -124,7 +124,7 @@ class Shrinker:
         fresh = (
             each
             for each in candidates
-            if each and complexity(each) < complexity(self.calls) and repr(each) not in self._tried
+            if each and _complexity(each) < _complexity(self.calls) and repr(each) not in self._tried
         )
         while batch := list({repr(each): each for each in islice(fresh, self._width)}.values()):
             results = list(zip(batch, self._fail(batch), strict=True))

@@ -35,7 +35,7 @@ def show_repro(out: Console, report: ReproReport) -> None:
     for run in report.runs:
         line(run.name, _run(run))
     if timed := next((run.timed for run in report.runs if run.timed), None):
-        line("timing", format_timing(timed))
+        line("timing", _format_timing(timed))
     if report.failure and report.failure.fault and (place := report.failure.fault.location):
         line("at", f"{short_path(place.file)}:{place.line}  {place.text}")
     if report.shrunk:
@@ -48,7 +48,7 @@ def show_repro(out: Console, report: ReproReport) -> None:
     line("verdict", _verdict(report), _COLOURS[report.verdict])
 
 
-def format_timing(timed: Timed) -> str:
+def _format_timing(timed: Timed) -> str:
     took, allowed, eager = (f"{1000 * each:.3g} ms" for each in (timed.seconds, timed.allowed, timed.eager_seconds))
     if timed.applied == "limit":
         return f"{took} against the {timed.gpu}'s limit of {allowed}"
@@ -124,7 +124,7 @@ def show_suite(out: Console, report: SuiteReport) -> None:
             labelled(out, "broken", f"{entry.name}: {entry.error}", "red", indent=0)
         runs = entry.report.runs if entry.report else ()
         if timed := next((run.timed for run in runs if run.timed), None):
-            labelled(out, "timing", f"{entry.name}: {format_timing(timed)}", indent=0)
+            labelled(out, "timing", f"{entry.name}: {_format_timing(timed)}", indent=0)
     show_closing(out, report)
     hosts = " and ".join(sorted({entry.report.host for entry in report.cases if entry.report})) or "this host"
     counts = Counter[str](entry.status for entry in report.cases)

@@ -47,7 +47,7 @@ def take_snapshot(arguments: Arguments, *, with_memory: bool) -> ArgumentSnapsho
     return ArgumentSnapshot(values, {path: write_count(tensor) for path, tensor in tensors.items()}, memory)
 
 
-def split_by_change(arguments: Arguments, before: ArgumentSnapshot) -> tuple[dict[str, Any], dict[str, Any]]:
+def _split_by_change(arguments: Arguments, before: ArgumentSnapshot) -> tuple[dict[str, Any], dict[str, Any]]:
     """The values that the call may have changed, with None for one that is gone, and all the others."""
     changed: dict[str, Any] = {}
     unchanged: dict[str, Any] = {}
@@ -150,7 +150,7 @@ def run_once(
         values = flatten("output", _forward(function, arguments), _next_items)
     gradients = _gradients(values, model, before.tensors) if mode == "train" else {}
     _wait_for_kernels()
-    changed, unchanged = split_by_change(arguments, before)
+    changed, unchanged = _split_by_change(arguments, before)
     return Result(values | changed, gradients, unchanged)
 
 

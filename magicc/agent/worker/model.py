@@ -203,7 +203,7 @@ class SourceWatch:
                 version = getattr(sys.modules.get(name.partition(".")[0]), "__version__", "unversioned")
                 libraries[name] = f"{version} {content_digest(Path(file).read_bytes())[:16]}"
         sources = self.new_sources()
-        data = data_digests(self._opened, skipped=sources) | {STRUCTURE: structure_digest(model)}
+        data = data_digests(self._opened, skipped=sources) | {STRUCTURE: _structure_digest(model)}
         return Code(sources, libraries, model_digests(model), data)
 
 
@@ -240,7 +240,7 @@ def data_digests(opened: OpenedFiles, skipped: Container[str]) -> dict[str, str]
     return {file: _data_digest(Path(file)) for file in sorted(opened.read) if file not in skipped and _is_data(file)}
 
 
-def structure_digest(model: Any) -> str:
+def _structure_digest(model: Any) -> str:
     """Its weights' shapes and its layers' settings, which may come from a variable, or a file read outside Python."""
     described: list[object] = []
     for layer in model.modules() if isinstance(model, torch.nn.Module) else ():

@@ -26,7 +26,7 @@ def collect(path: Path | None, max_bytes: int | None, max_age: float | None, dry
     path, contents = look_at(path)
     require_outside_bundles(path)
     # What an interrupted `gc`, `unpack` or `pull` left is of no use, so it goes first and at any size.
-    units = sorted(units_of(contents), key=lambda unit: (not _is_waste(unit.path), unit.last_used, unit.path))
+    units = sorted(_units_of(contents), key=lambda unit: (not _is_waste(unit.path), unit.last_used, unit.path))
     total, now = sum(unit.bytes for unit in units), time.time()
     in_use = files_in_use(path.resolve()) if units else set()
     busy = {root for root in {unit.root for unit in units} if any(file.startswith(root) for file in in_use)}
@@ -80,7 +80,7 @@ class Unit:
     files: tuple[str, ...] = ()
 
 
-def units_of(contents: Contents) -> Iterator[Unit]:
+def _units_of(contents: Contents) -> Iterator[Unit]:
     for bundle in contents.bundles:
         with suppress(FileNotFoundError):  # another gc was quicker
             yield Unit("bundle", str(bundle), f"{bundle}/", folder_bytes(bundle), last_use(bundle))

@@ -57,7 +57,7 @@ def merge(bundles: Sequence[Path], out: Path, overrides: Sequence[str]) -> ShipR
         config = _config(*parts[0], overrides)
         search = searchable(config)
         traces, notes = _traces(parts, config, search)
-        duplicates, more_notes = join_files(parts, folder)
+        duplicates, more_notes = _join_files(parts, folder)
         (folder / TRACES).write_text(json.dumps(encode(Traces(tuple(traces)))))
         manifest = _joined([manifest for _, manifest in parts], config, strictest[1].fingerprint.environment)
         if not isinstance(config.inputs, Reference):
@@ -67,7 +67,7 @@ def merge(bundles: Sequence[Path], out: Path, overrides: Sequence[str]) -> ShipR
         manifest, findings = (
             _proved(manifest, config, Cover(search, signature, traces)) if signature else (manifest, [])
         )
-        if gaps := [*shard_findings(parts, manifest.coverage), *index_findings(config, manifest)]:
+        if gaps := [*_shard_findings(parts, manifest.coverage), *index_findings(config, manifest)]:
             manifest = replace(manifest, coverage=replace(manifest.coverage, complete=False))
         manifest = listing(manifest, folder)
         write_manifest(folder, manifest)
@@ -170,7 +170,7 @@ def _proved(manifest: Manifest, config: Config, cover: Cover) -> tuple[Manifest,
     return proved, findings
 
 
-def shard_findings(parts: Sequence[tuple[Path, Manifest]], coverage: Coverage) -> list[Finding]:
+def _shard_findings(parts: Sequence[tuple[Path, Manifest]], coverage: Coverage) -> list[Finding]:
     """Report the shards that failed. Unless the cover is proved, also report missing or mismatched shards."""
     shards = [(bundle, manifest.shard) for bundle, manifest in parts if manifest.shard]
     built = [(shard.index, shard.count) for _, shard in shards if shard.built]
@@ -194,7 +194,7 @@ def shard_findings(parts: Sequence[tuple[Path, Manifest]], coverage: Coverage) -
     return findings
 
 
-def join_files(parts: Sequence[tuple[Path, Manifest]], folder: Path) -> tuple[int, list[str]]:
+def _join_files(parts: Sequence[tuple[Path, Manifest]], folder: Path) -> tuple[int, list[str]]:
     """Copy the files, preferring the earliest bundle's. Return the number of duplicates dropped, and notes."""
     owners: dict[object, int] = {}
     written: dict[str, str] = {}

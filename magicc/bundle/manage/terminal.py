@@ -28,7 +28,7 @@ MAX_SHOWN = 20
 _DONE = {"merge": "merged", "pack": "packed", "unpack": "unpacked", "push": "pushed", "pull": "pulled"}
 
 
-def format_age(moment: float) -> str:
+def _format_age(moment: float) -> str:
     seconds = time.time() - moment
     for length, unit in ((86400, "day"), (3600, "hour"), (60, "minute")):
         if seconds >= length:
@@ -36,11 +36,11 @@ def format_age(moment: float) -> str:
     return "just now"
 
 
-def format_environment(environment: Environment) -> str:
+def _format_environment(environment: Environment) -> str:
     return f"{environment.gpu or environment.cpu}, torch {environment.torch}, Python {environment.python}"
 
 
-def show_columns(out: Console, headers: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+def _show_columns(out: Console, headers: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
     """Print a table padded by hand, since rich is slow to lay out a thousand rows."""
     if not rows:
         return
@@ -65,14 +65,14 @@ def show_listing(out: Console, report: ListReport) -> None:
         )
         for graph in report.graphs
     ]
-    show_columns(out, ["key", "graph", "kernels", "for", "size", "compile", "guards"], rows)
+    _show_columns(out, ["key", "graph", "kernels", "for", "size", "compile", "guards"], rows)
     _show_packages(out, report, shortened=True)
     _show_totals(out, report)
 
 
 def show_details(out: Console, report: ListReport) -> None:
     _show_bundles(out, report)
-    show_columns(out, ["built from", ""], [each for each in report.details.items() if "\n" not in each[1]])
+    _show_columns(out, ["built from", ""], [each for each in report.details.items() if "\n" not in each[1]])
     for text in report.details.values():
         if "\n" in text:
             out.print(plain("\n".join(filter(str.strip, text.splitlines())) + "\n"))
@@ -87,14 +87,14 @@ def show_details(out: Console, report: ListReport) -> None:
         for region in report.regions
         for graph in region.graphs
     ]
-    show_columns(out, ["#", "frame", "mode", "key", "serves"], rows)
+    _show_columns(out, ["#", "frame", "mode", "key", "serves"], rows)
     for graph in report.graphs:
         _show_graph(out, graph)
     _show_packages(out, report, shortened=False)
     kernels = [(kernel.name, kernel.target, filesize.decimal(kernel.bytes)) for kernel in report.kernels]
-    show_columns(out, ["kernel", "for", "size"], kernels)
+    _show_columns(out, ["kernel", "for", "size"], kernels)
     tunings = [(Path(tuning.file).name.partition(".")[0][:24], tuning.choice) for tuning in report.autotuning]
-    show_columns(out, ["autotuned", "choice"], tunings)
+    _show_columns(out, ["autotuned", "choice"], tunings)
     _show_totals(out, report)
 
 
@@ -105,7 +105,7 @@ def show_diff(out: Console, report: DiffReport) -> None:
         (each.subject, *(clip("-" if text is None else text or '""', 70) for text in (each.a, each.b)))
         for each in report.differences[:MAX_DIFFERENCES]
     ]
-    show_columns(out, ["differs in", "A", "B"], rows)
+    _show_columns(out, ["differs in", "A", "B"], rows)
     if (more := len(report.differences) - MAX_DIFFERENCES) > 0:
         labelled(out, "note", f"{more} more, which --json lists", "yellow", indent=0)
     show_closing(out, report)
@@ -119,7 +119,7 @@ def _show_bundles(out: Console, report: ListReport) -> None:
     if any(bundle.native for bundle in report.bundles):
         headers.append("native")
         rows = [(*row, bundle.native or "-") for row, bundle in zip(rows, report.bundles, strict=True)]
-    show_columns(out, headers, rows)
+    _show_columns(out, headers, rows)
 
 
 def _show_packages(out: Console, report: ListReport, shortened: bool) -> None:
@@ -128,16 +128,16 @@ def _show_packages(out: Console, report: ListReport, shortened: bool) -> None:
         name, guards = Path(package.file).relative_to(Path(report.path).resolve()), " and ".join(package.guards)
         guards = clip(guards, _GUARD_WIDTH) if shortened else guards
         rows.append((name, format_point(package.point), filesize.decimal(package.bytes), guards or "none"))
-    show_columns(out, ["native package", "exported at", "size", "guards"], rows)
+    _show_columns(out, ["native package", "exported at", "size", "guards"], rows)
 
 
 def _bundle_row(bundle: ListedBundle, top: Path) -> tuple[object, ...]:
     name = str(Path(bundle.path).relative_to(top)) if Path(bundle.path) != top else top.name
-    tail = (filesize.decimal(bundle.bytes), format_age(bundle.last_used))
+    tail = (filesize.decimal(bundle.bytes), _format_age(bundle.last_used))
     if bundle.environment is None or bundle.coverage is None:
         return (name, "unreadable", "-", "-", "-", *tail)
     verdict = {True: bundle.coverage.evidence, False: "incomplete", None: "not proved"}[bundle.coverage.complete]
-    return (name, bundle.model, format_environment(bundle.environment), bundle.coverage.graphs, verdict, *tail)
+    return (name, bundle.model, _format_environment(bundle.environment), bundle.coverage.graphs, verdict, *tail)
 
 
 def _show_graph(out: Console, graph: ListedGraph) -> None:
@@ -195,10 +195,10 @@ def show_collect(out: Console, report: CollectReport) -> None:
     verb = "would remove" if report.dry_run else "removed"
     for title, units in ((verb, report.removed), ("spared", report.spared)):
         rows = [
-            (short_path(unit.path), filesize.decimal(unit.bytes), format_age(unit.last_used), unit.why)
+            (short_path(unit.path), filesize.decimal(unit.bytes), _format_age(unit.last_used), unit.why)
             for unit in units[:MAX_SHOWN]
         ]
-        show_columns(out, [title, "size", "used", "because"], rows)
+        _show_columns(out, [title, "size", "used", "because"], rows)
         _show_rest(out, len(units))
     for finding in report.findings:
         show_finding(out, finding)
@@ -214,7 +214,7 @@ def show_shipped(out: Console, report: ShipReport) -> None:
     dropped = "" if report.duplicates is None else f", {plural(report.duplicates, 'duplicate')} dropped"
     size = f"{plural(report.files, 'file')}, {filesize.decimal(report.bytes)}{dropped}"
     labelled(out, _DONE[report.command.split()[1]], f"{report.target} ({size})", indent=0)
-    labelled(out, "for", format_environment(report.environment), indent=0)
+    labelled(out, "for", _format_environment(report.environment), indent=0)
     labelled(out, "digest", report.digest, indent=0)
 
 

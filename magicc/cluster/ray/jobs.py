@@ -42,7 +42,7 @@ def ship(config: Config, order: WarmOrder) -> tuple[bytes, NodeJob, list[str]]:
     references = {key: each for key in ("model", "inputs") if isinstance(each := getattr(config, key), Reference)}
     # A worker also looks for a module in the working folder.
     tops = {each.target.partition(".")[0] for each in references.values() if not each.is_file}
-    in_cwd = [cwd] * any((cwd / top).is_dir() or (cwd / f"{top}.py").is_file() for top in tops)
+    in_cwd = [cwd] if any((cwd / top).is_dir() or (cwd / f"{top}.py").is_file() for top in tops) else []
     file = folder / config_file_of(Path(order.config_file)).name
     shipment = pack_shipment(file, [source_root(config)], [*paths, *in_cwd])
     moved = [

@@ -26,7 +26,8 @@ def check_strict_shapes(cover: Cover, covers_range: bool) -> tuple[StrictShapes,
                 place, (size, target) = (broadcast.operation, broadcast.location), broadcast.sizes
                 places.add(place)
                 # Against a size that depends on data, any 1 may broadcast.
-                stretches = size and bound.scope.condition(f"({size}) == 1" + f" and ({target}) != 1" * bool(target))
+                is_one = f"({size}) == 1 and ({target}) != 1" if target else f"({size}) == 1"
+                stretches = size and bound.scope.condition(is_one)
                 if size is None or stretches is None:
                     doubts.append(f"a size in {broadcast.operation} at {broadcast.location} depends on tensor values")
                 elif place not in findings and (witness := search.smallest(stretches)) is not None:

@@ -67,7 +67,7 @@ class Explainer:
         if lookup.key and lookup.frame:
             self._frames[lookup.key] = lookup.frame
         code = lookup.key_fields.get("gm", "")
-        first_code, twin = self._twins.setdefault(hash(without_names(code)), (hash(code), lookup.frame))
+        first_code, twin = self._twins.setdefault(hash(_without_names(code)), (hash(code), lookup.frame))
         if not lookup.runs_inductor and first_code != hash(code) and self._source.bundle is None:
             name = (twin or "another frame").rpartition("<locals>.")[2]
             return Explanation((Cause("argument-names", f"it is the graph of {name} again, under other names"),))
@@ -145,7 +145,7 @@ class Explainer:
             return Cause("new-graph", f"nothing {place} is like {subject}{listed}")
         if shape.reason in ("graph", "dtype"):
             code = nearest.graph.text("gm") or ""
-            if autocast := autocast_cause(lookup, self._recorded[stored.folder], code, place):
+            if autocast := _autocast_cause(lookup, self._recorded[stored.folder], code, place):
                 return autocast
         if shape.reason not in _SYMPTOMS_OF_SIZE:
             return shape
@@ -165,7 +165,7 @@ class Explainer:
             if broken := lookup.broken:
                 return Explanation((Cause("size", f"{broken.values}, and the entry needs {broken.assumes}"),))
             return Explanation((Cause("autograd-key", f"{found} AOTAutograd's entry has other guards or is partial"),))
-        causes = tuple(autograd_causes(lookup, stored, self._recorded[stored.folder]))
+        causes = tuple(_autograd_causes(lookup, stored, self._recorded[stored.folder]))
         unrecorded = Cause("autograd-key", f"{found} AOTAutograd has no entry {stored.place} for this call")
         return Explanation(causes or tuple(_unwarmed_mode(lookup, stored.manifest)) or (unrecorded,))
 
@@ -217,7 +217,7 @@ def _unwarmed_mode(lookup: Lookup, manifest: Manifest | None) -> Iterator[Cause]
         yield Cause("grad-mode", "grad mode is off here and on in the bundle")
 
 
-def autograd_causes(lookup: Lookup, stored: Stored, recorded: dict[str, dict[str, str]]) -> Iterator[Cause]:
+def _autograd_causes(lookup: Lookup, stored: Stored, recorded: dict[str, dict[str, str]]) -> Iterator[Cause]:
     """Compare with the nearest key whose fields were recorded while warming."""
     live = keyed("", (), lookup.key_fields | lookup.autograd_tag)
     known = []
@@ -241,7 +241,7 @@ def autograd_causes(lookup: Lookup, stored: Stored, recorded: dict[str, dict[str
             yield state_cause(name, here, there, stored.place)
 
 
-def autocast_cause(lookup: Lookup, recorded: dict[str, dict[str, str]], stored_code: str, place: str) -> Cause | None:
+def _autocast_cause(lookup: Lookup, recorded: dict[str, dict[str, str]], stored_code: str, place: str) -> Cause | None:
     """Name autocast as the cause, if it differs. Inductor's key shows it only as casts in the graph."""
     here, known = lookup.key_fields.get("autocast", "off"), sorted({each["autocast"] for each in recorded.values()})
     if not lookup.key_fields:
@@ -253,7 +253,7 @@ def autocast_cause(lookup: Lookup, recorded: dict[str, dict[str, str]], stored_c
     return None
 
 
-def without_names(code: str) -> str:
+def _without_names(code: str) -> str:
     """Dynamo's graph, with a number in place of each name that comes from the user's variables."""
     names = dict.fromkeys(re.findall(r"\b(\w+) (?:=|: torch)", code))
     numbers = {name: f"v{number}" for number, name in enumerate(names)}

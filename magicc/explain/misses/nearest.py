@@ -43,7 +43,7 @@ _COMPARED = 64  # of the graphs that are most alike
 _NUMBERED = re.compile(r"\b(arg\d+_\d+|[a-z_]+?(_\d+)+)\b(?![.(])")
 
 
-def state_causes(live: Keyed, stored: Keyed, place: str) -> Iterator[Cause]:
+def _state_causes(live: Keyed, stored: Keyed, place: str) -> Iterator[Cause]:
     names = [name for name in live.differing(stored) if not _OF_THE_GRAPH.fullmatch(name)]
     for name in ["torch_version"] if "torch_version" in names else names:  # another torch has other settings
         here, there = live.text(name), stored.text(name)
@@ -71,7 +71,7 @@ def _short(text: str | None) -> str:
     return text if len(text) <= _LONGEST else f"{text[: _LONGEST - 3]}..."
 
 
-def device_cause(live: Keyed, stored: Keyed, place: str) -> Cause | None:
+def _device_cause(live: Keyed, stored: Keyed, place: str) -> Cause | None:
     here, there = ({tensor.device for tensor in graph.tensors} for graph in (live, stored))
     here, there = here - {"cpu"} or here, there - {"cpu"} or there  # a GPU's graph may take a CPU scalar
     if here == there or not (here and there):
@@ -83,7 +83,7 @@ def device_cause(live: Keyed, stored: Keyed, place: str) -> Cause | None:
     )
 
 
-def input_causes(live: Keyed, inputs: Sequence[Input], stored: Keyed, place: str) -> Iterator[Cause]:
+def _input_causes(live: Keyed, inputs: Sequence[Input], stored: Keyed, place: str) -> Iterator[Cause]:
     """Each difference in the inputs, likeliest cause first. None if the graphs take different numbers of tensors."""
     if len(live.tensors) != len(stored.tensors) or any(tensor.position >= len(inputs) for tensor in live.tensors):
         return
@@ -190,7 +190,7 @@ def find_nearest(live: Keyed, inputs: Sequence[Input], graphs: Sequence[Keyed], 
         Nearest(
             graph,
             live.likeness(graph),
-            tuple(dict.fromkeys(state_causes(live, graph, place))),
+            tuple(dict.fromkeys(_state_causes(live, graph, place))),
             next(_shape_causes(live, inputs, graph, place), None),
         )
         for graph in alike
@@ -208,7 +208,7 @@ def first_change(here: str, there: str, place: str, exact: bool = False) -> str 
 
 
 def _shape_causes(live: Keyed, inputs: Sequence[Input], stored: Keyed, place: str) -> Iterator[Cause]:
-    if device := device_cause(live, stored, place):
+    if device := _device_cause(live, stored, place):
         yield device
     here, there = _purpose(live), _purpose(stored)
     if here != there:
@@ -218,13 +218,13 @@ def _shape_causes(live: Keyed, inputs: Sequence[Input], stored: Keyed, place: st
             yield Cause("world-size", contrast(f"the number of ranks in {mine.name}", mine.ranks, theirs.ranks, place))
         if mine.name == theirs.name and mine.group != theirs.group:
             yield Cause("process-group", contrast(f"the process group of {mine.name}", mine.group, theirs.group, place))
-    yield from input_causes(live, inputs, stored, place)
+    yield from _input_causes(live, inputs, stored, place)
     names = live.differing(stored)
     if "gm" in names or len(live.tensors) != len(stored.tensors):
         texts = live.text("gm") or "", stored.text("gm") or ""
         change = first_change(*texts, place) or first_change(*texts, place, exact=True)
         yield Cause("graph", change or f"the graph's constants or inputs differ from those {place}")
-    if not any(state_causes(live, stored, place)):  # settings also reach the graph's arguments
+    if not any(_state_causes(live, stored, place)):  # settings also reach the graph's arguments
         for name in names:
             cause = state_cause(name, live.text(name), stored.text(name), place)
             yield Cause("graph", cause.because) if "inputs" in name or "static_input" in name else cause

@@ -147,7 +147,7 @@ class Tally:
     def _settle(self, process: _Process) -> None:
         events, process.pending, process.is_compiling = process.pending, [], False
         on_disk = []
-        for miss in misses_in(events, self._explainer, process.refusal, self.source.bundle is not None):
+        for miss in _misses_in(events, self._explainer, process.refusal, self.source.bundle is not None):
             frame, location = _as_written(process, miss.frame, miss.location)
             on_disk.append(replace(miss, frame=frame, location=location))
         misses = []
@@ -237,7 +237,9 @@ def _whereabouts(event: Event) -> str:
     return f"in process {event.pid}" + ("" if event.rank is None else f" (rank {event.rank})")
 
 
-def misses_in(events: Sequence[Event], explainer: Explainer, refusal: Notice | None, in_bundle: bool) -> Iterator[Miss]:
+def _misses_in(
+    events: Sequence[Event], explainer: Explainer, refusal: Notice | None, in_bundle: bool
+) -> Iterator[Miss]:
     """The misses among the events of one call of a region, including those of its compile workers."""
     groups = list(_groups(events))
     for group, later in zip(groups, [*groups[1:], []], strict=False):

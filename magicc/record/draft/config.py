@@ -51,7 +51,7 @@ def draft_for_case(calls: Calls, folder: Path, needed: Collection[Sent]) -> Draf
 
 
 def _draft(calls: Calls, folder: Path, needed: Collection[Sent]) -> Draft:
-    subject = draft_model(calls, folder.resolve(), portable=bool(needed))
+    subject = _draft_model(calls, folder.resolve(), portable=bool(needed))
     draft = draft_requests(subject.config, calls, needed)
     return replace(draft, files=subject.files | draft.files, notes=(*subject.notes, *draft.notes))
 
@@ -81,7 +81,7 @@ class DraftedModel:
     notes: tuple[str, ...]
 
 
-def draft_model(calls: Calls, folder: Path, *, portable: bool = False) -> DraftedModel:
+def _draft_model(calls: Calls, folder: Path, *, portable: bool = False) -> DraftedModel:
     """Draft what runs and where. `portable` is for a case, which has its own copy of the user's files."""
     process, state = calls.logs[0].process, calls.logs[0].state or RecordedState(1)
     roots = [root for form in {request.form for request, _ in calls.counts} for root in arguments_of(calls.forms[form])]

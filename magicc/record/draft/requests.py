@@ -119,7 +119,7 @@ def _shared(variant: Variant, names: Names, calls: Calls) -> Sharing | None:
     if calls.world_size == 1 or calls.orders is None:
         return None
     solve(variant, names, calls.measured, calls.world_size, per_rank=True)
-    return find_sharing(variant, calls.orders)
+    return _find_sharing(variant, calls.orders)
 
 
 def _conditions(
@@ -253,7 +253,7 @@ class Sharing:
     requests: list[Point]  # whole ones, in the order in which they came
 
 
-def find_sharing(variant: Variant, orders: Sequence[Sequence[RecordedRequest]]) -> Sharing | None:
+def _find_sharing(variant: Variant, orders: Sequence[Sequence[RecordedRequest]]) -> Sharing | None:
     """Find a CP split that explains the ranks' calls in `orders`, taking their nth calls for the same request."""
     world_size = len(orders)
     together = [tuple(zip(calls, range(world_size), strict=True)) for calls in zip(*orders, strict=False)]

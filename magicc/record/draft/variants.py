@@ -39,7 +39,7 @@ class Elements:
     low: str = "0"
 
 
-def choose_elements(seen: Sequence[tuple[Point, Bounds]], lengths: Sequence[str]) -> Elements:
+def _choose_elements(seen: Sequence[tuple[Point, Bounds]], lengths: Sequence[str]) -> Elements:
     """Choose how to fill an integer tensor. `lengths` are the call's dimensions and ints, as expressions."""
     if not seen:
         return Elements("fill", "0")
@@ -165,7 +165,7 @@ def solve(
     variant.floats = {each.start: commonest.numbers[each.start] for each in of_kind(variant.roots, "float")}
     seen = [(variant.points[sent] | {"rank": sent[1]}, bounds) for sent, bounds in measured if sent in variant.points]
     variant.elements = {
-        tensor: choose_elements(
+        tensor: _choose_elements(
             [(point, own) for point, each in seen for own in each[at : at + 1] if own], variant.lengths
         )
         for at, tensor in enumerate(variant.tensors)

@@ -47,7 +47,7 @@ def blocks(rows: Rows) -> list[Block]:
     return list(growing.values())
 
 
-def labelled_blocks(found: Sequence[Block]) -> Iterator[Block]:
+def _labelled_blocks(found: Sequence[Block]) -> Iterator[Block]:
     """The largest block of each connected shape."""
     for cell in {block.cell for block in found}:
         left = sorted((block for block in found if block.cell == cell), key=lambda block: -block.columns * block.rows)
@@ -116,7 +116,7 @@ class Figure:
 
     def labels(self) -> Iterator[tuple[str, str, dict[str, object]]]:
         """The CSS class, text and position of each graph's name, tick and axis title."""
-        for block in labelled_blocks(self.blocks):
+        for block in _labelled_blocks(self.blocks):
             if block.cell in (HOLE, EXCLUDED):
                 continue
             name, width = graph_label(self._cells[block.cell]), block.columns * self._column_width

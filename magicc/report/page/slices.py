@@ -43,7 +43,7 @@ def size_axis(size: Size, conditions: Sequence[str], marked: Sequence[Point]) ->
     return Axis(size.name, tuple({size.name: value} for value in sorted(chosen)))
 
 
-def rank_axis(placements: Sequence[Point], marked: Sequence[Point]) -> Axis:
+def _rank_axis(placements: Sequence[Point], marked: Sequence[Point]) -> Axis:
     """Of many ranks, those at the ends differ most."""
 
     def is_shown(placement: Point) -> bool:
@@ -125,7 +125,7 @@ class Slicer:
         axes = [size_axis(size, conditions, marked) for size in self.range.sizes if len(size.values) > 1]
         pairs = list(combinations(axes, 2))
         if len(self.range.placements) > 1:
-            ranks = rank_axis(self.range.placements, marked)
+            ranks = _rank_axis(self.range.placements, marked)
             pairs = [*pairs[:1], *((axis, ranks) for axis in axes), *pairs[1:]]
             axes.append(ranks)
         return pairs or [(next(iter(axes), _NO_AXIS), _NO_AXIS)]
