@@ -5,7 +5,8 @@ import shlex
 
 from rich.console import Console
 
-from magicc.record.records import RecordingSummary, RegionSummary, Stray, Traffic, TrafficCount
+from magicc.record.records import RecordingSummary, RegionSummary
+from magicc.report.records import Stray, Traffic, TrafficCount
 from magicc.report.terminal import labelled
 from magicc.shapes.point import format_point, plural
 

@@ -14,8 +14,8 @@ from magicc.record.draft.calls import mode_of
 from magicc.record.draft.matching import declared_differences, deduce, first_conflict, first_unrecorded
 from magicc.record.draft.ranges import format_values
 from magicc.record.read import Recording, read_calls
-from magicc.record.records import RecordedRequest, Stray, Traffic, TrafficCount
-from magicc.report.records import Finding
+from magicc.record.records import RecordedRequest
+from magicc.report.records import Finding, Stray, Traffic, TrafficCount
 from magicc.shapes.expr import holds, names_in
 from magicc.shapes.point import plural
 from magicc.trace.call import Context, arguments_of, format_call, guard_inputs_of, of_kind

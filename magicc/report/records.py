@@ -7,7 +7,6 @@ from magicc.codec import STORED_AS
 from magicc.config.records import Config, ContextParallel, Ignore, Mode, Point, Reference, Size
 from magicc.location import Location
 from magicc.prove.records import Cell, Coverage
-from magicc.record.records import Traffic
 from magicc.trace.outcome import Counts, Fault
 from magicc.trace.pins import Pins
 from magicc.trace.tiers import FrameTier
@@ -77,6 +76,38 @@ class Accepted:
     finding: Finding
     by: Literal["ignore", "baseline"]
     reason: str
+
+
+@dataclass(frozen=True)
+class TrafficCount:
+    requests: int = 0
+    shapes: int = 0  # distinct requests
+
+
+@dataclass(frozen=True)
+class Stray:
+    """A recorded request that the bundle is not known to serve."""
+
+    status: Literal["uncovered", "unmatched"]
+    requests: int
+    arguments: str  # in words
+    reason: str
+    mode: Mode
+    sizes: Point | None = None  # the rank's local sizes, under CP; None if it is unmatched
+    rank: int | None = None
+
+
+@dataclass(frozen=True)
+class Traffic:
+    recording: str
+    region: str
+    share: float  # covered requests over all those of the region, from 0 to 1
+    recorded: TrafficCount
+    covered: TrafficCount  # in the declared range, and some graph's guards hold
+    uncovered: TrafficCount
+    unmatched: TrafficCount  # no sizes make the config's inputs into these arguments
+    strays: tuple[Stray, ...] = ()  # the commonest of each status
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
 from magicc.errors import MagiccError
@@ -139,6 +138,8 @@ def _headline(out: Console, severity: str, code: str, message: str, location: Lo
 
 def show_table(out: Console, headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Print a table, with columns of numbers aligned to the right."""
+    from rich.table import Table
+
     rows = list(rows)
     table = Table(box=None, pad_edge=False, header_style="bold")
     for at, header in enumerate(headers):

@@ -18,9 +18,9 @@ from magicc.prove.survey import opening
 from magicc.prove.validate import Sampling, validate
 from magicc.prove.warm import warm
 from magicc.record.read import read_recording
-from magicc.record.records import TrafficCount
 from magicc.record.terminal import show_traffic
 from magicc.record.traffic import judge_traffic, traffic_findings
+from magicc.report.records import TrafficCount
 from magicc.report.terminal import console
 from magicc.trace.call import arguments_of, guard_inputs_of
 

@@ -11,8 +11,7 @@ from magicc.bundle.environment import Environment
 from magicc.location import Location
 from magicc.prove.records import Coverage
 from magicc.prove.terminal import show_validation
-from magicc.record.records import Traffic, TrafficCount
-from magicc.report.records import Check, ValidateReport
+from magicc.report.records import Check, Traffic, TrafficCount, ValidateReport
 from magicc.repro.records import ReproReport, SuiteEntry, SuiteReport
 from magicc.repro.replay import repro_exit, suite_exit
 from magicc.repro.terminal import show_repro, show_suite
