@@ -39,6 +39,7 @@ def list_cache(path: Path | None, detailed: bool) -> ListReport:
         return through_folder(lambda folder: list_cache(folder, detailed), path)
     path, contents = look_at(path)
     findings: list[Finding] = []
+    notes = list(_notes(contents))
     bundles, manifests, packages = [], [], []
     alone = contents.bundles == [path.resolve()]
     for bundle in contents.bundles:
@@ -49,7 +50,7 @@ def list_cache(path: Path | None, detailed: bool) -> ListReport:
             findings.append(Finding(error.code, error.message, fix=error.hint))
             bundles.append(ListedBundle(str(bundle), folder_bytes(bundle), last_use(bundle)))
         else:
-            packages += _packages(bundle, manifests[-1], findings) if alone or detailed else []
+            packages += _packages(bundle, manifests[-1], findings, notes) if alone or detailed else []
     files = [file for file in contents.files if file.kind]
     size = sum(file.bytes for file in files) + sum(bundle.bytes for bundle in bundles)
     if alone or detailed:
@@ -60,7 +61,7 @@ def list_cache(path: Path | None, detailed: bool) -> ListReport:
         command="cache show" if detailed else "cache ls",
         path=str(path),
         findings=tuple(findings),
-        notes=_notes(contents),
+        notes=tuple(notes),
         bundles=tuple(bundles),
         graphs=graphs,
         kernels=tuple(filter(None, map(listed_kernel, files))),
@@ -115,11 +116,11 @@ def _listed_bundle(bundle: Path, manifest: Manifest) -> ListedBundle:
     )
 
 
-def _packages(bundle: Path, manifest: Manifest, findings: list[Finding]) -> list[ListedPackage]:
+def _packages(bundle: Path, manifest: Manifest, findings: list[Finding], notes: list[str]) -> list[ListedPackage]:
     try:
         packages = listed_packages(bundle, manifest)
         if advice := advice_on_native(bundle, manifest):
-            findings.append(Finding("old-native", f"{bundle}: {advice}", "warning", fix=WARM_AGAIN))
+            notes.append(f"{bundle}: {advice}; {WARM_AGAIN}")
         return packages
     except MagiccError as error:
         findings.append(Finding(error.code, error.message, fix="run `magicc warm --native` on it, or fetch it again"))
