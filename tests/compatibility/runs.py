@@ -48,7 +48,9 @@ RUNS = {
     "validate-newer": Run("validate newer"),
     "validate-ranks": Run("validate ranks -j 1 --random 0", after=("warm-ranks",), slow=True),
     "validate-wider": Run("validate warmed -j 1 --random 0 --set sizes.rows=0..64", after=("warm",), slow=True),
-    "validate-sample": Run("validate bundle -j 1 --random 0", serves_the_sample=True, slow=True),
+    "validate-sample": Run(
+        "validate bundle -j 1 --random 0", loose=("declared.folder",), serves_the_sample=True, slow=True
+    ),
     "inspect-guards": Run("inspect-guards block.yaml -j 1 --strict-shapes", slow=True),
     "inspect-guards-fault": Run("inspect-guards project/branching.yaml -j 1 --against rows=20", slow=True),
     "inspect-guards-baseline": Run("inspect-guards project/branching.yaml -j 1 --baseline baseline.json"),

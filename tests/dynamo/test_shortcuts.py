@@ -5,10 +5,10 @@ from kit import environment
 
 SCRIPT = """
 import torch
-from magicc.dynamo import shortcuts
+from magicc.dynamo import preload
 from magicc.dynamo.patches import Patch
 
-shortcuts.take_shortcuts()
+preload.take_shortcuts()
 from torch._inductor.codegen.common import KernelTemplate
 
 template = KernelTemplate._template_from_string("{{ 6 * n }}")
