@@ -32,6 +32,7 @@ from magicc.bundle.records import Fingerprint, Manifest
 from magicc.bundle.torch_cache.backends import DEBUG_DUMPS
 from magicc.codec import DecodeError, decode, encode
 from magicc.errors import InputError, MagiccError
+from magicc.shapes.point import plural
 from magicc.trace.records import Sample, Trace, Traces
 
 SIGNATURE = "signature.json"
@@ -81,6 +82,11 @@ def staging_for(out: Path, on_wait: Callable[[], None]) -> Iterator["Staging"]:
     try:
         require_replaceable(out)
         yield Staging(out)
+    except KeyboardInterrupt as interruption:
+        _, traces = Staging(out).unfinished() or (None, [])
+        if traces:
+            interruption.add_note(f"what was compiled for {plural(len(traces), 'request')} is kept beside {out}")
+        raise
     finally:
         lock.release()
 

@@ -45,7 +45,9 @@ def ls(invocation: Invocation, path: Path | None) -> None:
     from magicc.bundle.manage.listing import list_cache
     from magicc.bundle.manage.terminal import show_listing
 
-    invocation.finish(list_cache(path, detailed=False), show_listing)
+    with invocation.doing("Reading"):
+        report = list_cache(path, detailed=False)
+    invocation.finish(report, show_listing)
 
 
 @command.command("show")
@@ -63,7 +65,9 @@ def show(invocation: Invocation, path: Path | None) -> None:
     from magicc.bundle.manage.listing import list_cache
     from magicc.bundle.manage.terminal import show_details
 
-    invocation.finish(list_cache(path, detailed=True), show_details)
+    with invocation.doing("Reading"):
+        report = list_cache(path, detailed=True)
+    invocation.finish(report, show_details)
 
 
 @command.command("diff")
@@ -82,7 +86,8 @@ def diff(invocation: Invocation, a: Path, b: Path) -> None:
     from magicc.bundle.manage.diff import diff
     from magicc.bundle.manage.terminal import show_diff
 
-    report = diff(a, b)
+    with invocation.doing("Comparing"):
+        report = diff(a, b)
     invocation.finish(report, show_diff, Exit.CLEAN if report.same else Exit.FINDINGS)
 
 
@@ -100,7 +105,9 @@ def verify(invocation: Invocation, path: Path | None, repair: bool) -> None:
     from magicc.bundle.manage.terminal import show_verify
     from magicc.bundle.manage.verify import verify
 
-    invocation.finish(verify(path, repair), show_verify)
+    with invocation.doing("Verifying"):
+        report = verify(path, repair)
+    invocation.finish(report, show_verify)
 
 
 @command.command("gc")
@@ -121,8 +128,10 @@ def gc(invocation: Invocation, path: Path | None, max_size: int | None, max_age:
     from magicc.bundle.manage.collect import collect
     from magicc.bundle.manage.terminal import show_collect
 
+    with invocation.doing("Collecting"):
+        report = collect(path, max_size, max_age, dry_run)
     # Sparing what is in use is the job done right, so it is no failure.
-    invocation.finish(collect(path, max_size, max_age, dry_run), show_collect, Exit.CLEAN)
+    invocation.finish(report, show_collect, Exit.CLEAN)
 
 
 @command.command("key")
@@ -182,7 +191,9 @@ def merge(invocation: Invocation, bundles: tuple[Path, ...], out: Path, override
     from magicc.bundle.manage.merge import merge
     from magicc.bundle.manage.terminal import show_shipped
 
-    invocation.finish(merge(bundles, out, overrides), show_shipped)
+    with invocation.doing("Merging"):
+        report = merge(bundles, out, overrides)
+    invocation.finish(report, show_shipped)
 
 
 @command.command("pack")
@@ -199,7 +210,9 @@ def pack(invocation: Invocation, bundle: Path, file: Path) -> None:
     from magicc.bundle.manage.terminal import show_shipped
     from magicc.bundle.remote.ship import pack
 
-    invocation.finish(pack(bundle, file), show_shipped)
+    with invocation.doing("Packing"):
+        report = pack(bundle, file)
+    invocation.finish(report, show_shipped)
 
 
 @command.command("unpack")
@@ -219,7 +232,9 @@ def unpack(invocation: Invocation, file: Path, out: Path, expect: str | None, ma
     from magicc.bundle.manage.terminal import show_shipped
     from magicc.bundle.remote.ship import unpack
 
-    invocation.finish(unpack(file, out, expect, Limits(max_size, max_files)), show_shipped)
+    with invocation.doing("Unpacking"):
+        report = unpack(file, out, expect, Limits(max_size, max_files))
+    invocation.finish(report, show_shipped)
 
 
 @command.command("push")
@@ -238,7 +253,9 @@ def push(invocation: Invocation, bundle: Path, url: str) -> None:
     from magicc.bundle.manage.terminal import show_shipped
     from magicc.bundle.remote.ship import push
 
-    invocation.finish(push(bundle, url), show_shipped)
+    with invocation.doing("Pushing"):
+        report = push(bundle, url)
+    invocation.finish(report, show_shipped)
 
 
 @command.command("pull")
@@ -262,5 +279,6 @@ def pull(
     from magicc.bundle.manage.terminal import show_shipped
     from magicc.bundle.remote.ship import ThisMachine, pull
 
-    report = pull(url, out, expect, Limits(max_size, max_files), None if any_machine else ThisMachine())
+    with invocation.doing("Pulling"):
+        report = pull(url, out, expect, Limits(max_size, max_files), None if any_machine else ThisMachine())
     invocation.finish(report, show_shipped)

@@ -29,7 +29,8 @@ def command(invocation: Invocation, path: Path, other: Path | None, strict: bool
     from magicc.explain.logs.terminal import show_explanation
 
     with page_for(html, "explain", other or path) as write_page:
-        report = explain(path, other, strict)
+        with invocation.doing("Reading"):
+            report = explain(path, other, strict)
         write_page(report)
     show = partial(show_explanation, is_verbose=invocation.verbose)
     invocation.finish(report, show, Exit.CLEAN if report.is_clean else Exit.FINDINGS)

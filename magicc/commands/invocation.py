@@ -8,7 +8,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
@@ -95,6 +95,12 @@ class Invocation:
             with shown_progress(self.quiet, self.verbose) as progress:
                 yield Options(self.jobs, progress, launcher, self.save_case)
 
+    def doing(self, title: str) -> AbstractContextManager[object]:
+        """Show the time that work without stages takes."""
+        from magicc.report.terminal import shown_progress
+
+        return shown_progress(self.quiet, self.verbose, title)
+
     def finish(
         self, report: R, show: Callable[[Console, R], None], code: Exit | Callable[[R], Exit] | None = None
     ) -> NoReturn:
@@ -142,8 +148,10 @@ def reporting(command: Command, more_options: Sequence[Callable[[Command], Comma
             sys.exit(Exit.FINDINGS)
         except OSError as error:
             _fail(invocation, _from_system(error))
-        except KeyboardInterrupt:
-            click.echo("interrupted", err=True)
+        except KeyboardInterrupt as interruption:
+            from magicc.commands.interruption import explain_interruption
+
+            click.echo(explain_interruption(click.get_current_context(), interruption), err=True)
             sys.exit(Exit.INTERRUPTED)
 
     options = [
@@ -170,7 +178,7 @@ def checking(command: Command) -> Command:
             show_default=True,
             help="The least severity that gives exit 1.",
         ),
-        click.option("--require-proof", is_flag=True, help="Exit 1 unless the cover is proved or enumerated."),
+        click.option("--require-proof", is_flag=True, help="Exit 1 if the cover is only sampled or recorded."),
     ]
     return reporting(command, options)
 

@@ -4,10 +4,10 @@ import io
 import sys
 import textwrap
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.text import Text
@@ -15,19 +15,17 @@ from rich.text import Text
 from magicc.errors import MagiccError
 from magicc.location import Location
 from magicc.prove.records import Coverage
-from magicc.report.progress import Progress
+from magicc.report.progress import Progress, Stage
 from magicc.report.records import Finding, NativeSummary, Report
 from magicc.report.wording import finding_details, format_coverage, one_line, visible
 from magicc.shapes.point import plural
 from magicc.trace.tiers import TIERS, FrameTier
 
-if TYPE_CHECKING:
-    from rich import progress as bars
-
 _LOGGED = ("cache-miss", "eager-fallback", "uncacheable")  # torch's warnings often say why
 _COLOURS = {True: "green", False: "red", None: "yellow"}
 _PIPE_WIDTH = 200
-_LINES_PER_STAGE = 32
+_STEP_LINE_SECONDS = 5
+_SILENCE_SECONDS = 30
 
 
 def console(stderr: bool = False) -> Console:
@@ -156,59 +154,87 @@ def show_table(out: Console, headers: Sequence[str], rows: Iterable[Sequence[obj
 
 
 @contextmanager
-def shown_progress(quiet: bool, verbose: bool) -> Iterator[Progress]:
+def shown_progress(quiet: bool, verbose: bool, doing: str = "Starting") -> Iterator[Progress]:
+    """`doing` names the work before the first stage. A pipe hears of it only if it takes long."""
     out = console(stderr=True)
     if quiet:
         yield Progress()
     elif verbose or not out.is_terminal:
-        yield _Lines(out, verbose)
+        lines, ended = _Lines(out, doing, verbose), threading.Event()
+        threading.Thread(target=lines.break_silences, args=(ended,), daemon=True).start()
+        try:
+            yield lines
+        finally:
+            ended.set()
     else:
-        from rich import progress as bars  # slow to import, and an error message has no use for it
+        from rich.live import Live  # slow to import, and an error message has no use for it
 
-        columns = (
-            bars.SpinnerColumn(),
-            bars.TextColumn("{task.description}", markup=False),
-            bars.BarColumn(bar_width=20),
-            bars.TextColumn("{task.fields[count]}", markup=False),
-            bars.TimeElapsedColumn(),
-            bars.TextColumn("{task.fields[detail]}", markup=False, style="dim"),
-        )
-        with bars.Progress(*columns, console=out, transient=True) as display:
-            yield _Bar(display)
+        bar = _Bar(doing)
+        with Live(bar, console=out, transient=True, refresh_per_second=8):
+            yield bar
 
 
 class _Lines(Progress):
-    def __init__(self, out: Console, verbose: bool) -> None:
+    """A line for each stage, and for a step only after a pause, so that a log stays short."""
+
+    def __init__(self, out: Console, doing: str, verbose: bool) -> None:
         self._out = out
         self._verbose = verbose
         self._lock = threading.Lock()
-        self._done = self._steps = 0
+        self._stage = Stage(doing)
+        self._printed = self._stage.started
 
     def stage(self, title: str, steps: int | None = None) -> None:
-        self._done, self._steps = 0, steps or 0
-        self._out.print(plain(title))
+        with self._lock:
+            if title != self._stage.title:
+                self._stage = Stage(title)
+                self._print(title)
+            self._stage.steps += steps or 0
 
     def step(self, detail: str) -> None:
         with self._lock:
-            self._done += 1
-            every = 1 if self._verbose else 1 + self._steps // _LINES_PER_STAGE
-            if self._done % every == 0 or self._done == self._steps:
-                self._out.print(plain(f"  [{self._done}/{self._steps}] {detail}"))
+            self._stage.advance(now := time.monotonic())
+            if self._verbose or now - self._printed >= _STEP_LINE_SECONDS:
+                self._print(f"  [{self._stage.count}] {detail} ({self._stage.timing(now)})")
+
+    def break_silences(self, ended: threading.Event) -> None:
+        while not ended.wait(max(0, self._printed + _SILENCE_SECONDS - time.monotonic())):
+            with self._lock:
+                stage, now = self._stage, time.monotonic()
+                if now - self._printed >= _SILENCE_SECONDS:
+                    self._print(f"  {f'[{stage.count}] ' if stage.count else ''}{stage.title} ({stage.timing(now)})")
+
+    def _print(self, line: str) -> None:
+        self._printed = time.monotonic()
+        self._out.print(plain(line))
 
 
 class _Bar(Progress):
-    def __init__(self, display: "bars.Progress") -> None:
-        self._display = display
-        self._task = display.add_task("Starting", total=None, count="", detail="")
+    """One line on a terminal, which rich draws again and again."""
+
+    def __init__(self, doing: str) -> None:
+        self._lock = threading.Lock()
+        self._stage, self._detail = Stage(doing), ""
 
     def stage(self, title: str, steps: int | None = None) -> None:
-        self._display.remove_task(self._task)
-        count = f"0/{steps}" if steps else ""
-        self._task = self._display.add_task(plain(title).plain, total=steps, count=count, detail="")
+        if title != self._stage.title:
+            self._stage, self._detail = Stage(title), ""
+        self._stage.steps += steps or 0
 
     def step(self, detail: str) -> None:
-        self._display.advance(self._task)
-        task = self._display.tasks[0]
-        self._display.update(
-            self._task, count=f"{task.completed:.0f}/{task.total or 0:.0f}", detail=plain(detail).plain
-        )
+        with self._lock:
+            self._stage.advance(time.monotonic())
+            self._detail = detail
+
+    def __rich__(self) -> Table:
+        from rich.progress_bar import ProgressBar
+
+        stage, row = self._stage, Table.grid(padding=(0, 1))
+        figures = f"{stage.count} {stage.timing(time.monotonic())}".strip()
+        detail = plain(one_line(self._detail), "dim")
+        detail.no_wrap, detail.overflow = True, "ellipsis"
+        for is_fixed in (True, True, True, False):
+            row.add_column(no_wrap=is_fixed)
+        bar = ProgressBar(stage.steps or None, stage.done, width=12)
+        row.add_row(plain(clip(one_line(stage.title), 40)), bar, plain(figures), detail)
+        return row

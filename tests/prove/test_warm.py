@@ -157,6 +157,7 @@ def test_ctrl_c_leaves_no_process_behind(configure, tmp_path):
         os.killpg(parent.pid, signal.SIGINT)
         _, errors = parent.communicate(timeout=60)
     assert parent.returncode == 130 and "Traceback" not in errors
+    assert "compiles only what is missing" in errors
     assert len(family) >= 2 and not any(process.is_running() for process in family)
     assert not (tmp_path / "bundle").exists()
 

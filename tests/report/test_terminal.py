@@ -88,7 +88,8 @@ def test_a_pipe_gets_whole_plain_lines_and_progress_apart():
     assert "\x1b" not in usual.stdout + usual.stderr
     assert ("more words " * 20).strip() in usual.stdout
     assert "request" not in usual.stdout
-    assert 0 < usual.stderr.count("request") < verbose.stderr.count("request") == 100
+    assert usual.stderr.startswith("Sending [red]\n")
+    assert usual.stderr.count("request") < verbose.stderr.count("request") == 100
     assert verbose.stdout == usual.stdout.replace("é", r"\xe9")
 
 
