@@ -10,7 +10,7 @@ import magicc
 _COMMANDS = {
     "init": ("init", "Write a starter config with its model."),
     "plan": ("plan", "List the requests that must be compiled to cover the range."),
-    "warm": ("warm", "Compile them into a bundle."),
+    "warm": ("warm", "Compile a range, or all that a command compiles, into a bundle."),
     "validate": ("validate", "Show that fresh processes compile nothing and match eager."),
     "inspect-guards": ("inspect_guards", "Find what a graph assumes and the range violates."),
     "fix": ("fix", "Try remedies, verify each, and write the best into the config."),
@@ -45,6 +45,11 @@ def main() -> None:
 
     \b
     Example:
+      magicc warm --out bundle -- python serve.py
+      magicc run --bundle bundle -- python serve.py
+
+    \b
+    For a declared range:
       magicc init demo
       magicc warm demo/magicc.yaml --out demo/bundle
       magicc validate demo/bundle

@@ -142,7 +142,7 @@ def _gpu() -> DoctorCheck:
 
 def _triton() -> DoctorCheck:
     if not find_spec("triton"):
-        fix = "in magicc's checkout, run: pip install '.[gpu]'"
+        fix = "pip install triton"
         return DoctorCheck("Triton", "missing", "Inductor needs it on a GPU, and it is not installed", fix)
     import triton
 

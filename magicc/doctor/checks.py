@@ -50,7 +50,7 @@ def doctor(progress: Progress, bundles: Sequence[Path] = ()) -> DoctorReport:
 
 def _python() -> DoctorCheck:
     if absent := [name for name in _LIBRARIES if not find_spec(name)]:
-        fix = "in magicc's checkout, run: pip install ."
+        fix = "install magicc again from its wheel, git URL or checkout, without --no-deps"
         return DoctorCheck("Python", "missing", f"{sys.executable} has no {', '.join(absent)}", fix)
     return DoctorCheck("Python", "ok", f"{platform.python_version()} at {sys.executable}")
 

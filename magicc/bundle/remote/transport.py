@@ -25,7 +25,8 @@ PAUSES = (0.25, 1.0, 4.0)  # seconds, before each further attempt
 MAX_PAUSE = 300
 _SILENCE_SECONDS = 60
 _ABANDONED_SECONDS = 86400
-_EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}  # these show an object only when it is whole
+# These stores show an object only when it is whole.
+_DRIVERS = {"s3": "s3fs", "s3a": "s3fs", "gs": "gcsfs", "gcs": "gcsfs"}
 _TRANSIENT_CODES = (errno.EIO, errno.EBUSY, errno.EAGAIN, errno.ESTALE, getattr(errno, "EREMOTEIO", errno.EIO))
 # By name, since the libraries that define them may not be installed.
 _TRANSIENT_CLASSES = {
@@ -39,7 +40,7 @@ class Transport:
         self.shown = redact(url)
         scheme = url.partition("://")[0] if "://" in url else "file"
         self.is_http = scheme in ("http", "https")
-        self._whole_objects = scheme in _EXTRAS
+        self._whole_objects = scheme in _DRIVERS
         user = re.search(r"://([^/]*)@", url)
         place, _, query = url.partition("?") if self.is_http else (url, "", "")
         self._query = f"?{query}" if query else ""
@@ -51,7 +52,7 @@ class Transport:
         try:
             self._files, root = fsspec.core.url_to_fs(place, skip_instance_cache=True, **self._options())
         except ImportError as error:
-            hint = f"pip install 'magicc-torch[{_EXTRAS[scheme]}]'" if scheme in _EXTRAS else self._format(error)
+            hint = f"pip install {_DRIVERS[scheme]}" if scheme in _DRIVERS else self._format(error)
             raise CannotRunError("no-driver", f"nothing is installed that reads {scheme} URLs", hint=hint) from None
         except ValueError as error:
             hint = "name a folder, or an s3, gs or https URL"

@@ -72,7 +72,7 @@ def _joined(address: str) -> Iterator[Any]:
     try:
         import ray
     except ImportError:
-        raise CannotRunError("no-ray", "Ray is not installed", hint="pip install 'magicc-torch[ray]'") from None
+        raise CannotRunError("no-ray", "Ray is not installed", hint="pip install 'ray>=2.50'") from None
     try:
         if place := re.fullmatch(r"(?:ray://)?\[?([^\[\]/]+)\]?:([0-9]{1,5})", address):
             # Ray itself would try for minutes, and cannot be interrupted meanwhile.

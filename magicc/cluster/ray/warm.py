@@ -98,7 +98,7 @@ def _survey(cluster: Cluster, config: Config, progress: Progress, log: Path) -> 
             why = result.answer.refusal.message if result.answer.refusal else f"its torch sees no {device}"
             unusable.append(f"the node at {node.address} was left out: {why}")
     if not surveyed:
-        hint = "nodes need torch, the model's libraries and magicc's dependencies: pip install magicc-torch"
+        hint = "nodes need torch, the model's libraries and magicc's dependencies: install its wheel on each"
         raise CannotRunError("no-cluster", "no node of the cluster can compile", context=unusable, hint=hint)
     kinds, notes = kinds_of(config, surveyed, gpus)
     return kinds, [*unusable, *notes]
