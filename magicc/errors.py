@@ -15,7 +15,10 @@ class Exit(IntEnum):
 
 
 class MagiccError(Exception):
-    """A failure that the user can act on. `code` is stable; the wording is not."""
+    """A failure that the user can act on. `code` is stable; the wording is not.
+
+    It also has a `message`, a `location` and a `hint` where they apply, and further lines in `context`.
+    """
 
     exit_code = Exit.BAD_INPUT
 

@@ -14,6 +14,7 @@ from xml.etree import ElementTree
 
 import magicc
 from magicc.location import Location
+from magicc.report.codes import explanations, without_links
 from magicc.report.conclusion import Conclusion, Remark, Status
 from magicc.report.records import Accepted, Finding
 from magicc.report.repository import Repository
@@ -78,7 +79,7 @@ def sarif_json(conclusion: Conclusion) -> str:
     if report.coverage and report.coverage.evidence == "sampled":
         results.append(_unchecked("not-proved", remarks[0], home))
     codes = sorted({result["ruleId"] for result in results})
-    rules = [{"id": code, "shortDescription": {"text": f"magicc: {code}"}} for code in codes]
+    rules = [_rule(code) for code in codes]
     invocation = {
         "executionSuccessful": conclusion.is_judged,
         "exitCode": int(conclusion.code),
@@ -89,11 +90,26 @@ def sarif_json(conclusion: Conclusion) -> str:
     }
     run = {
         "tool": {"driver": {"name": "magicc", "version": magicc.__version__, "rules": rules}},
+        # A code host replaces the results of one category, so each command and config needs its own.
+        "automationDetails": {"id": visible(f"magicc/{report.command}/{repository.anchor(None).file}/")},
         "invocations": [invocation],
         "results": results,
         "properties": {"command": report.command},
     }
     return json.dumps({"$schema": SCHEMA, "version": "2.1.0", "runs": [run]}, indent=2) + "\n"
+
+
+def _rule(code: str) -> dict[str, Any]:
+    rule = {"id": code, "shortDescription": {"text": f"magicc: {code}"}}
+    if not (entry := explanations("findings").get(code) or explanations("errors").get(code)):
+        return rule
+    parts = {"": entry.meaning, "Example: ": entry.example, "Fix: ": entry.fix}
+    text = without_links("\n\n".join(label + part for label, part in parts.items() if part))
+    return rule | {
+        "fullDescription": {"text": without_links(entry.meaning)},
+        "help": {"text": text, "markdown": text},
+        "properties": {"tags": [entry.category]},
+    }
 
 
 def _result(finding: Finding, repository: Repository) -> dict[str, Any]:

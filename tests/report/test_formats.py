@@ -58,7 +58,10 @@ def test_a_finding_is_at_its_line_from_the_root_of_the_repository(publish, repor
     assert (done.code, case.get("file"), case.get("line")) == (1, "my é/net.py", "17")
     assert case.find("failure").get("message") == "the graph assumes n >= 2"
     assert placed(done) == ("my%20%C3%A9/net.py", 17)
-    assert [rule["id"] for rule in done.sarif["tool"]["driver"]["rules"]] == ["zero-one"]
+    (rule,) = done.sarif["tool"]["driver"]["rules"]
+    assert (rule["id"], rule["properties"]["tags"]) == ("zero-one", ["assumption"])
+    assert "Fix: `backed_size_oblivious`" in rule["help"]["text"]
+    assert done.sarif["automationDetails"]["id"] == "magicc/inspect-guards/my é/magicc.yaml/"
     assert done.annotations[0] == (
         "::error file=my é/net.py,line=17,title=magicc%3A zero-one::the graph assumes n >= 2%0Abreaks at: n=1"
     )
