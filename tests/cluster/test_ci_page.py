@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import yaml
@@ -14,6 +15,8 @@ from kit import ROOT, environment
 from magicc.bundle.manifest import read_manifest
 
 PAGE = (ROOT / "docs/guides/ci.md").read_text()
+ACTION = yaml.safe_load((ROOT / "action.yml").read_text())
+DOCKERFILE = (ROOT / "deploy/Dockerfile").read_text()
 
 
 def blocks(language):
@@ -31,9 +34,53 @@ def shell_steps():
 
 @pytest.mark.skipif(not shutil.which("actionlint"), reason="needs actionlint on PATH, where .ci/run puts it")
 @pytest.mark.parametrize("workflow", blocks("yaml"), ids=lambda text: text.partition("\n")[0])
-def test_a_workflow_passes_actionlint(workflow):
-    done = subprocess.run(["actionlint", "-"], input=workflow, capture_output=True, text=True)
+def test_a_workflow_passes_actionlint(workflow, tmp_path):
+    """In a repository that has the action, so that its inputs and outputs are checked too."""
+    for folder in (".git", ".github/workflows", "vendor/magicc"):
+        (tmp_path / folder).mkdir(parents=True)
+    shutil.copy(ROOT / "action.yml", tmp_path / "vendor/magicc")
+    (tmp_path / ".github/workflows/magicc.yml").write_text(workflow)
+    done = subprocess.run(["actionlint"], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_the_action_meets_its_schema():
+    pytest.importorskip("check_jsonschema")
+    command = [sys.executable, "-m", "check_jsonschema", "--builtin-schema", "vendor.github-actions", "action.yml"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
+
+
+@pytest.mark.skipif(not shutil.which("dockerfile-utils"), reason="needs it on PATH, where .ci/run puts it")
+@pytest.mark.parametrize("text", [DOCKERFILE, *blocks("dockerfile")], ids=["deploy", "page"])
+def test_a_dockerfile_passes_its_linter(text, tmp_path):
+    (tmp_path / "Dockerfile").write_text(text)
+    done = subprocess.run(["dockerfile-utils", "lint", "Dockerfile"], cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "")
+
+
+@pytest.mark.parametrize(
+    ("inputs", "called"),
+    [
+        ({"CONFIG": "my.yaml"}, ["warm my.yaml --out b", "validate b"]),
+        ({"CONFIG": "my.yaml", "REMOTE": "r"}, ["warm my.yaml --out b --remote r"]),
+        ({"CONFIG": "my.yaml", "REMOTE": "r", "PUSH": "false"}, ["warm my.yaml --out b --remote r --no-push"]),
+        ({"COMMAND": "a; b", "REMOTE": "r"}, ["warm --out b -- bash -ec a; b", "cache push b r"]),
+        ({"COMMAND": "a; b", "REMOTE": "r", "PUSH": "false"}, ["warm --out b -- bash -ec a; b"]),
+        ({"CONFIG": "my.yaml", "COMMAND": "a"}, []),
+        ({"CONFIG": "my.yaml", "PUSH": "yes"}, []),
+        ({}, []),
+    ],
+)
+def test_the_action_turns_its_inputs_into_commands(inputs, called, tmp_path):
+    """Against a stand-in that notes them. tests/test_readme.py runs the step with the real magicc."""
+    stand_in = """magicc() { [[ $2 == ls ]] && echo '{"bundles": [{"digest": "d"}]}' || echo "$*" >&2; }\n"""
+    env = {"CONFIG": "", "COMMAND": "", "REMOTE": "", "OUT": "b", "PUSH": "true", "GITHUB_OUTPUT": "output"} | inputs
+    env["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    script = stand_in + ACTION["runs"]["steps"][-1]["run"]
+    done = subprocess.run(["bash", "-ec", script], cwd=tmp_path, env=env, capture_output=True, text=True)
+    assert (done.returncode, done.stderr.splitlines()) == (0 if called else 2, called)
+    assert not called or (tmp_path / "output").read_text() == "digest=d\n"
 
 
 def test_every_shell_step(folder, tmp_path):
