@@ -12,7 +12,7 @@ DEMO := build/demo
 # Without bytecode, every process compiles torch's sources again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help install test test-gpu test-contracts test-matrix sweep lint demo
+.PHONY: help install test test-gpu test-contracts test-matrix sweep lint demo docs reference
 
 help:
 	@echo "make demo         find a fault in a sample model, fix it, warm a bundle and validate it"
@@ -21,6 +21,8 @@ help:
 	@echo "make test-matrix  torch's contract tests and the demo, for each of $(MATRIX_TORCH) on $(MATRIX_PYTHON)"
 	@echo "make sweep        warm and validate 16 public architectures, or those in MODELS"
 	@echo "make lint         ruff, mypy and import-linter"
+	@echo "make docs         build the manual into build/site, with warnings as errors"
+	@echo "make reference    write the generated parts of the manual again"
 	@echo "make install      only the set-up that the others begin with"
 	@echo "Variables: TORCH=$(TORCH) PYTHON=$(PYTHON) VENV=$(VENV)"
 
@@ -59,6 +61,13 @@ lint: $(STAMP)
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(STAMP)
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
+
+reference: $(STAMP)
+	$(BIN)/python tools/reference.py
+	$(BIN)/python tools/chart.py
 
 # On a copy, because `fix --write` edits the config.
 demo: $(STAMP)
