@@ -61,8 +61,8 @@ def _command(context: click.Context) -> str:
     ]
     if example:
         parts.append("\n".join(["```sh", *(line.strip() for line in example.splitlines()[1:]), "```"]))
-    flags = filter(None, (each.get_help_record(context) for each in command.params))
-    if rows := [[f"`{flag}`", re.sub(r"  \[(.*)\]$", r" (\1)", text)] for flag, text in flags]:
+    flags = filter(None, (each.get_help_record(context) for each in command.params if isinstance(each, click.Option)))
+    if rows := [[f"`{flag}`", re.sub(r"  \[([^][]*)\]", r" (\1)", text)] for flag, text in flags]:
         # A bar in code ends a table's cell in some renderers, and shows its escape in others.
         parts.append(table(["Flag", "Meaning"], [[flag.replace("|", " or "), text] for flag, text in rows]))
     return "\n\n".join(parts)

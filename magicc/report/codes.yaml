@@ -106,10 +106,6 @@ findings:
       meaning: 'A warning: the bundle does not cover every request of `--traffic`.'
       example: Production sends longer requests than the config declares.
       fix: Widen the config, or [draft one](../guides/record.md#drafting-a-config) from the recording.
-    old-native:
-      meaning: 'A warning from `cache ls` and `cache show`: the packages have no guards.'
-      example: Release 0.1.0 built them.
-      fix: Run `warm --native` again.
     not-native:
       meaning: '`warm --native` could build no package.'
       example: The graph breaks.

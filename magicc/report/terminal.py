@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from rich.console import Console
+from rich.console import Console, RenderableType
 from rich.text import Text
 
 from magicc.errors import MagiccError
@@ -226,8 +226,9 @@ class _Bar(Progress):
             self._stage.advance(time.monotonic())
             self._detail = detail
 
-    def __rich__(self) -> Table:
+    def __rich__(self) -> RenderableType:
         from rich.progress_bar import ProgressBar
+        from rich.table import Table
 
         stage, row = self._stage, Table.grid(padding=(0, 1))
         figures = f"{stage.count} {stage.timing(time.monotonic())}".strip()
