@@ -146,18 +146,19 @@ def test_a_folder_that_is_not_a_bundle_is_never_replaced(configure, options, tmp
 def test_ctrl_c_leaves_no_process_behind(configure, tmp_path):
     configure()
     (tmp_path / "trouble").write_text("hang")
-    command = [*MAGICC, "warm", tmp_path / "magicc.yaml", "--out", tmp_path / "bundle"]
+    command = [*MAGICC, "warm", tmp_path / "magicc.yaml", "--out", tmp_path / "bundle", "--jobs", "2"]
+    journal = tmp_path / ".bundle.staging/journal.jsonl"
     with subprocess.Popen(
         command, env=environment(), stderr=subprocess.PIPE, text=True, start_new_session=True
     ) as parent:
-        while not (tmp_path / "reached").exists():
+        while not (tmp_path / "reached").exists() or not journal.exists() or journal.read_text().count("\n") < 2:
             assert parent.poll() is None
             time.sleep(0.1)
         family = psutil.Process(parent.pid).children(recursive=True)
         os.killpg(parent.pid, signal.SIGINT)
         _, errors = parent.communicate(timeout=60)
     assert parent.returncode == 130 and "Traceback" not in errors
-    assert "compiles only what is missing" in errors
+    assert "is kept beside" in errors and "compiles only what is missing" in errors, errors
     assert len(family) >= 2 and not any(process.is_running() for process in family)
     assert not (tmp_path / "bundle").exists()
 

@@ -1,4 +1,4 @@
-"""Recompiles and misses that people have reported, each as a small program. docs/guides/explain.md lists the reports.
+"""Recompiles and misses that people have reported, each as a small program. docs/project/benchmarks.md lists them.
 
 `python reported.py BACKEND [NAME...]`
 """
