@@ -15,6 +15,7 @@ import tempfile
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 import torch
 
@@ -95,6 +96,9 @@ def first(items):
     except IndexError: return 2.0
 @torch.compiler.assume_constant_result
 def assumed(): return SCALE
+@functools.lru_cache
+@torch.compiler.assume_constant_result
+def probed(): return SCALE
 
 class Double:
     def apply(self, x): return x * 2
@@ -192,10 +196,12 @@ SPECIAL = {
         "self.a.move_to_end('p')",
     ),
     "environment": ("pass", "x * float(os.environ.get('KEPT_SCALE', '2'))", "os.environ['KEPT_SCALE'] = '3'"),
+    "patched torch function": ("pass", "F.softsign(x)", "F.softsign = tripled"),
+    "patched torch layer": ("self.a = nn.Softsign()", "self.a(x)", "nn.Softsign.forward = lambda self, x: x * 3"),
     "caught KeyError": ("self.a = {}", "x * lookup(self.a)", "self.a['k'] = 3.0"),
     "caught AttributeError": ("self.a = Plain(1)", "x * fetch(self.a)", "self.a.extra = 3.0"),
     "caught IndexError": ("self.a = []", "x * first(self.a)", "self.a.append(3.0)"),
-    "assumed constant": ("pass", "x * assumed()", "globals()['SCALE'] = 3.0"),
+    "assumed constant": ("pass", "x * assumed() * probed()", "globals()['SCALE'] = 3.0"),
     "constant from the environment": ("pass", "x * SCALE", "globals()['SCALE'] = 3.0"),
 }
 MODEL = """
@@ -273,13 +279,17 @@ def imported(case, folder):
     sys.path.insert(0, str(folder))
     importlib.invalidate_caches()
     try:
-        with torch.no_grad():
+        with torch.no_grad(), _undoing(torch.nn.functional, "softsign"), _undoing(torch.nn.Softsign, "forward"):
             yield importlib.import_module(case.module)
     finally:
         sys.path.remove(str(folder))
         os.environ.pop("KEPT_SCALE", None)
         for name in (case.module, f"{case.module}_helper"):
             sys.modules.pop(name, None)
+
+
+def _undoing(owner, name):
+    return mock.patch.object(owner, name, getattr(owner, name))
 
 
 def checks_alone(model, folder):

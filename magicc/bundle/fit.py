@@ -20,7 +20,10 @@ _MUST_MATCH = {
     "triton": "Triton",
 }
 # A library's string table names each version that it defines or asks for.
-_IN_LIBRARY = [re.compile(rb"\0(%s_\d+(?:\.\d+)+)(?=\0)" % family) for family in (b"GLIBC", b"GLIBCXX", b"CXXABI")]
+# A pattern that opened with the zero byte would be tried at half of all places, on every start.
+_IN_LIBRARY = [
+    re.compile(rb"%s_(?<=\0%s_)\d+(?:\.\d+)+(?=\0)" % (family, family)) for family in (b"GLIBC", b"GLIBCXX", b"CXXABI")
+]
 _LIBRARY_OF = {"GLIBC": "glibc", "GLIBCXX": "libstdc++", "CXXABI": "libstdc++"}
 
 

@@ -84,14 +84,16 @@ class FrameFiles:
 
     def count_unexported(self) -> int:
         """The graphs for which no package has been tried."""
-        return sum(not file.with_suffix(".native").exists() for file in self._folder.glob("*/[0-9]*.graph"))
+        return sum(self.package_of(file).why == NOT_ASKED for file in self._folder.glob("*/[0-9]*.graph"))
 
     @staticmethod
     def package_of(file: Path) -> SavedPackage:
         try:
-            return decode(SavedPackage, json.loads(file.with_suffix(".native").read_bytes()))
+            package = decode(SavedPackage, json.loads(file.with_suffix(".native").read_bytes()))
         except FileNotFoundError:
             return SavedPackage(NOT_ASKED)
+        # A warm of a damaged bundle keeps only the sound files.
+        return package if package.why or FrameFiles.package_file(file).exists() else SavedPackage(NOT_ASKED)
 
     @staticmethod
     def package_file(file: Path) -> Path:
@@ -103,7 +105,8 @@ class FrameFiles:
         from filelock import FileLock, Timeout
 
         with suppress(Timeout), FileLock(file.with_suffix(".lock"), timeout=0), TemporaryDirectory() as scratch:
-            if not file.with_suffix(".native").exists():
+            if FrameFiles.package_of(file).why == NOT_ASKED:
+                file.with_suffix(".native").unlink(missing_ok=True)
                 package = build(built := Path(scratch, "graph.pt2"))
                 if not package.why:
                     _write_once(FrameFiles.package_file(file), built.read_bytes())

@@ -1,10 +1,12 @@
 """The private tables of `nn.Module`. None of this imports the compiler."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import nn
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 is_autocast_on: Callable[[], bool] = torch._C._is_any_autocast_enabled
 is_transformed: Callable[[], bool] = torch._C._are_functorch_transforms_active  # by vmap, grad and the like
@@ -28,3 +30,12 @@ def forward_hook_tables(layer: nn.Module | None) -> tuple[dict[int, Any], ...]:
     if layer is None:
         return nn.modules.module._global_forward_hooks, nn.modules.module._global_forward_pre_hooks
     return layer._forward_hooks, layer._forward_pre_hooks
+
+
+def never_traced(function: _Function) -> _Function:
+    """As `torch.compiler.disable`, which would import Dynamo."""
+    frames: Any = torch._C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    vars(function)["_torchdynamo_disable"] = True
+    return function

@@ -2,15 +2,19 @@ import io
 import json
 import subprocess
 import sys
+import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
-from kit import environment, magicc_json
+from kit import environment, magicc, magicc_json
 from rich.console import Console
 
 from magicc.bench import race as bench
 from magicc.bench.children import Children
+from magicc.bench.laps import VARIABLE
+from magicc.bench.processes import ProcessRace, Service
 from magicc.bench.race import Starts
 from magicc.bench.records import CONTENDERS, SAVERS, BenchReport, Comparison, Measurement, Timing
 from magicc.bench.terminal import show_bench
@@ -166,3 +170,43 @@ def test_the_chart_is_to_scale_and_gives_reasons():
     assert rows["cold"].count("█") == 4 * rows["magicc"].count("█") > 0
     assert "4.00x" in rows["cold"]
     assert "aot-compile: cannot pickle" in rows["failed"]
+
+
+class Launched:
+    """Stands in for whole processes: each contender has its seconds to a first result and its steady state."""
+
+    def __init__(self, scratch, **laps):
+        self.scratch, self.env, self.laps, self.started = scratch, {}, laps, []
+
+    def python(self, arguments, timeout, env):
+        order = json.loads(env[VARIABLE])
+        self.started.append((order["contender"], arguments, env.get("TORCHINDUCTOR_CACHE_DIR")))
+        first, steady, compiles = self.laps[order["contender"]]
+        lap = {"first": time.time() + first, "steady_seconds": steady, "traces": 0, "compiles": compiles}
+        Path(order["folder"], "1.json").write_text(json.dumps(lap | {"has_cuda_graphs": False}))
+        return SimpleNamespace(status=0)
+
+
+def test_a_delay_is_counted_from_eagers_launch_and_paid_back_by_the_steady_state(tmp_path):
+    laps = {"eager": (100, 5, 0), "cold": (900, 9, 1), "warm-cache": (500, 2, 1), "magicc": (109.5, 2, 0)}
+    children = Launched(tmp_path, **laps)
+    comparison = ProcessRace(children, Service(("serve",), 1), Path("B")).time(list(laps), 2, Progress())
+    eager, cold, stock, ours = comparison.timings
+    assert (round(ours.delay_seconds), ours.payback_requests, cold.payback_requests) in ((9, 4, None), (10, 4, None))
+    assert (len(eager.runs), len(cold.runs), stock.problem, ours.problem) == (2, 1, "it compiled 1 graph", None)
+    caches = {name: cache for name, _, cache in children.started}
+    assert caches["cold"] == caches["warm-cache"] and caches["magicc"] is None
+    assert children.started[-1][1][-6:] == ["run", "--quiet", "--bundle", "B", "--", "serve"]
+
+
+def test_a_command_is_bundled_and_then_starts_without_a_trace(tmp_path):
+    (service := tmp_path / "serve.py").write_text(
+        "import torch\nf = torch.compile(lambda x: x @ x.T)\nfor _ in range(9): f(torch.ones(3, 4))"
+    )
+    done = magicc("bench", "--contenders=magicc", "--repeats=1", "--json", "--", sys.executable, service)
+    eager, ours = decode(BenchReport, json.loads(done.stdout)).process.timings
+    assert (
+        (done.returncode, ours.problem, ours.detail) == (0, None, "0 traces")
+        and eager.steady_seconds
+        and ours.steady_seconds
+    )

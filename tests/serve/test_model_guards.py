@@ -122,6 +122,21 @@ def test_a_loaded_model_is_the_model_and_its_methods_reach_what_serves_it():
     assert torch.equal(served(X), -2 * X) and torch.equal(model(X), X)
 
 
+def test_stored_methods_and_those_of_a_callable_object_reach_it_too():
+    class Pipeline:
+        def __call__(self, x):
+            return x
+
+        def run(self, x):
+            return self(x)
+
+    model = Generator()
+    model.step, model.twice = model.forward, model.generate
+    served = stand_in(model, torch.neg)
+    assert torch.equal(served.step(X), -X) and torch.equal(served.twice(X), X)
+    assert torch.equal(stand_in(Pipeline(), torch.neg).run(X), -X)
+
+
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda each: pickle.loads(pickle.dumps(each))])
 def test_a_compiled_model_can_be_copied(duplicate):
     model = Generator()

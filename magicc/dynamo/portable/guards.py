@@ -131,7 +131,6 @@ CHECKS: dict[str, Callable[..., bool]] = {
     "dict_contains": lambda value, present, key: _contains(value, key) == present,
     "set_contains": lambda value, present, item: (item in value) == present,
     "mapping_keys": lambda value, keys: list(value.keys()) == keys,
-    "dict_version": lambda value, names: registered_types(value) == names,
     "secret": lambda value, digest: secret_digest(value) == digest,
     "dispatch_key_set": lambda value, keys: value == keys,
     "tuple_iterator_length": lambda value, length: len(_tuple_iterator_items(value)) == length,
@@ -270,6 +269,10 @@ class Match:
             value = type(value) if kind == "type_match" else value
             if not self.objects.matches(arguments[0], value):
                 raise self._differs(readable(name), value, arguments[0])
+        elif kind == "dict_version":  # of pytree's registry, in which only the classes that the trace met count
+            met = {each["facts"][1] for each in self.saved["objects"] if each["facts"][0] == "class"}
+            if changed := met & ({*registered_types(value)} ^ {*self.objects.decode(arguments[0])}):
+                raise MismatchError(f"{min(changed)} is not registered with pytree as in the bundle")
         elif kind == "tensor_match":
             self._check_tensor(name, value, *arguments[:2])
         else:

@@ -93,6 +93,8 @@ def _for_a_package(recording: GuardRecording) -> SavedGuards:
 
 def _require_known_tensors(graph: Any, examples: list[Any], inputs: list[torch.Tensor]) -> None:
     known = set(map(id, inputs))
+    if not known.issuperset(map(id, (*graph.parameters(), *graph.buffers()))):
+        raise UnportableError("it takes for constant a tensor that none of its modules holds")
     for node, example in zip(graph.graph.find_nodes(op="placeholder"), examples, strict=True):
         if isinstance(example, torch.Tensor) and id(example) not in known:
             name = _name(node._dynamo_source)

@@ -162,6 +162,9 @@ class ObjectMatcher:
                 for name in home[2:]:
                     found = getattr(found, name, None)
                 yield vars(found) if kind == "namespace" else found
+                # Dynamo looks through a decorator such as `lru_cache`, whose result took the function's name.
+                while isinstance(found, types.FunctionType | _CACHED_FUNCTION) and hasattr(found, "__wrapped__"):
+                    yield (found := found.__wrapped__)
 
 
 def is_fixed(file: str) -> bool:

@@ -50,6 +50,7 @@ _STRICTER = {
     "use_lamba_guard_for_object_aliasing": True,
     "log_compilation_metrics": False,
 }
+_DISTRIBUTED = ("torch.distributed", "torch._C._distributed")
 _KEYWORDS = ("attr", "key", "index", "global_name")
 _ConstantCall = tuple[Any, tuple[Any, ...], dict[str, Any], Any]
 # It gets Dynamo's `DynamoOutput`, and the calls under `assume_constant_result`, which have no guard.
@@ -223,10 +224,9 @@ class GuardRecording:
         for name in list(self._output.global_scope):
             if any(f"G[{name!r}]" in each for each in expressions) and self.is_made(name):
                 self.keep_global(name)
-        functions = (each.value for each in root.walk() if isinstance(each.value, types.FunctionType))
         saved = SavedGuards(
             objects=self.writer.saved,
-            state=self._state.saved([*self.names, *(each.__name__ for each in functions)], on_gpu),
+            state=self._state.saved(self._names_of_calls(), on_gpu),
             scope=self.writer.refer(self._output.global_scope),
             made=self._made,
             nodes=nodes,
@@ -240,6 +240,14 @@ class GuardRecording:
             constants=[self._encoded(each[0].__name__, self.writer.encode, each)[1:] for each in self._constants],
         )
         return _with_names(saved, self._stable_names())
+
+    def _names_of_calls(self) -> set[str]:
+        """Those by which the traced code may have asked torch about the process."""
+        values = [each.value for each in self._root.walk()]
+        names = self.names | {each.__name__ for each in values if type(each) is types.FunctionType}  # under any alias
+        names |= {name for each in self.traced if "/torch/distributed/" in each.co_filename for name in each.co_names}
+        has_group = any(type(each).__module__.startswith(_DISTRIBUTED) for each in values)
+        return names | ({"get_rank"} if has_group and "rank" in names else set())
 
     def _stable_names(self) -> dict[str, str]:
         counted = [name for name in self._made if not name.startswith(IMPORTED)]
@@ -412,7 +420,7 @@ class GuardRecording:
                 return [kind, arguments[0]]
             case "range_iterator_match":
                 return [kind, *arguments[:3]]
-            case _ if kind in CHECKS and kind != "dict_version":
+            case _ if kind in CHECKS:
                 return [kind, *map(encode, arguments[:-2])]  # the last two are for torch's messages
         what = arguments[0].__qualname__.split(".")[-3:][0] if kind == "lambda" else kind
         raise UnportableError(f"torch checks it with {what}, which cannot be saved")

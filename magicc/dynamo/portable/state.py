@@ -3,12 +3,16 @@
 import json
 import re
 from collections.abc import Callable, Iterable
+from types import FunctionType
 from typing import Any
 
 import torch
 from torch.utils import _device
 
+from magicc.dynamo.portable.objects import code_digest, is_fixed
+
 GlobalStateGuard: Any = torch._C._dynamo.guards.GlobalStateGuard
+_BASE, _ONLY_FOR_SHOW = torch._C.TensorBase, ("__repr__", "__str__", "__format__")
 THREADS = "num threads"
 
 
@@ -19,8 +23,11 @@ def _distributed(ask: Callable[[], int]) -> int | None:
 # Dynamo builds these in with no guard, because a process does not change them. Each counts where the traced code has
 # a name that could lead to it.
 _FOLDED: dict[str, tuple[str, Callable[[], Any]]] = {
-    "rank": ("rank|coordinate", lambda: _distributed(torch.distributed.get_rank)),
-    "world size": ("world|is_initialized|group", lambda: _distributed(torch.distributed.get_world_size)),
+    "rank": (r"^get_(\w+_)?(rank|coordinate)$", lambda: _distributed(torch.distributed.get_rank)),
+    "world size": (
+        "^(get_world_size|is_initialized|get_process_group_ranks|WORLD)$",
+        lambda: _distributed(torch.distributed.get_world_size),
+    ),
     "CUDA's presence": ("^(cuda|accelerator)$", torch.cuda.is_available),
     "number of GPUs": ("device_count", torch.cuda.device_count),
     "current GPU": ("current_device", lambda: torch.cuda.current_device() if torch.cuda.is_available() else None),
@@ -45,6 +52,7 @@ class ProcessState:
             "torch.func transform": torch._C._are_functorch_transforms_active(),
             "traced saved-tensor hooks": has_traced_hooks(),
             "FX annotation": has_annotation(),
+            "set of replaced tensor methods": _replaced_methods(),
         }
 
     def is_current(self) -> bool:
@@ -75,6 +83,14 @@ class ProcessState:
             for name in saved
             if here[name] != saved[name]
         ]
+
+
+def _replaced_methods() -> str | None:
+    """A graph names a tensor's method, and AOTAutograd then runs whatever has that name."""
+    members = ((name, each) for name, each in vars(torch.Tensor).items() if name not in _ONLY_FOR_SHOW)
+    codes = {name: each.__code__ for name, each in members if type(each) is FunctionType and hasattr(_BASE, name)}
+    replaced = (f"{name} ({code_digest(code)[:8]})" for name, code in codes.items() if not is_fixed(code.co_filename))
+    return ", ".join(sorted(replaced)) or None
 
 
 def _function_modes() -> list[Any]:

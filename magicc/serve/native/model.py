@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from magicc.dynamo.modules import is_autocast_on, is_transformed
+from magicc.dynamo.modules import is_autocast_on, is_transformed, never_traced
 from magicc.dynamo.package_runner import PackageRunner
 from magicc.errors import CannotRunError
 from magicc.serve.native.checks import class_named, make_selector, rebuild
@@ -58,6 +58,7 @@ class NativeModel:
                 hint="pass the model as the config builds it, already on its device, or warm a bundle for this one",
             )
 
+    @never_traced  # `generate` may give the model to torch.compile
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         chosen = self.choose(args, kwargs)
         if isinstance(chosen, str):

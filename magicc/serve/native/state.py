@@ -144,14 +144,15 @@ class ModelGuards:
     def __init__(self, model: Any, package: Package) -> None:
         self._saved = package.model_guards
         self._variables = {"model": model}
-        self._held: tuple[Snapshot, ProcessState] | None = None
+        self._snapshot: Snapshot | None = None
+        self._state: ProcessState | None = None
         # A package of the first release has no guards. Code that is replaced from now on can still be noticed.
         self._code = [] if self._saved else _code_tables(model)
 
     def difference_at_load(self) -> str | None:
         """`eval()` and `no_grad()` may come after `load`, so neither counts yet."""
         try:
-            if self._saved:
+            if self._saved and self._model_difference():
                 Match(self._saved, self._variables, {}, None, spare=_TRAINING.search)
         except MismatchError as error:
             return _without_model(error)
@@ -161,14 +162,18 @@ class ModelGuards:
         if not self._saved:
             changed = (name for table, name, value in self._code if table.get(name) is not value)
             return next((f"{name} has changed since the model was loaded" for name in changed), None)
-        held = self._held
-        if held and held[1].is_current() and held[0].is_current():
-            return None
-        try:
-            state = ProcessState()
-            self._held = Snapshot(Match(self._saved, self._variables, {}, state)), state
-        except MismatchError as error:
-            return _without_model(error)
+        if not (self._state and self._state.is_current()):
+            if differences := (state := ProcessState()).differences(self._saved["state"]):
+                return differences[0]
+            self._state = state
+        return self._model_difference()
+
+    def _model_difference(self) -> str | None:
+        if not (self._snapshot and self._snapshot.is_current()):
+            try:
+                self._snapshot = Snapshot(Match(self._saved, self._variables, {}, None))
+            except MismatchError as error:
+                return _without_model(error)
         return None
 
 
