@@ -4,8 +4,8 @@ import base64
 import os
 import re
 import textwrap
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from typing import Any
 import jinja2
 
 from magicc.config.records import (
+    Config,
     ConstantInput,
     Input,
     IntInput,
@@ -46,6 +47,13 @@ _USES_MAGICC = re.compile(r"^\s*(import|from) magicc\b", re.MULTILINE)
 _MARK = b"# Needs only torch and what the model imports. Run it without arguments;"
 
 
+@dataclass(frozen=True)
+class _Process:
+    cp: int
+    rank: int  # the one that the case is about
+    calls: list[tuple[str, CaseCall]]  # each with the code that makes its arguments
+
+
 def check_script_path(file: Path, case: Case, shrunk: Path | None = None) -> None:
     if file.suffix != ".py" or file.is_dir():
         raise InputError("usage", f"{file} is not the name of a Python file", hint="write it like `--export bug.py`")
@@ -58,22 +66,25 @@ def check_script_path(file: Path, case: Case, shrunk: Path | None = None) -> Non
 
 
 def export(player: Player, case: Case, report: ReproReport, file: Path) -> ReproReport:
-    """Write the script and run it. `case` must end with the call that fails."""
-    assert report.failure is not None
-    signature, notes = report.failure.signature, list(report.notes)
+    """Write the script and run it. `case` must end with the call that fails, in the replay or else as it says."""
+    assert case.failure is not None
+    failure = report.failure or Failure(len(case.calls), case.failure, str(case.failure))
+    signature, notes = failure.signature, list(report.notes)
     if signature.kind == "too-slow":
         return replace(report, notes=(*notes, "no script was written: a timing check cannot be exported"))
     if case.pins and any(case.pins.dynamic.values()):
         notes.append("the script leaves out the pins on dynamic sizes, which no torch setting can express")
     check_script_path(file, case)  # again, as shrinking takes long
     file.parent.mkdir(parents=True, exist_ok=True)
-    file.write_text(script_of(case, report.failure, report.environment.device, case.seen_in), encoding="utf-8")
+    file.write_text(script_of(case, failure, report.environment.device, case.seen_in), encoding="utf-8")
     player.progress.stage("Running the script")
     env, log = os.environ | {"TMPDIR": str(player.scratch)}, player.launcher(case.config.environ).log
     seconds = len(case.calls) * (case.config.timeout + SETUP_SECONDS)
     ended = run_python([file.resolve()], env, log, seconds)
     output = ended.ending if ended.seconds >= seconds else ended.stdout + ended.stderr
     errors = [line for line in output.splitlines() if line.partition(":")[0].endswith(("Error", "Exception"))]
+    # One rank's failure makes the others fail in their next collective.
+    errors = [line for line in errors if _shows(signature, line)] or errors
     last_words = (errors or output.strip().splitlines() or [""])[-1][:300]
     exported = ExportedScript(str(file), ended.status != 0 and _shows(signature, output), last_words)
     return replace(report, exported=exported, notes=tuple(notes))
@@ -98,12 +109,11 @@ def is_script(file: Path) -> bool:
 
 def require_exportable(case: Case) -> None:
     config = case.config
-    if config.has_collectives or not isinstance(config.model, Reference):
-        needs = "a process group" if config.has_collectives else "its own program to be driven"
+    if not isinstance(config.model, Reference):
         raise InputError(
             "usage",
-            f"this case needs {needs}, so it cannot become one script",
-            location=config.place("context_parallel" if config.has_collectives else "command"),
+            "this case needs its own program to be driven, so it cannot become one script",
+            location=config.place("command"),
             hint="send the case's folder instead; `magicc repro` replays it",
         )
 
@@ -120,11 +130,7 @@ def script_of(case: Case, failure: Failure, device: str, seen_in: Mapping[str, s
         sources["magicc.py"] = (_HERE / "helpers.py.tmpl").read_text("utf-8")
     if saved:
         sources["saved_arguments.py"] = (_HERE.parent / "dynamo" / "saved.py").read_text("utf-8")
-    processes: list[list[tuple[str, CaseCall]]] = []
-    for call in case.calls:
-        if call.restart or not processes:
-            processes.append([])
-        processes[-1].append((_arguments(case, call), call))
+    processes = _processes(case)
     keywords = {name: repr(value) for name, value in (config.compile or {}).items()}
     patches_guards = config.guards == "dropped"
     # The public way to drop guards is one of torch.compile's options, which cannot be given with a mode.
@@ -146,9 +152,23 @@ def script_of(case: Case, failure: Failure, device: str, seen_in: Mapping[str, s
         settings=_settings(case),
         keywords=keywords,
         inputs=config.inputs if isinstance(config.inputs, Reference) else None,
-        has_marks=any("marked(" in arguments for calls in processes for arguments, _ in calls),
+        has_marks=any("marked(" in arguments for process in processes for arguments, _ in process.calls),
         patches_guards=patches_guards,
     )
+
+
+def _processes(case: Case) -> list[_Process]:
+    """A process cannot change its rank, so a call for another one starts anew, as it does in a replay."""
+    parallel = case.config.context_parallel if case.config.has_collectives else None
+    cp, rank = parallel.sizes[0] if parallel else 1, 0
+    processes: list[_Process] = []
+    for call in case.calls:
+        if parallel and call.sizes:
+            cp, rank = call.sizes["cp"], call.sizes["rank"]
+        if call.restart or not processes or (processes[-1].cp, processes[-1].rank) != (cp, rank):
+            processes.append(_Process(cp, rank, []))
+        processes[-1].calls.append((_arguments(case, call), call))
+    return processes
 
 
 def _settings(case: Case) -> list[str]:
@@ -171,30 +191,44 @@ def _settings(case: Case) -> list[str]:
 def _arguments(case: Case, call: CaseCall) -> str:
     if call.saved:
         return f"load({call.saved!r})"
-    local_sizes, inputs = Range(case.config).local_sizes(call.sizes), case.config.inputs
+    declared = Range(case.config)
+    if not case.config.has_collectives:
+        return _rank_arguments(case.config, declared.local_sizes(call.sizes), [])
+    ranks = [declared.local_sizes(call.sizes | {"rank": rank}) for rank in range(call.sizes["cp"])]
+    return f"own({', '.join(f'lambda: {_rank_arguments(case.config, each, ranks)}' for each in ranks)})"
+
+
+def _rank_arguments(config: Config, local_sizes: Point, ranks: Sequence[Point]) -> str:
+    inputs, names = config.inputs, [size.name for size in config.sizes]
+    keywords = {name: local_sizes[name] for name in (*names, "cp", "rank") if name in local_sizes}
+    if config.is_program:
+        return f"([], {keywords!r})"
     if isinstance(inputs, Reference):
-        return f"make({', '.join(f'{name}={value}' for name, value in local_sizes.items())})"
+        others = {"ranks": [{name: each[name] for name in names} for each in ranks]} if ranks else {}
+        return f"make({', '.join(f'{name}={value}' for name, value in (keywords | others).items())})"
     return (
-        f"([], {_input(inputs, local_sizes)})"
+        f"([], {_input(inputs, local_sizes, ranks)})"
         if isinstance(inputs, MappingInput)
-        else f"({_input(inputs, local_sizes)}, {{}})"
+        else f"({_input(inputs, local_sizes, ranks)}, {{}})"
     )
 
 
-def _input(declared: Input, local_sizes: Point) -> str:
+def _input(declared: Input, local_sizes: Point, ranks: Sequence[Point]) -> str:
     match declared:
         case TensorInput():
             return _tensor(declared, local_sizes)
         case IntInput(expression):
             return repr(evaluate(expression, local_sizes))
-        case PerRankInput():
-            raise AssertionError("a case with collectives is not exported")
+        case PerRankInput(expression):
+            return repr([evaluate(expression, each) for each in ranks])
         case ConstantInput(value):
             return _number(value)
         case ListInput(items):
-            return f"[{', '.join(_input(item, local_sizes) for item in items)}]"
+            return f"[{', '.join(_input(item, local_sizes, ranks) for item in items)}]"
         case MappingInput(named):
-            return "{" + ", ".join(f"{name!r}: {_input(item, local_sizes)}" for name, item in named.items()) + "}"
+            return (
+                "{" + ", ".join(f"{name!r}: {_input(item, local_sizes, ranks)}" for name, item in named.items()) + "}"
+            )
 
 
 def _tensor(declared: TensorInput, local_sizes: Point) -> str:

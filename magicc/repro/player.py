@@ -250,6 +250,12 @@ def failing(case: Case, report: ReproReport) -> Case:
     )
 
 
+def needs_real_ranks(case: Case, report: ReproReport) -> bool:
+    """Whether the case's failure is one that a fake process group hides, such as a wrong value or a hang."""
+    ran_well = bool(report.runs) and not any(run.failure for run in report.runs)
+    return case.config.has_collectives and case.failure is not None and report.verdict == "cannot-run" and ran_well
+
+
 def fails_alike(case: Case, run: Run) -> bool:
     """Whether a replay gives exactly the case's failure, at its last call."""
     return run.failure is not None and (run.failure.signature, run.failure.call) == (case.failure, len(case.calls))

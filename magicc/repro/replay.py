@@ -15,7 +15,7 @@ from magicc.report.records import Finding
 from magicc.repro.bisect import bisect
 from magicc.repro.case import Case, FailureSignature, for_host, matches
 from magicc.repro.export import check_script_path, export
-from magicc.repro.player import Player, failing, open_player, replay, with_failure
+from magicc.repro.player import Player, failing, needs_real_ranks, open_player, replay, with_failure
 from magicc.repro.read import find_cases, read_case
 from magicc.repro.records import ReproReport, SuiteEntry, SuiteReport
 from magicc.repro.shrink import shrink
@@ -49,6 +49,8 @@ def repro(case: Case, extras: Extras, options: Options) -> ReproReport:
             if extras.export:
                 report = export(player, case, report, extras.export)
             report = with_failure(report)
+        elif extras.export and needs_real_ranks(case, report):
+            report = export(player, case, report, extras.export)
         elif asked := [name for name in ("shrink", "bisect", "export") if getattr(extras, name)]:
             report = replace(report, notes=(*report.notes, f"no failure was seen, so there is nothing to {asked[0]}"))
     return replace(report, seconds=round(time.monotonic() - started, 2))
