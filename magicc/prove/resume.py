@@ -82,13 +82,12 @@ def bundle_changes(session: Session, manifest: Manifest, pins: Pins) -> list[str
     return changes(session, old, pins, needs_of(manifest))
 
 
-def earlier_pins(session: Session, staging: Staging, found: Found) -> Pins | None:
+def earlier_pins(session: Session, staging: Staging, found: Found, seeds: Sequence[Part]) -> Pins | None:
     """Those of an earlier run of the same code and range, whose survey the session takes over as well."""
     earlier = [*filter(None, [staging.saved_survey()])]
-    if (manifest := found.sound) and not bundle_changes(session, manifest, manifest.fingerprint.pins):
-        earlier.append(
-            SavedSurvey(manifest.fingerprint, manifest.config, survey_in(read_traces(staging.out, manifest)))
-        )
+    for bundle, manifest in [*([(staging.out, found.sound)] if found.sound else []), *seeds]:
+        if not bundle_changes(session, manifest, manifest.fingerprint.pins):
+            earlier.append(SavedSurvey(manifest.fingerprint, manifest.config, survey_in(read_traces(bundle, manifest))))
     now = stored_document(session.config)
     for each in earlier:
         pins = each.fingerprint.pins
@@ -99,8 +98,8 @@ def earlier_pins(session: Session, staging: Staging, found: Found) -> Pins | Non
 
 
 def keeping_keys(session: Session, found: Found, pins: Pins) -> Pins:
-    """A bundle from before `portable_hosts` goes on without that pin, for as long as nothing else changes."""
-    earlier = replace(pins, portable_hosts=False)
+    """A bundle from before these two pins goes on without them, for as long as nothing else changes."""
+    earlier = replace(pins, portable_hosts=False, portable_groups=False)
     if found.manifest and found.manifest.fingerprint.pins == earlier:
         return pins if bundle_changes(session, found.manifest, earlier) else earlier
     return pins

@@ -33,6 +33,7 @@ from magicc.prove.planner import Plan, Planner
 from magicc.prove.records import Coverage
 from magicc.prove.resume import (
     Found,
+    Part,
     Start,
     adopt,
     bundle_changes,
@@ -95,10 +96,12 @@ def warm(
         if shard and found.sound and not found.sound.shard and found.sound.coverage.complete is not False:
             raise InputError("usage", f"a shard would replace the whole bundle at {out}", hint="name another folder")
         require_gpus(session)
-        pins = choose_pins(session, earlier_pins(session, staging, found) if reuse else None)
+        seeds = [(seed, read_manifest(seed)) for seed in reuse.seeds(session)] if reuse else []
+        # Every shard must split the range from the same survey, whatever it could pull.
+        pins = choose_pins(session, earlier_pins(session, staging, found, [] if shard else seeds) if reuse else None)
         pins = keeping_keys(session, found, pins) if reuse and not shard else pins
         first_wave = opening(session)
-        found, start = _begin(session, staging, found, pins, reuse, adopts=not shard)
+        found, start = _begin(session, staging, found, seeds, pins, reuse, adopts=not shard)
         notes, earlier = list(start.notes), found.sound
         keeps_native = reuse is not None and _has_good_native(session, found, pins)
         if keeps_native and native and found.manifest and advice_on_native(staging.out, found.manifest):
@@ -155,12 +158,17 @@ def would_lose_cover(earlier: Manifest | None, later: Coverage | None) -> bool:
 
 
 def _begin(
-    session: Session, staging: Staging, found: Found, pins: Pins, reuse: Reuse | None, adopts: bool
+    session: Session,
+    staging: Staging,
+    found: Found,
+    seeds: Sequence[Part],
+    pins: Pins,
+    reuse: Reuse | None,
+    adopts: bool,
 ) -> tuple[Found, Start]:
     if reuse is None:
         staging.clear()
         return found, Start()
-    seeds = [(seed, read_manifest(seed)) for seed in reuse.seeds(session)]
     found = adopt(session, staging, found, seeds, pins) if adopts else found
     start = resume(session, staging, found, seeds, pins, reuse.across_edits)
     is_whole = start.is_published and found.sound and len(start.traces) == len(read_traces(staging.out, found.sound))

@@ -29,6 +29,12 @@ Placement = tuple[int, int]  # world size and rank
 
 def check_traffic(recording: Path, config: Config) -> Recording:
     """Refuse a bad recording while no worker has started."""
+    if config.is_program:
+        raise InputError(
+            "usage",
+            "--traffic cannot judge a `program`: a recording has the calls of its regions, and not its requests' sizes",
+            hint="send the traffic to `magicc run --bundle BUNDLE --strict -- COMMAND`, which reports each miss",
+        )
     read = read_calls(recording)
     if isinstance(config.model, Command) and (name := config.model.region) and name not in read.calls:
         hint = did_you_mean(name, read.calls) or f"it has {', '.join(list(read.calls)[:12])}"

@@ -107,7 +107,7 @@ def _listed_bundle(bundle: Path, manifest: Manifest) -> ListedBundle:
         path=str(bundle),
         bytes=sum(artifact.size for artifact in manifest.files.values()),
         last_used=last_use(bundle),
-        model=shlex.join(manifest.command) or str(manifest.config.get("model")),
+        model=shlex.join(manifest.command) or str(manifest.config.get("model") or manifest.config.get("program")),
         digest=bundle_digest(manifest),
         environment=manifest.fingerprint.environment,
         threads=manifest.serving.threads,

@@ -46,7 +46,7 @@ def ship(config: Config, order: WarmOrder) -> tuple[bytes, NodeJob, list[str]]:
     file = folder / config_file_of(Path(order.config_file)).name
     shipment = pack_shipment(file, [source_root(config)], [*paths, *in_cwd])
     moved = [
-        f"{key}={json.dumps(str(getattr(portable(config), key)))}"
+        f"{config.model_key if key == 'model' else key}={json.dumps(str(getattr(portable(config), key)))}"
         for key, each in references.items()
         if Path(each.target).is_absolute()
     ]
