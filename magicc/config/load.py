@@ -79,6 +79,7 @@ def _read(root: Node, folder: Path) -> Config:
         declared = fields.require("inputs", "[{shape: [8, 512]}]")
         inputs = read_inputs(declared, folder, names, given.get("dtype"), given.get("context_parallel"))
     config = Config(str(folder), model, inputs, sizes, **given)
+    config = replace(config, max_graphs=given.get("max_graphs", config.default_max_graphs))
     return replace(config, first=read_point(fields["first"], config)) if "first" in fields else config
 
 

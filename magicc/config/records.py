@@ -24,6 +24,7 @@ DECIDED_BY_A_PROGRAM = {
     "dtype": "it chooses its own dtypes",
 }
 
+GRAPHS_PER_RANK = 64
 OWN_PYTHON = "{python}"  # as the first word of a command: the interpreter that runs magicc
 
 
@@ -168,7 +169,7 @@ class Config:
     caches: tuple[str, ...] = ()  # variables that name further compilers' cache folders
     tolerance: Tolerance = Tolerance()
     pins: Literal["auto", "off"] = "auto"
-    max_graphs: int = 64
+    max_graphs: int = GRAPHS_PER_RANK
     timeout: float = 900.0  # seconds for one call, its compile included
     gpu_indices: tuple[int, ...] = ()  # the GPUs that a bundle must serve; none: only that of `device`
     ignore: tuple[Ignore, ...] = ()
@@ -186,6 +187,12 @@ class Config:
     @property
     def has_collectives(self) -> bool:
         return self.context_parallel is not None and self.context_parallel.collectives
+
+    @property
+    def default_max_graphs(self) -> int:
+        """With collectives, each rank of each CP size is a process with graphs of its own."""
+        parallel = self.context_parallel
+        return GRAPHS_PER_RANK * (sum(parallel.sizes) if parallel and parallel.collectives else 1)
 
     @property
     def model_key(self) -> str:

@@ -335,6 +335,11 @@ class Patch(Patchable, enum.Enum):
     )
     MAKE_GROUP = "torch.distributed.distributed_c10d:_new_process_group_helper", "to keep subgroups on that backend"
 
+    # Serving a group inside any world: group_aliases.py
+    REGISTER_GROUP = "torch.distributed.distributed_c10d:_register_process_group", "to give a group an alias"
+    FORGET_GROUP = "torch.distributed.distributed_c10d:_unregister_process_group", "to pass an alias to a new group"
+    FIND_GROUP = "torch.distributed.distributed_c10d:_resolve_process_group", "to find the group that a graph names"
+
     # Skipping work that a hit does not need: shortcuts.py
     PARSE_TEMPLATE = (
         "torch._inductor.codegen.common:KernelTemplate._template_from_string",

@@ -26,7 +26,8 @@ _IF_DYNAMIC = {SPECIALIZE_FLOAT: True}
 def setting_pins(config: Config) -> Pins:
     """The user's own settings win over pins."""
     settings = _ALWAYS | (_IF_DYNAMIC if config.compile is None or config.compile.get("dynamic") else {})
-    return Pins({name: value for name, value in settings.items() if name not in config.settings}, portable_hosts=True)
+    unset = {name: value for name, value in settings.items() if name not in config.settings}
+    return Pins(unset, portable_hosts=True, portable_groups=config.has_collectives)
 
 
 def learns_dynamism(config: Config) -> bool:

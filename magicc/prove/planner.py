@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from magicc.config.records import Config, Mode, Reference
+from magicc.config.records import GRAPHS_PER_RANK, Config, Mode, Reference
 from magicc.errors import InputError
 from magicc.procs.job import Call, Setup
 from magicc.procs.pool import Pool
@@ -140,7 +140,10 @@ class Planner:
 
     @property
     def _spare(self) -> int:
-        return self._config.max_graphs - self._cover.graph_count
+        config = self._config
+        left = config.max_graphs - self._cover.graph_count
+        # The default is so many for each rank, and a size that one rank fixes must not use up those of the others.
+        return min(left, GRAPHS_PER_RANK) if config.max_graphs == config.default_max_graphs else left
 
     def _holes(self) -> list[Request]:
         cover, limit = self._cover, max(1, self._spare)

@@ -9,6 +9,7 @@ from pathlib import Path
 from magicc.bundle.compilers import EXTENSIONS, cache_folders
 from magicc.bundle.torch_cache.key_fields import write_key_fields
 from magicc.bundle.torch_cache.tags import tagged_key
+from magicc.dynamo.group_aliases import alias_groups
 from magicc.dynamo.keys import keep_variables_out, record_key_fields, tag_keys
 from magicc.dynamo.pins import (
     build_atomically,
@@ -81,6 +82,8 @@ def apply_pins(pins: Pins, sources: Collection[str] = ()) -> None:
     lift_recompile_limit(pins.recompile_limit, pins.dynamic)
     if pins.portable_hosts:
         key_graphs_by_their_devices()
+    if pins.portable_groups:
+        alias_groups()
     if pins.portable_kernels:
         name_kernels_portably()
         key_triton_kernels_by_content()

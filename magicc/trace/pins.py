@@ -15,3 +15,4 @@ class Pins:
     recompile_limit: int = 8
     # A CPU graph's key leaves out the host's GPU, a GPU graph's its thread count, and a GPU package runs on any CPU.
     portable_hosts: bool = added(False)
+    portable_groups: bool = added(False)  # a graph names a process group by its size, whatever the world around it

@@ -1,12 +1,14 @@
 """Models with collectives in the graph."""
 
+import json
 import shutil
+import sys
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from forking import forking
-from kit import CONFIGS, codes
+from kit import CONFIGS, codes, magicc
 
 from magicc.bundle.manifest import read_manifest
 from magicc.cluster.torchrun import RankLostError, Ranks
@@ -59,6 +61,16 @@ def test_real_ranks_of_unequal_size_compile_nothing_and_match_eager(ulysses, opt
     assert "SignalException" not in Path(report.log).read_text()
 
 
+def test_cp_groups_inside_a_larger_world_hit_and_each_runs_on_its_own_ranks(ulysses, tmp_path):
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
+    command = [*launcher, "--nproc-per-node", 4, Path(__file__).with_name("command") / "two_by_two.py", CONFIGS]
+    run = ["run", "--bundle", ulysses.bundle, "--strict", "--report", tmp_path / "report.json"]
+    done = magicc(*run, "--", *command, GLOO_SOCKET_IFNAME="lo")
+    assert done.returncode == 0 and done.stdout.count("matches eager") == 4, done.stderr
+    report = json.loads((tmp_path / "report.json").read_text())
+    assert (report["hits"], report["misses"]) == (4, [])
+
+
 def test_real_ranks_on_which_nothing_fits_are_not_clean(ulysses, options, monkeypatch):
     def run_out(ranks, calls, seconds):
         raise RankLostError(1, Fault("out-of-memory", "OutOfMemoryError", ""))
@@ -87,6 +99,13 @@ def test_every_rank_of_every_world_size_is_planned_apart(project, options):
     report = plan(project(GATHER, RANGE, "context_parallel.sizes=[1, 2]", "sizes.tokens=4..32"), options)
     assert sorted((point["cp"], point["rank"]) for point in report.points) == [(1, 0), (2, 0), (2, 1)]
     assert (report.coverage.evidence, report.coverage.complete) == ("proved", True)
+
+
+def test_the_default_budget_is_for_each_rank_and_a_given_one_for_all(project):
+    sizes = "context_parallel.sizes=[1, 2, 4, 8]"
+    assert project(GATHER, RANGE, sizes).max_graphs == 15 * 64
+    assert project(GATHER, RANGE, sizes, "max_graphs=64").max_graphs == 64
+    assert project(GATHER, RANGE, sizes, "context_parallel.collectives=false").max_graphs == 64
 
 
 def test_a_request_that_compiles_on_one_rank_only_is_reported(project, options):

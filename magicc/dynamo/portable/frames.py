@@ -20,6 +20,7 @@ from torch._dynamo.types import ConvertFrameReturn, GuardedCode, wrap_guarded_co
 
 from magicc.bundle.precompiled import FrameFiles, SavedHeader, SavedPackage
 from magicc.dynamo.extensions import describe_op
+from magicc.dynamo.group_aliases import SavedGroups, other_group
 from magicc.dynamo.naming import FrameName, name_frame
 from magicc.dynamo.patches import Around, Patch
 from magicc.dynamo.portable import listeners, optimizers
@@ -41,6 +42,7 @@ class SavedFrame(TypedDict):
     bytecode: SavedBytecode | None  # None: Dynamo leaves the frame to Python
     held: Any  # the tensors that the graph takes before its arguments
     custom_ops: dict[str, str | None]
+    groups: SavedGroups
     optimizer: list[list[Any]]
 
 
@@ -167,6 +169,8 @@ def _match(frame: Entered, saved: SavedFrame) -> Match:
     for name, digest in saved["custom_ops"].items():
         if describe_op(name, frame.state.facts["grad mode"]) != digest:
             raise MismatchError(f"the code of the custom op {name} has changed")
+    if why := other_group(saved["groups"]):
+        raise MismatchError(why)
     return match
 
 

@@ -21,6 +21,7 @@ from typing import Any
 import torch
 
 from magicc.dynamo.extensions import custom_op_names, describe_op, describe_passes
+from magicc.dynamo.group_aliases import SavedGroups, groups_in
 from magicc.dynamo.patches import Around, Patch
 from magicc.dynamo.portable.objects import UnportableError, is_fixed
 from magicc.dynamo.portable.shortcuts import find_shortcuts, taking, watch_kernels
@@ -101,6 +102,7 @@ class CapturedGraph:
         members = (*module.named_parameters(remove_duplicate=False), *module.named_buffers(remove_duplicate=False))
         self.held = [tensor for _, tensor in members]
         self.custom_ops: dict[str, str | None] = {}
+        self.groups: SavedGroups = groups_in(module)
         try:
             _require_guarded_code(module, examples)
             self.custom_ops = {name: describe_op(name, torch.is_grad_enabled()) for name in custom_op_names(module)}

@@ -284,7 +284,7 @@ def _describe(value: Any) -> tuple[list[Any], list[Any]]:
     if issubclass(kind, logging.Logger) or kind is contextvars.ContextVar:
         return [kind.__name__, value.name], []
     if kind.__name__ == "ProcessGroup" and kind.__module__.startswith("torch."):
-        return ["process group", value.group_name, value.size()], []
+        return ["process group", value.group_name, value.size(), value.rank()], []
     if kind.__module__ == "typing" or kind in (types.GenericAlias, types.UnionType):
         return ["annotation", repr(value)], []
     if wrapped := _wrapped(value):

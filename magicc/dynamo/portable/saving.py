@@ -128,6 +128,7 @@ class _Saving:
             bytecode=bytecode,
             held=held,
             custom_ops=graph.custom_ops if graph else {},
+            groups=graph.groups if graph else {},
             optimizer=optimizer,
         )
         try:  # whatever another process would not find, this one does not either

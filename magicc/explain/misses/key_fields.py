@@ -111,4 +111,6 @@ def _collective(name: str, arguments: tuple[str, ...]) -> Collective:
     ranks = int(sized) if sized.isdigit() and name.startswith(("all_gather", "reduce_scatter")) else None
     if name.startswith("all_to_all") and sized.startswith("["):
         ranks = len(_items(sized[1:-1]))
+    if alias := re.fullmatch(r"'group-of-(\d+)(\.\d+)'", group):
+        return Collective(name, int(alias[1]), f"'group-of-N{alias[2]}'")
     return Collective(name, ranks, group if group.startswith("'") else None)
