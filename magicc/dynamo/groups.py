@@ -5,6 +5,7 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
+import torch
 import torch.distributed as dist
 from torch._C._distributed_c10d import FileStore
 
@@ -37,6 +38,26 @@ def reserve_rank(placement: Placement, seconds: float, on_joining: Callable[[], 
         Patch.MAKE_GROUP.listen(on_this_backend)
     for patch in (Patch.INIT_GROUP, Patch.INIT_GROUP_IN_C10D, Patch.INIT_GROUP_IN_MESH):
         patch.listen(join)
+    if not placement.rendezvous:
+        _reduce_nothing()
+
+
+def _reduce_nothing() -> None:
+    """DDP fails on the empty result of a fake all-reduce. It reduces outside any graph, so no graph changes."""
+    register = Patch.REDUCER_HOOK.find()
+
+    def keep_gradients(state: None, bucket: Any) -> Any:
+        future: Any = torch.futures.Future()
+        future.set_result(bucket.buffer())
+        return future
+
+    def make_reducer(original: Around, module: Any, *args: Any, **kwargs: Any) -> None:
+        original(module, *args, **kwargs)
+        register(module.reducer, None, keep_gradients)
+
+    Patch.MAKE_REDUCER.listen(make_reducer)
+    for patch in (Patch.REDUCER_HOOK, Patch.BUILT_IN_REDUCER_HOOK):
+        patch.listen(lambda *args, **kwargs: None)
 
 
 def collectives_entered() -> int:

@@ -334,6 +334,12 @@ class Patch(Patchable, enum.Enum):
         OPTIONAL,
     )
     MAKE_GROUP = "torch.distributed.distributed_c10d:_new_process_group_helper", "to keep subgroups on that backend"
+    MAKE_REDUCER = (
+        "torch.nn.parallel.distributed:DistributedDataParallel._ddp_init_helper",
+        "to let DDP run a backward in a fake group",
+    )
+    REDUCER_HOOK = "torch.distributed:_register_comm_hook", "to leave out DDP's hooks in a fake group"
+    BUILT_IN_REDUCER_HOOK = "torch.distributed:_register_builtin_comm_hook", "to leave out those written in C++"
 
     # Serving a group inside any world: group_aliases.py
     REGISTER_GROUP = "torch.distributed.distributed_c10d:_register_process_group", "to give a group an alias"

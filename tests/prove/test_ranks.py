@@ -12,7 +12,7 @@ from kit import CONFIGS, codes, magicc
 
 from magicc.bundle.manifest import read_manifest
 from magicc.cluster.torchrun import RankLostError, Ranks
-from magicc.config.load import load_config
+from magicc.config.load import from_document, load_config
 from magicc.errors import CannotRunError, InputError
 from magicc.explain.guards.inspection import Questions, inspect_guards
 from magicc.procs.job import Call, Placement, Setup
@@ -163,3 +163,25 @@ def test_a_lost_rank_is_named(project, tmp_path, mishap, seconds, name):
         with pytest.raises(RankLostError) as lost:
             ranks.call(calls(8), seconds)
     assert (lost.value.rank, lost.value.fault.name) == (1, name)
+
+
+def test_ddp_trains_in_a_fake_group(tmp_path, options):
+    (tmp_path / "program.py").write_text("""
+import torch
+from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import fp16_compress_hook
+
+class Net(torch.nn.Linear):
+    def forward(self, x):
+        return x @ self.weight
+
+def build():
+    model = torch.nn.parallel.DistributedDataParallel(Net(4, 4, bias=False))
+    model.register_comm_hook(None, fp16_compress_hook)
+    compiled = torch.compile(model, backend="eager", dynamic=True)
+    return lambda batch: compiled(torch.ones(batch, 4)).sum().backward()
+""")
+    parallel = {"sizes": [2], "over": ["batch"], "collectives": True}
+    document = {"program": "program.py:build", "sizes": {"batch": [4, 6]}, "context_parallel": parallel}
+    report = plan(from_document(document | {"device": "cpu"}, tmp_path, "ddp"), options)
+    assert (report.coverage.complete, report.findings) == (True, ())
+    assert sorted(point["rank"] for point in report.points) == [0, 1]
