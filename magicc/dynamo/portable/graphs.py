@@ -102,8 +102,9 @@ class CapturedGraph:
         members = (*module.named_parameters(remove_duplicate=False), *module.named_buffers(remove_duplicate=False))
         self.held = [tensor for _, tensor in members]
         self.custom_ops: dict[str, str | None] = {}
-        self.groups: SavedGroups = groups_in(module)
+        self.groups: SavedGroups = {}
         try:
+            self.groups = _groups_of(module)
             _require_guarded_code(module, examples)
             self.custom_ops = {name: describe_op(name, torch.is_grad_enabled()) for name in custom_op_names(module)}
             if hidden := [name for name, digest in self.custom_ops.items() if digest is None]:
@@ -281,6 +282,13 @@ def _pickled(compiled: Any) -> bytes:
     if bundle := graph._triton_bundle:  # the kernels' files are in Triton's cache, beside this
         graph._triton_bundle = dataclasses.replace(bundle, kernel_artifacts=[])
     return pickle.dumps(graph)
+
+
+def _groups_of(module: Any) -> SavedGroups:
+    try:
+        return groups_in(module)
+    except (RuntimeError, KeyError):
+        raise UnportableError("its graph names a process group whose members torch does not know") from None
 
 
 def _require_guarded_code(module: Any, examples: list[Any]) -> None:
