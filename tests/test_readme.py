@@ -140,7 +140,7 @@ def test_a_git_url_installs_what_the_action_and_the_dockerfile_need(checkout, pr
     assert (tmp_path / f"remote/bundles/{digest}.tar.zst").exists()
 
     (warming,) = re.findall(r"^RUN (.*magicc warm.*)", dockerfile, re.M)
-    threads = str(read_manifest(bundle).threads)
+    threads = str(read_manifest(bundle).serving.threads)
     done = run("sh", "-c", warming, cwd=folder, prefix=prefix, THREADS=threads, WARM_COMMAND="python serve.py")
     assert done.returncode == 0, done.stdout + done.stderr
     words = [word for line in re.findall(r"^(?:ENTRYPOINT|CMD) (.*)", dockerfile, re.M) for word in json.loads(line)]
