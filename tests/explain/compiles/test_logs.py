@@ -12,6 +12,7 @@ import tracemalloc
 import zlib
 from base64 import b64encode
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from click.testing import CliRunner
@@ -40,7 +41,8 @@ def log(jobs):
 
 
 def command(*words):
-    done = CliRunner().invoke(main, [*map(str, words), "--json"], catch_exceptions=False)
+    with mock.patch("signal.signal"):  # a command's handlers must not stay in pytest's process
+        done = CliRunner().invoke(main, [*map(str, words), "--json"], catch_exceptions=False)
     return done.exit_code, json.loads(done.stdout)
 
 

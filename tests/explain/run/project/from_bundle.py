@@ -10,6 +10,7 @@ import torch
 from model import Block
 
 ROWS = torch.ones(5, 4)
+UNSAVED = torch.ones(100, 4)  # no saved graph takes it, so the frame is traced and asks the cache
 
 
 def edited(old, new):
@@ -58,7 +59,7 @@ afresh(torch.compile(models.pop()), torch.ones(2, 5, 4))  # rank
 with torch._inductor.config.patch(post_grad_custom_post_pass=lambda graph: None):
     afresh(torch.compile(models.pop()))  # uncacheable
 with torch._inductor.config.patch(fx_graph_cache=False):
-    afresh(torch.compile(models.pop()))  # off
+    afresh(torch.compile(models.pop()), UNSAVED)  # off
 
 flipping = torch.compile(models.pop())  # guard
 afresh(flipping)
@@ -71,5 +72,5 @@ outputs = afresh(torch.compile(models.pop(), backend="eager", options=unguarded)
 print("unguarded", outputs[-1][0, 0].item(), flush=True)
 
 os.environ["TORCHINDUCTOR_CACHE_DIR"] = tempfile.mkdtemp(dir=sys.argv[1])
-afresh(torch.compile(models.pop()))  # moved
+afresh(torch.compile(models.pop()), UNSAVED)  # moved
 os._exit(0)
