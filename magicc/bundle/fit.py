@@ -66,11 +66,19 @@ def cpu_threads(manifest: Manifest) -> int | None:
     return manifest.serving.threads
 
 
-def overridden_threads(manifest: Manifest, variables: Mapping[str, str | None]) -> str | None:
-    """A warning, if the bundle's thread count takes the place of one that the variables ask for."""
+def threads_to_set(manifest: Manifest, variables: Mapping[str, str | None]) -> int | None:
+    """A recording's count is only what its host happened to have, so it gives way to the operator's."""
+    gives_way = manifest.coverage.evidence == "recorded" and thread_note(manifest, variables)
+    return None if gives_way else cpu_threads(manifest)
+
+
+def thread_note(manifest: Manifest, variables: Mapping[str, str | None]) -> str | None:
+    """What happens, if the variables ask for another thread count than the bundle does."""
     threads = cpu_threads(manifest)
     for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS") if threads else ():
         if (asked := (variables.get(name) or "").partition(",")[0].strip()) and asked != str(threads):
+            if manifest.coverage.evidence == "recorded":
+                return f"{name}={asked} stands, so CPU graphs that were recorded with a count of {threads} will miss"
             return f"the thread count is set to {threads}, as warmed, in place of {name}={asked}; `threads` sets it"
     return None
 

@@ -18,6 +18,7 @@ from magicc.dynamo.settings import apply_setting
 _READ_AT_START = re.compile(r"(PYTHON|LD_|MALLOC_|GLIBC_|OMP_|GOMP_|KMP_|MKL_|OPENBLAS_).*|TORCH_LOGS.*|TORCH_TRACE")
 _READ_WITH_CUDA = re.compile(r"(CUDA_|CUBLAS|CUDNN_|NVIDIA_).*|PYTORCH_(CUDA_)?ALLOC_CONF")
 _READ_WITH_GROUP = re.compile(r"(TORCH_)?(NCCL|GLOO)_.*")
+_READS_VARIABLES = re.compile(r"-packages/\w+/__init__\.py$|(config|constants|env|knobs|settings|import_utils)\w*\.py$")
 _PLAIN = (bool, int, float, str, type(None))
 
 
@@ -50,8 +51,10 @@ def read_already(names: Collection[str]) -> dict[str, str]:
     }
     late = {name: who for who, (reads, has) in readers.items() for name in names if has and reads.fullmatch(name)}
     for module in _modules() if set(names) - late.keys() else ():
-        if not _is_config(module) and (mentioned := _mentioned(module, names)):
-            file = str(module.__file__)
+        file = str(module.__file__)
+        # Reading every file of torch and transformers would take as long as a native start.
+        is_likely = not places.is_in_site(file) or _READS_VARIABLES.search(file)
+        if is_likely and not _is_config(module) and (mentioned := _mentioned(module, names)):
             # The user's own functions may have run too, as the model was built.
             read = _strings_outside_functions(file) if places.is_installed(file) else mentioned
             late |= {name: module.__name__ for name in mentioned if name in read and name not in late}
@@ -67,7 +70,9 @@ def _modules() -> Iterator[ModuleType]:
 
 
 def _is_config(module: ModuleType) -> bool:
-    return module.__name__.startswith("torch.") and type(module).__name__ == "ConfigModuleInstance"
+    return module.__name__.startswith("torch.") and any(
+        kind.__name__ == "ConfigModule" for kind in type(module).__mro__
+    )
 
 
 def _mentioned(module: ModuleType, names: Collection[str]) -> list[str]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from magicc.bundle.fit import cpu_threads, disagreements, overridden_threads
+from magicc.bundle.fit import cpu_threads, disagreements, thread_note, threads_to_set
 from magicc.bundle.records import Manifest
 from magicc.config.variables import expand_home
 from magicc.dynamo.variables import read_already, set_variables
@@ -34,9 +34,11 @@ def in_force(bundle: Path, manifest: Manifest, sets_threads: bool, defaults: Map
         raise
     threads = cpu_threads(manifest)
     if sets_threads and threads and not any(map(cpu_threads, _loaded)):  # once: a later change by the program stands
-        if overridden := overridden_threads(manifest, {**os.environ, **earlier}):
-            _warn(f"{bundle}: {overridden}")
-        torch.set_num_threads(threads)
+        asked = {**os.environ, **earlier}
+        if note := thread_note(manifest, asked):
+            _warn(f"{bundle}: {note}")
+        if count := threads_to_set(manifest, asked):
+            torch.set_num_threads(count)
     for name, reader in late.items():
         _warn(f"{bundle}: {name} may not be in force, as {reader} may have read it; set it before the process starts")
     _loaded.append(manifest)

@@ -8,7 +8,7 @@ from bundle.synthetic import HERE
 
 from magicc.bundle.files import listing
 from magicc.bundle.fingerprint import differences, fingerprint_digest
-from magicc.bundle.fit import cpu_threads, misfits, needs_of, overridden_threads
+from magicc.bundle.fit import cpu_threads, misfits, needs_of, thread_note, threads_to_set
 from magicc.bundle.manifest import read_manifest
 from magicc.bundle.records import Artifact
 from magicc.trace.pins import Pins
@@ -55,11 +55,14 @@ def test_a_native_gpu_bundle_moves_between_cpu_vendors(manifest):
 def test_threads_matter_only_to_cpu_code(manifest):
     gpu = on_gpu(manifest, "graph-entry", "triton")
     other = replace(gpu.fingerprint, threads=64, environment=AMD)
-    assert (cpu_threads(gpu), overridden_threads(gpu, {"OMP_NUM_THREADS": "8"})) == (None, None)
+    assert (cpu_threads(gpu), thread_note(gpu, {"OMP_NUM_THREADS": "8"})) == (None, None)
     assert not differences(gpu.fingerprint, other, needs_of(gpu))
     assert fingerprint_digest(gpu.fingerprint) == fingerprint_digest(other)
     assert cpu_threads(on_gpu(manifest, "kernel")) == cpu_threads(manifest) == 1
     more = replace(manifest.fingerprint, threads=2)
     assert differences(manifest.fingerprint, more, needs_of(manifest)) == ["the thread count"]
-    assert "OMP_NUM_THREADS=8" in overridden_threads(manifest, {"OMP_NUM_THREADS": "8"})
-    assert overridden_threads(manifest, {"OMP_NUM_THREADS": "1"}) is None
+    assert "OMP_NUM_THREADS=8" in thread_note(manifest, {"OMP_NUM_THREADS": "8"})
+    assert thread_note(manifest, {"OMP_NUM_THREADS": "1"}) is None
+    recorded = replace(manifest, coverage=replace(manifest.coverage, evidence="recorded"))
+    asked = {"OMP_NUM_THREADS": "8"}
+    assert [threads_to_set(*each) for each in ((manifest, asked), (recorded, asked), (recorded, {}))] == [1, None, 1]

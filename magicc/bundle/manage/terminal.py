@@ -136,7 +136,8 @@ def _bundle_row(bundle: ListedBundle, top: Path) -> tuple[object, ...]:
     tail = (filesize.decimal(bundle.bytes), _format_age(bundle.last_used))
     if bundle.environment is None or bundle.coverage is None:
         return (name, "unreadable", "-", "-", "-", *tail)
-    verdict = {True: bundle.coverage.evidence, False: "incomplete", None: "not proved"}[bundle.coverage.complete]
+    unproved = "recorded" if bundle.coverage.evidence == "recorded" else "not proved"
+    verdict = {True: bundle.coverage.evidence, False: "incomplete", None: unproved}[bundle.coverage.complete]
     return (name, bundle.model, _format_environment(bundle.environment), bundle.coverage.graphs, verdict, *tail)
 
 

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 from magicc.bundle.compilers import CACHE_VARIABLES, COMPILERS, cache_folders, stored_caches
 from magicc.bundle.files import CACHE, copy_cache
-from magicc.bundle.fit import cpu_threads, disagreements, overridden_threads, settings_of
+from magicc.bundle.fit import disagreements, settings_of, threads_to_set
 from magicc.bundle.leases import Lease, stamp_use
 from magicc.bundle.manifest import is_bundle, read_manifest
-from magicc.bundle.recorded import RECORDED_PINS, SHARED, is_recorded
+from magicc.bundle.recorded import RECORDED_PINS, SHARED
 from magicc.bundle.records import Manifest
 from magicc.config.variables import expand_home
 from magicc.errors import DamageError, InputError, MagiccError
@@ -61,9 +61,7 @@ class Bundles:
 
     @property
     def threads(self) -> int | None:
-        """A recording's count is only what its host happened to have, so it gives way to the operator's."""
-        asked = (m for m in self.manifests.values() if not (is_recorded(m) and overridden_threads(m, os.environ)))
-        return next(filter(None, map(cpu_threads, asked)), None)
+        return next(filter(None, (threads_to_set(each, os.environ) for each in self.manifests.values())), None)
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -8,8 +8,7 @@ from pathlib import Path
 import psutil
 
 from magicc.bundle.files import CACHE, has_native
-from magicc.bundle.fit import overridden_threads
-from magicc.bundle.recorded import is_recorded
+from magicc.bundle.fit import thread_note
 from magicc.bundle.records import Manifest
 from magicc.explain.misses.causes import ExpectedCache
 from magicc.explain.run.bundles import Bundles
@@ -148,13 +147,8 @@ def notes(tally: Tally, manifest: Manifest | None) -> Iterator[str]:
             yield f"no cache was asked: {_NEVER_ASKED}"
     if manifest is None:
         return
-    if overridden := overridden_threads(manifest, os.environ):
-        threads = manifest.serving.threads
-        yield (
-            f"the bundle was recorded with a thread count of {threads}, and this run keeps its own"
-            if is_recorded(manifest)
-            else overridden
-        )
+    if note := thread_note(manifest, os.environ):
+        yield note
     if manifest.coverage.complete is False:
         yield "the bundle does not cover its range"
     if has_native(manifest):
