@@ -64,7 +64,7 @@ def test_a_script_is_recorded_drafted_warmed_and_served_in_another_order(tmp_pat
     assert magicc("warm", "magicc.yaml", "--out", "bundle", "--jobs=1", cwd=tmp_path, ORDER=1).returncode == 0
     done = magicc("run", "--bundle", "bundle", "--strict", "--report", "run.json", *command, ORDER=-1, **env)
     counts = json.loads((tmp_path / "run.json").read_text())["counts"]
-    assert (done.returncode, counts) == (0, {"traces": 1, "graph_compiles": 0, "kernel_builds": 0, "autotunes": 0})
+    assert (done.returncode, counts) == (0, {"traces": 0, "graph_compiles": 0, "kernel_builds": 0, "autotunes": 0})
 
 
 def test_a_failure_that_needs_its_values_is_replayed_without_the_project(tmp_path, options):
