@@ -48,7 +48,7 @@ _MARK = b"# Needs only torch and what the model imports. Run it without argument
 
 
 @dataclass(frozen=True)
-class _Process:
+class _ScriptProcess:
     cp: int
     rank: int  # the one that the case is about
     calls: list[tuple[str, CaseCall]]  # each with the code that makes its arguments
@@ -157,16 +157,16 @@ def script_of(case: Case, failure: Failure, device: str, seen_in: Mapping[str, s
     )
 
 
-def _processes(case: Case) -> list[_Process]:
+def _processes(case: Case) -> list[_ScriptProcess]:
     """A process cannot change its rank, so a call for another one starts anew, as it does in a replay."""
     parallel = case.config.context_parallel if case.config.has_collectives else None
     cp, rank = parallel.sizes[0] if parallel else 1, 0
-    processes: list[_Process] = []
+    processes: list[_ScriptProcess] = []
     for call in case.calls:
         if parallel and call.sizes:
             cp, rank = call.sizes["cp"], call.sizes["rank"]
         if call.restart or not processes or (processes[-1].cp, processes[-1].rank) != (cp, rank):
-            processes.append(_Process(cp, rank, []))
+            processes.append(_ScriptProcess(cp, rank, []))
         processes[-1].calls.append((_arguments(case, call), call))
     return processes
 

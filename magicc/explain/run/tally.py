@@ -23,7 +23,7 @@ Announce = Callable[[Miss | Finding | str], None]  # text is a step that went we
 
 
 @dataclass
-class _Process:
+class _WatchedProcess:
     last: Event
     refusal: Notice | None = None
     pending: list[Event] = field(default_factory=list)  # since it last settled
@@ -44,7 +44,7 @@ class Tally:
         self.source = source
         self._explainer = Explainer(source)
         self._announce = announce
-        self._processes: dict[int, _Process] = {}
+        self._processes: dict[int, _WatchedProcess] = {}
         self._said: set[object] = set()
 
     @property
@@ -123,16 +123,16 @@ class Tally:
     def backends(self) -> set[str]:
         return {call.backend for process in self._processes.values() for call in process.regions.values()}
 
-    def _process_of(self, event: Event) -> _Process:
+    def _process_of(self, event: Event) -> _WatchedProcess:
         parent = next((self._processes[pid] for pid in event.parents if pid in self._processes), None)
         is_build = isinstance(event.what, Work) and not event.what.counts.traces
         if is_build and parent and event.pid not in self._processes:  # one of Inductor's compile workers
             return parent
-        process = self._processes.setdefault(event.pid, _Process(event))
+        process = self._processes.setdefault(event.pid, _WatchedProcess(event))
         process.last = event
         return process
 
-    def _notice(self, process: _Process, notice: Notice) -> None:
+    def _notice(self, process: _WatchedProcess, notice: Notice) -> None:
         match notice.code:
             case "settled":
                 self._settle(process)
@@ -144,7 +144,7 @@ class Tally:
             case "hook-fault":
                 self.add(fault_finding(notice.text))
 
-    def _settle(self, process: _Process) -> None:
+    def _settle(self, process: _WatchedProcess) -> None:
         events, process.pending, process.is_compiling = process.pending, [], False
         on_disk = []
         for miss in _misses_in(events, self._explainer, process.refusal, self.source.bundle is not None):
@@ -195,7 +195,9 @@ def fault_finding(fault: str) -> Finding:
     return Finding("hook-fault", message, because=fault, fix="`magicc doctor` probes every hook")
 
 
-def _as_written(process: _Process, frame: str | None, location: Location | None) -> tuple[str | None, Location | None]:
+def _as_written(
+    process: _WatchedProcess, frame: str | None, location: Location | None
+) -> tuple[str | None, Location | None]:
     """Replace a frame and line of torch's own with the user's region and its line."""
     region = process.regions.get(process.last.region or "")
     if not (region and is_torchs_frame(frame)):
@@ -203,7 +205,7 @@ def _as_written(process: _Process, frame: str | None, location: Location | None)
     return process.last.region, location if location and "/torch/" not in location.file else region.location
 
 
-def _violation(process: _Process, event: Event, violation: Violation) -> Finding:
+def _violation(process: _WatchedProcess, event: Event, violation: Violation) -> Finding:
     frame, location = _as_written(process, violation.frame, violation.broken.location or violation.location)
     call = f"call {event.call} of {event.region}" if event.call else "a call"
     return Finding(
