@@ -18,6 +18,7 @@ from pathlib import Path
 from unittest import mock
 
 import torch
+from torch._dynamo.symbolic_convert import _import_module
 
 from magicc.agent.export import export_package
 from magicc.agent.worker.inputs import Arguments
@@ -278,6 +279,7 @@ def imported(case, folder):
         (folder / f"{name}.py").write_text(source)
     sys.path.insert(0, str(folder))
     importlib.invalidate_caches()
+    _import_module.cache_clear()  # Dynamo remembers modules by name
     try:
         with torch.no_grad(), _undoing(torch.nn.functional, "softsign"), _undoing(torch.nn.Softsign, "forward"):
             yield importlib.import_module(case.module)
