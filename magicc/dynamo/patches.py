@@ -233,6 +233,10 @@ class Patch(Patchable, enum.Enum):
         "to add what AOTAutograd's key leaves out",
     )
     GRAPH_KEY = "torch._inductor.codecache:compiled_fx_graph_hash", "to add what Inductor's key leaves out"
+    KEY_INTEGER = (
+        {"2.11": None, "2.16": "torch._functorch._aot_autograd.autograd_cache:AOTAutogradCachePickler._reduce_symint"},
+        "to leave the first value of a dynamic integer out of AOTAutograd's key",
+    )
     VARIABLES_TEXT = (
         "torch._dynamo.repro.after_aot:generate_env_vars_string",
         "to keep environment variables out of entries",

@@ -247,6 +247,16 @@ def key_graphs_by_their_devices() -> None:
     Patch.KEY_FIELDS.listen(describe)
 
 
+def key_integers_by_their_symbols() -> None:
+    """torch 2.16 keys a dynamic integer argument by its first value. The entry's guards say which values it takes."""
+
+    def reduce(original: Around, pickler: Any, integer: torch.SymInt) -> Any:
+        build, fields = original(pickler, integer)
+        return build, fields if len(fields) == 1 else (str(integer),)
+
+    Patch.KEY_INTEGER.listen(reduce)
+
+
 def _tensors(module: Any, inputs: Sequence[Any]) -> Iterator[torch.Tensor]:
     graphs = [each.graph for each in module.modules() if isinstance(each, torch.fx.GraphModule)] if module else []
     results = (node.meta.get("val", node.meta.get("example_value")) for graph in graphs for node in graph.nodes)

@@ -16,6 +16,7 @@ from magicc.dynamo.pins import (
     cache_checkpointed_graphs,
     find_results_in_this_cache,
     key_graphs_by_their_devices,
+    key_integers_by_their_symbols,
     key_triton_kernels_by_content,
     lift_recompile_limit,
     name_kernels_portably,
@@ -82,6 +83,7 @@ def apply_pins(pins: Pins, sources: Collection[str] = ()) -> None:
     lift_recompile_limit(pins.recompile_limit, pins.dynamic)
     if pins.portable_hosts:
         key_graphs_by_their_devices()
+        key_integers_by_their_symbols()
     if pins.portable_groups:
         alias_groups()
     if pins.portable_kernels:
