@@ -12,8 +12,12 @@ def decode_whole(x):
     return x.cos()
 
 
+def scaled(x, factor=2):
+    return x * factor
+
+
 def decode_tile(x):
-    return x.cos() * 2
+    return scaled(x.cos())
 
 
 def tiled():

@@ -158,3 +158,10 @@ def test_packages_of_the_first_release_are_served_with_advice_and_notice_a_later
     assert guards.difference() is None
     Old.forward = lambda self, x: -x
     assert guards.difference() == "forward has changed since the model was loaded"
+
+
+def test_guards_on_dynamos_own_builtins_are_left_out_so_that_a_start_need_not_import_it():
+    def model(x):
+        return sum(part * at for at, part in enumerate(iter(x.split(2))))
+
+    assert "torch._dynamo" not in repr(trace_guards(model, (X,), {}, [X]))

@@ -83,7 +83,7 @@ class _Service:
         return Measurement(
             seconds=seconds,
             graphs=graphs,
-            hits=hits,
+            hits=hits + _saved_graphs_started(),
             misses=misses,
             preloaded=preloaded,
             imported=imported,
@@ -126,6 +126,12 @@ class _Service:
                     function(*arguments.args, **arguments.kwargs)
                 seconds.append(settled_clock() - started)
         return statistics.median(seconds)
+
+
+def _saved_graphs_started() -> int:
+    from magicc.dynamo.portable.listeners import saved_graphs_started  # the copy that the timed start imported
+
+    return saved_graphs_started()
 
 
 def _forget_magicc() -> None:

@@ -50,6 +50,8 @@ _STRICTER = {
     "use_lamba_guard_for_object_aliasing": True,
     "log_compilation_metrics": False,
 }
+# Dynamo's own versions of builtins, which no program runs. To check them, a start would have to import Dynamo.
+_POLYFILLS = f"{IMPORTED}torch_dot__dynamo_dot_polyfills"
 _DISTRIBUTED = ("torch.distributed", "torch._C._distributed")
 _KEYWORDS = ("attr", "key", "index", "global_name")
 _ConstantCall = tuple[Any, tuple[Any, ...], dict[str, Any], Any]
@@ -211,6 +213,8 @@ class GuardRecording:
                 add(notes, ROOT, notes.step, "")
         for notes in root.children.values():
             for each in notes.children.values() if notes.step == "globals_dict" else ():
+                if str(each.key).startswith(_POLYFILLS):
+                    continue
                 if self.is_made(each.key):
                     self.keep_global(each.key)
                 add(each, ROOT, "global" if each.step == "dict_getitem" else each.step, "")
