@@ -170,7 +170,7 @@ class _Fitter:
                 largest[source] = max(largest.get(source, 0), abs(value))
         local: list[str] = []
         # Parts before their products, so sizes before strides and the small before the large.
-        for source in sorted(largest, key=lambda source: (not _is_size(source), largest[source], source)):
+        for source in sorted(largest, key=lambda source: (not is_size(source), largest[source], source)):
             having = [row for row in rows if source in row.values]
             if len(having) < len(rows):
                 # Graphs of another backend or other settings may read what no graph of the survey did.
@@ -185,7 +185,7 @@ class _Fitter:
                 names = names_in(fitted.expression)
                 if names & entry.free.keys():
                     local.append(fitted.expression)
-                elif names and _is_size(source) and len(self._known) < _MAX_KNOWN:
+                elif names and is_size(source) and len(self._known) < _MAX_KNOWN:
                     self._known[fitted.expression] = None
             else:
                 entry.unbound.add(source)
@@ -202,7 +202,7 @@ class _Fitter:
             return replace(carried, expression=name)
         if fitted := self._fit(rows, values, local):
             return fitted
-        if _is_size(source) and (limit := self._limit(rows, values)):
+        if is_size(source) and (limit := self._limit(rows, values)):
             entry.free[name] = Free(Size(name, 0, self._most(limit)), f"{name} <= ({limit})")
             count = len({id(row.sample) for row in rows})
             return Fitted(name, (), count, count)
@@ -299,7 +299,7 @@ def _count(visit: Visit | None) -> int:
     return visit.stretches[-1].start + visit.stretches[-1].steps if visit else 0
 
 
-def _is_size(source: str) -> bool:
+def is_size(source: str) -> bool:
     """A dimension, a length or an integer, as opposed to what follows from those or is only a checksum."""
     return not (".stride()" in source or source.endswith("storage_offset()") or source.startswith(_CHECKSUMS))
 

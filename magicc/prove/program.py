@@ -1,14 +1,13 @@
 """Which requests a program's graphs serve, given the relations between its frames' numbers and the sizes."""
 
 import itertools
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 from magicc.location import Location
 from magicc.prove.binding import Bound, BoundFrame, Scope, over_sources
-from magicc.prove.entries import FIRST, HELD, STEP, Entry, Fitted, Run, fit_entries, for_request
+from magicc.prove.entries import FIRST, HELD, STEP, Entry, Fitted, Run, fit_entries, for_request, is_size
 from magicc.prove.records import Relation
 from magicc.prove.signature import Signature
 from magicc.shapes.expr import all_of, any_of, conjuncts, names_in, negate, substitute, tidy
@@ -163,11 +162,11 @@ class ProgramCover:
         yield from (hole.why for hole in self.free_holes)
 
     def relations(self) -> list[Relation]:
-        """Those that say something: no constants, and no strides, which follow from the sizes."""
+        """Those that say something: no constants, no checksums, and no strides, which follow from the sizes."""
         found = [
             Relation(entry.frame, _format_source(source), _format_fit(entry, fitted), fitted.samples, fitted.held)
             for entry, source, fitted in self._fitted(read_only=True)
-            if names_in(fitted.expression) and not re.search(r"\.stride\(|\._base", source or "")
+            if names_in(fitted.expression) and (source is None or (is_size(source) and "._base" not in source))
             if source is None or fitted is entry.values.get(source)
         ]
         return list({(each.frame, each.source, each.expression): each for each in found}.values())
