@@ -48,6 +48,7 @@ def serve_no_higher_than(tier: Tier) -> None:
 def trace_every_frame() -> None:
     """Neither save nor serve any, in a process that acts out another compiler."""
     _Process.served = _Process.saved = None
+    _Process.builds_packages = False
 
 
 @functools.cache

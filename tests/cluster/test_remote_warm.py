@@ -61,7 +61,7 @@ def test_a_wider_range_and_an_edit_compile_only_their_own_graphs(run, folder, tm
     edited = run("sizes.n=2..200")
     if "built again" in edited.notes[0]:
         pytest.skip("this file system keeps no access times")
-    assert (edited.counts.traces, edited.counts.graph_compiles) == (4, 1)  # each is traced again from the bundle
+    assert (edited.counts.traces, edited.counts.graph_compiles) == (2, 1)
     before, after = (read_manifest(tmp_path / name).files for name in "13")
     assert sorted(each.kind for each in after.values()) == sorted(each.kind for each in before.values())
 
