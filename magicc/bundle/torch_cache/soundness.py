@@ -1,7 +1,11 @@
 """Check one file of a plain cache folder, which has no manifest: by the hash in its name, or by its structure."""
 
+import io
 import json
+import pickletools
 import struct
+import zipfile
+from collections import deque
 from pathlib import Path
 from typing import Literal
 
@@ -33,6 +37,8 @@ def check_file(file: File) -> tuple[Method, str | None]:
         return "checksum", None if content_name(content) == name else _MISNAMED
     if file.kind == "wrapper":
         return _check_python(name, content)
+    if file.kind == "precompiled":
+        return "structure", _saved_frame_problem(name, content)
     if name.endswith((".so", ".cubin", ".hsaco")):
         # Not every binary is an ELF file: Mach-O and 32-bit ones are left unchecked.
         if content.startswith((b"\xcf\xfa\xed\xfe", b"\x7fELF\x02\x02")):
@@ -55,6 +61,19 @@ def _check_python(name: str, content: bytes) -> tuple[Method, str | None]:
             return "structure", "is not valid Python"
         return "structure", None
     return "checksum", _MISNAMED
+
+
+def _saved_frame_problem(name: str, content: bytes) -> str | None:
+    try:
+        if name.endswith(".graph"):
+            deque(pickletools.genops(content), maxlen=0)  # reads every opcode and runs none
+        elif name.endswith(".pt2"):
+            zipfile.ZipFile(io.BytesIO(content)).close()
+        else:
+            deque(map(json.loads, content.splitlines()), maxlen=0)
+    except (ValueError, RecursionError, zipfile.BadZipFile):
+        return "is cut or garbled"
+    return None
 
 
 def _elf_problem(content: bytes) -> str | None:
