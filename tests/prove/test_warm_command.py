@@ -77,7 +77,7 @@ def test_a_command_that_compiles_nothing_or_fails_leaves_no_bundle(tmp_path):
     [
         ("warm -- true", "--out"),
         ("warm -o b", "CONFIG"),
-        ("warm -o b --native -- true", "--native"),
+        ("warm -o b --shard 1/2 -- true", "--shard"),
         ("warm -o b --keep-cache HOME -- true", "HOME"),
         ("warm -o . -- true", "is not a bundle"),
         ("run --update -- true", "--bundle"),
