@@ -11,6 +11,7 @@ from functools import cached_property
 from pathlib import Path
 
 from magicc.bundle.environment import Environment
+from magicc.bundle.files import PRECOMPILED
 from magicc.config.records import Config, ListInput, Reference
 from magicc.errors import CannotRunError, InputError
 from magicc.procs.capacity import free_gpu_bytes, worker_count
@@ -290,7 +291,7 @@ def _runs(player: Player, case: Case, cache: Path, progress: Progress) -> tuple[
     for name in ("eager", "cold", "warm"):
         if name == "eager":
             run = player.play(case, name, player.new_cache(), backend=UNCOMPILED)
-        elif name == "warm" and not any(path.is_file() for path in cache.rglob("*")):
+        elif name == "warm" and not _has_entries(cache):
             run = Run(name, skipped="the cold run left nothing in the cache")
         else:
             run = player.play(case, name, cache)
@@ -339,3 +340,8 @@ def _judged(case: Case, report: ReproReport) -> ReproReport:
         failure=next(iter(same or failures), None),
         notes=tuple(notes),
     )
+
+
+def _has_entries(cache: Path) -> bool:
+    """A replay does not start from saved frames, and a note on one is written for any backend."""
+    return any(path.is_file() and not path.is_relative_to(cache / PRECOMPILED) for path in cache.rglob("*"))
