@@ -14,7 +14,7 @@ import magicc
 from magicc.agent.worker.inputs import Inputs
 from magicc.agent.worker.model import build_model, choose_device
 from magicc.config.load import load_config
-from magicc.dynamo.portable.listeners import saved_graphs_started
+from magicc.dynamo.portable.listeners import started
 from magicc.shapes.range import Range
 
 bundle, config_file, count, *overrides = sys.argv[1:]
@@ -59,7 +59,7 @@ print(
     json.dumps(
         {
             "requests": len(gaps),
-            "hits": counters["aot_autograd"]["autograd_cache_hit"] + saved_graphs_started(),
+            "hits": counters["aot_autograd"]["autograd_cache_hit"] + started.total(),
             "graph_compiles": counters["aot_autograd"]["autograd_cache_miss"]
             + counters["inductor"]["fxgraph_cache_miss"],
             "kernel_builds": sum(suffix in (".so", ".cubin", ".gch") for suffix in new),

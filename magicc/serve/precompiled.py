@@ -78,6 +78,7 @@ def _enter(frame: "Entered", trace: Callable[[], Any]) -> Any:
             found = load_frame(frame, files, _Process.highest == "native")
         if isinstance(found, Loaded):
             thaw()
+            listeners.started[found.tier] += found.has_graph
             tell(found.tier, found.why, found.has_graph)
             return found.answer
         if listeners.on_start:

@@ -88,7 +88,7 @@ def check(options):
 def test_a_moved_bundle_compiles_nothing(warmed, check):
     report = check(warmed, spawns=True)
     assert not report.findings and report.coverage.complete
-    assert replace(report.counts, traces=0) == Counts() and report.counts.traces == 2 * len(report.orders)
+    assert replace(report.counts, traces=0) == Counts() and report.counts.traces == 2  # for the cached tier
     assert {"planned", "smallest", "largest", "random"} <= {each.why for each in report.checks}
     assert {"n": 2, "m": 2} in [each.point for each in report.checks]
 
@@ -121,7 +121,8 @@ def test_a_missing_graph_fails(bundle, check):
     reseal(bundle)
     report = check(bundle)
     assert (codes(report), report.coverage.complete) == (["cache-miss"], False)
-    assert report.counts.graph_compiles >= len(report.orders)
+    assert {each.order for each in report.checks if each.status == "miss"} == {"cached tier"}
+    assert report.counts.graph_compiles > 0
 
 
 def test_a_wider_config_names_what_is_missing(warmed, source, check):

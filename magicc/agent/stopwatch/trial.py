@@ -129,9 +129,9 @@ class _Service:
 
 
 def _saved_graphs_started() -> int:
-    from magicc.dynamo.portable.listeners import saved_graphs_started  # the copy that the timed start imported
+    from magicc.dynamo.portable.listeners import started  # the copy that the timed start imported
 
-    return saved_graphs_started()
+    return started.total()
 
 
 def _forget_magicc() -> None:
