@@ -13,7 +13,7 @@ from magicc.agent.worker.arguments import is_integer, is_strided
 from magicc.agent.worker.faults import fault_of, is_raised_by_magicc
 from magicc.agent.worker.inputs import Arguments
 from magicc.dynamo.export import ExportError, build_package
-from magicc.dynamo.modules import forward_hook_tables
+from magicc.dynamo.modules import forward_hook_tables, own_attributes
 from magicc.dynamo.names import VEC_ISA_OK
 from magicc.dynamo.pins import build_for_any_cpu
 from magicc.dynamo.portable.objects import UnportableError
@@ -55,6 +55,9 @@ def _export(job: Export, model: Any, arguments: Arguments, device: str, options:
     tensors = {path: leaf for path, leaf in leaves.items() if isinstance(leaf, torch.Tensor)}
     if strays := [name for name, tensor in (weights | tensors).items() if tensor.device != torch.device(device)]:
         raise ExportError(f"{strays[0]} is not on {device}")
+    for path, tensor in tensors.items():
+        if attributes := own_attributes(tensor):
+            raise ExportError(f"{path} has the attribute {attributes[0]}, which a native graph cannot take")
     carried = [path for path in leaves if f"{path}.value" in job.varying]
     model_guards = _model_guards(model, args, kwargs, leaves, weights)
     _require_no_writes(model, arguments, weights | tensors)
@@ -117,9 +120,12 @@ def _model_guards(
 
 def _require_no_writes(model: Any, arguments: Arguments, tensors: dict[str, torch.Tensor]) -> None:
     before = {name: write_count(tensor) for name, tensor in tensors.items()}
+    # To assign to `.data` counts as no write. These keep the old memory, so that the new cannot take its place.
+    views = {name: tensor.detach() for name, tensor in tensors.items() if is_strided(tensor)}
     with torch.no_grad():
         model(*arguments.args, **arguments.kwargs)
-    if changed := [name for name, tensor in tensors.items() if write_count(tensor) != before[name]]:
+    written = [name for name, tensor in tensors.items() if write_count(tensor) != before[name]]
+    if changed := written or [name for name, view in views.items() if not view.is_set_to(tensors[name])]:
         raise ExportError(f"a call changes {changed[0]}")
 
 
@@ -158,6 +164,7 @@ def _take_apart(path: str, value: Any, leaves: Leaves, *, is_output: bool = Fals
     if type(value) is dict and all(type(key) in (str, int) for key in value):
         return PackagePart("dict", items=items_of(value.items()), keys=tuple(value))
     if is_output and (named := _fields(value)) is not None:
+        _require_same_when_rebuilt(path, value, named)
         name = f"{type(value).__module__}:{type(value).__qualname__}"
         return PackagePart("object", name, items_of(named.items()), tuple(named))
     raise ExportError(f"{path} is a {type(value).__name__}, which a native graph cannot take or return")
@@ -185,6 +192,26 @@ def _put_together(part: PackagePart, path: str, leaf: Callable[[str], Any]) -> A
 def as_tensor(leaf: Any, device: str) -> torch.Tensor:
     """An int leaves a package as the length of a tensor without data."""
     return leaf if isinstance(leaf, torch.Tensor) else torch.empty((leaf, 0), dtype=torch.uint8, device=device)
+
+
+def _require_same_when_rebuilt(path: str, value: Any, named: dict[str, Any]) -> None:
+    """A served output is made by calling its class, which runs `__post_init__` again and knows only the fields."""
+    held: list[Any] = []  # so that no address is used twice
+
+    def outline(item: Any) -> Any:
+        if type(item) in (list, tuple, dict):
+            return type(item), [*map(outline, item.items() if type(item) is dict else item)]
+        if type(item) in (bool, int, float, str, torch.Size, torch.device):
+            return repr(item)
+        held.append(item)
+        return id(item), write_count(item) if isinstance(item, torch.Tensor) else None
+
+    def contents(whole: Any) -> Any:
+        attributes = sorted(getattr(whole, "__dict__", {}).items())
+        return outline([_fields(whole), attributes, list(whole.items()) if isinstance(whole, dict) else None])
+
+    if contents(value) != contents(type(value)(**named)):
+        raise ExportError(f"{path} is a {type(value).__name__} that its fields alone do not make again")
 
 
 def _fields(value: Any) -> dict[str, Any] | None:

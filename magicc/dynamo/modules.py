@@ -25,6 +25,15 @@ def member_tables(layer: nn.Module) -> tuple[dict[str, Any], ...]:
     return layer._modules, layer._parameters, layer._buffers
 
 
+def is_under_dispatch_mode() -> bool:
+    return torch._C._len_torch_dispatch_stack() > 0
+
+
+def own_attributes(tensor: torch.Tensor) -> list[str]:
+    """Those that a program has set on the tensor, less Dynamo's marks."""
+    return [name for name in vars(tensor) if "_dynamo_" not in name and name != "_specialize_on"]
+
+
 def forward_hook_tables(layer: nn.Module | None) -> tuple[dict[int, Any], ...]:
     """The layer's, or with None the global ones."""
     if layer is None:

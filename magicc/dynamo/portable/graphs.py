@@ -105,7 +105,8 @@ class CapturedGraph:
         self.groups: SavedGroups = {}
         try:
             self.groups = _groups_of(module)
-            _require_guarded_code(module, examples)
+            _require_plain_graph(module, examples)
+            require_guarded_code(module)
             self.custom_ops = {name: describe_op(name, torch.is_grad_enabled()) for name in custom_op_names(module)}
             if hidden := [name for name, digest in self.custom_ops.items() if digest is None]:
                 raise UnportableError(f"the custom op {hidden[0]} has a body or a backward that cannot be checked")
@@ -291,14 +292,17 @@ def _groups_of(module: Any) -> SavedGroups:
         raise UnportableError("its graph names a process group whose members torch does not know") from None
 
 
-def _require_guarded_code(module: Any, examples: list[Any]) -> None:
-    """AOTAutograd runs whatever a graph calls, and no guard covers what that reads."""
+def _require_plain_graph(module: Any, examples: list[Any]) -> None:
     from torch._inductor import config
 
     if config.freezing:
         raise UnportableError("freezing builds the weights into its graph")
     if any(isinstance(each, list | tuple | dict) for each in examples) or module.meta.get("cudagraph_annotation"):
         raise UnportableError("torch puts a wrapper around its graph")
+
+
+def require_guarded_code(module: Any) -> None:
+    """AOTAutograd runs whatever a graph calls, and no guard covers what that reads."""
     for each in module.modules():
         if not isinstance(each, torch.fx.GraphModule) and each is not module and type(each) is not torch.nn.Module:
             raise UnportableError(f"its graph calls a {type(each).__name__} that Dynamo did not trace")

@@ -13,7 +13,7 @@ import operator
 import re
 import types
 from collections.abc import Callable, Mapping
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 import torch
 
@@ -37,6 +37,7 @@ class SavedGuards(TypedDict):
     expressions: list[str]  # Python over `L` and `G`: the guards on sizes and on aliasing
     sources: list[Any]  # the modules of traced code that no node leads to
     constants: list[Any]  # calls under `assume_constant_result`: the function, its arguments and its result
+    reads_requires_grad: NotRequired[bool]  # of a package, whose arguments were traced without it
 
 
 def _dict_item(table: Any, key: Any) -> Any:

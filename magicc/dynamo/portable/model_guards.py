@@ -1,7 +1,7 @@
 """Trace one call of a model, to learn what a native package of it depends on."""
 
 from collections.abc import Collection, Iterator
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any
 
 import torch
@@ -10,12 +10,15 @@ from torch._dynamo.exc import Unsupported, UserError
 from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch._dynamo.variables.base import AttributeMutationExisting, ValueMutationExisting
 
+from magicc.dynamo.places import is_installed
+from magicc.dynamo.portable.graphs import require_guarded_code
 from magicc.dynamo.portable.guards import Match, SavedGuards, readable
-from magicc.dynamo.portable.objects import MismatchError, UnportableError
+from magicc.dynamo.portable.objects import MismatchError, UnportableError, is_fixed
 from magicc.dynamo.portable.recording import GuardRecording, when_guarded
 from magicc.dynamo.portable.state import THREADS, ProcessState
 
 _Flag = tuple[Any, str, Any]  # the source of an object, one of its attributes, and that attribute's value
+_TELL_TRACERS_APART = ("is_dynamo_compiling", "is_exporting")
 
 
 class _TracedError(Exception):
@@ -42,6 +45,7 @@ def trace_guards(
         try:
             flags[:] = _harmless_writes(InstructionTranslator.current_tx())
             _require_known_tensors(graph, examples, [*inputs, extra])
+            require_guarded_code(graph)
         except UnportableError as error:
             outcome.append(error)
         return _stop
@@ -49,6 +53,7 @@ def trace_guards(
     def save(traced: Any, constants: Any) -> None:
         try:
             recording = GuardRecording(call.__code__, traced.tracer_output.output_graph, state, constants)
+            _require_one_path(recording.traced)
             for flag in flags:
                 recording.require_equal(*flag)
             outcome.append(_for_a_package(recording))
@@ -81,6 +86,7 @@ def _for_a_package(recording: GuardRecording) -> SavedGuards:
     """A package never runs autograd, and brings its own threads, so neither counts unless its code asks."""
     saved = recording.save(on_gpu=False, leave_out=("args", "kwargs", "extra"))
     saved["scope"] = None
+    saved["reads_requires_grad"] = not recording.names.isdisjoint(("requires_grad", "grad_fn", "is_leaf"))
     if "get_num_threads" not in recording.names:
         del saved["state"][THREADS]
     for *_, checks in saved["nodes"]:
@@ -89,6 +95,14 @@ def _for_a_package(recording: GuardRecording) -> SavedGuards:
             if "requires_grad" not in recording.names:
                 del traits["requires_grad"]
     return saved
+
+
+def _require_one_path(traced: list[CodeType]) -> None:
+    """Dynamo makes the guards and export makes the package, so a branch that only export takes would have none."""
+    for code in traced:
+        asked = [name for name in _TELL_TRACERS_APART if name in code.co_names]
+        if asked and not is_fixed(code.co_filename) and not is_installed(code.co_filename):
+            raise UnportableError(f"{code.co_qualname} asks {asked[0]}(), so export may run code that has no guards")
 
 
 def _require_known_tensors(graph: Any, examples: list[Any], inputs: list[torch.Tensor]) -> None:

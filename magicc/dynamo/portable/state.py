@@ -1,6 +1,7 @@
 """The state of a process that a trace takes for granted, as JSON."""
 
 import json
+import operator
 import re
 from collections.abc import Callable, Iterable
 from types import FunctionType
@@ -18,6 +19,11 @@ THREADS = "num threads"
 
 def _distributed(ask: Callable[[], int]) -> int | None:
     return ask() if torch.distributed.is_available() and torch.distributed.is_initialized() else None
+
+
+def _place_in_group() -> tuple[int, int] | None:
+    is_joined = torch.distributed.is_available() and torch.distributed.is_initialized()
+    return (torch.distributed.get_rank(), torch.distributed.get_world_size()) if is_joined else None
 
 
 # Dynamo builds these in with no guard, because a process does not change them. Each counts where the traced code has
@@ -43,6 +49,8 @@ class ProcessState:
         self._included = torch._C._dispatch_tls_local_include_set()
         self._excluded = torch._C._dispatch_tls_local_exclude_set()
         self._is_inference = torch.is_inference_mode_enabled()
+        self._place = _place_in_group()
+        self._tensor_members = list(vars(torch.Tensor).values())
         self.modes = _function_modes()
         self.facts = {name.replace("_", " "): each for name, each in json.loads(self.guard.__getstate__()).items()}
         self.facts |= {
@@ -62,6 +70,9 @@ class ProcessState:
             and _function_modes() == self.modes
             and torch.is_inference_mode_enabled() == self._is_inference
             and torch.autograd.forward_ad._current_level == self.facts["forward AD level"]
+            and _place_in_group() == self._place
+            and len(members := vars(torch.Tensor)) == len(self._tensor_members)
+            and all(map(operator.is_, members.values(), self._tensor_members))
         )
 
     def dispatch_keys(self, keys: Any) -> int:

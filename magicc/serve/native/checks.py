@@ -3,6 +3,7 @@
 The text comes from a checksummed index. Guards pass the expression whitelist, and everything else goes in by `repr`.
 """
 
+import inspect
 import itertools
 import sys
 from collections.abc import Callable, Iterator
@@ -10,6 +11,7 @@ from typing import Any
 
 import torch
 
+from magicc.dynamo.modules import own_attributes
 from magicc.serve.native.records import Package, PackagePart
 from magicc.shapes.expr import FUNCTIONS, tree
 
@@ -18,7 +20,7 @@ Selector = Callable[[tuple[Any, ...], dict[str, Any]], list[torch.Tensor] | str]
 _CONTAINERS = {"list": "list", "tuple": "tuple", "dict": "dict"}
 
 
-def make_selector(package: Package, device: torch.device) -> Selector:
+def make_selector(package: Package, model: Any, device: torch.device) -> Selector:
     lines: list[str] = []
     known: dict[str, str] = {}  # the code for each guard input
     tensors: list[str] = []
@@ -35,6 +37,10 @@ def make_selector(package: Package, device: torch.device) -> Selector:
             require(f"not ({name}.is_neg() or {name}.is_conj())", f"{path} is a lazily negated or conjugated view")
             require(f"{name}.dtype is DTYPES[{dtype!r}]", f"{path} is not {dtype}")
             require(f"{name}.device == DEVICE", f"{path} is not on {device}")
+            if package.model_guards:  # it was traced with bare tensors
+                require(f"not ({name}.__dict__ and own_attributes({name}))", f"{path} has attributes of its own")
+                if package.model_guards.get("reads_requires_grad"):
+                    require(f"not {name}.requires_grad", f"{path} requires grad, and the model's code may ask")
             lines.append(f"{name}_size, {name}_stride = {name}.shape, {name}.stride()")
             require(f"len({name}_size) == {int(rank)}", f"{path} does not have {rank} dimensions")
             for trait, dim in itertools.product(("size", "stride"), range(rank)):
@@ -48,10 +54,13 @@ def make_selector(package: Package, device: torch.device) -> Selector:
         else:
             keys = part.keys if part.kind == "dict" else range(len(part.items))
             require(f"type({name}) is {_CONTAINERS[part.kind]}", f"{path} is not a {part.kind}")
-            # The order of keywords means nothing, but the model may iterate over any other dict.
+            # The model may iterate over a dict. Only the order of keywords that it names means nothing.
             same = f"{name}.keys() == {{*{list(keys)!r}}}" if path == "kwargs" else f"list({name}) == {list(keys)!r}"
             if part.kind == "dict":
                 require(same, f"{path} does not have the keys {list(keys)}")
+                if path == "kwargs" and len(rest := _unnamed(part.keys, model)) > 1:
+                    in_order = f"[key for key in {name} if key in {rest!r}] == {rest!r}"
+                    require(in_order, f"the keywords {rest} are not in that order")
             else:
                 require(f"len({name}) == {len(keys)}", f"{path} does not have {len(keys)} items")
             for key, item in zip(keys, part.items, strict=True):
@@ -72,11 +81,21 @@ def make_selector(package: Package, device: torch.device) -> Selector:
             f"torch.empty_strided([{sizes}], {[0] * len(package.carried)}, device=DEVICE, dtype=torch.uint8)"
         )
     body = "".join(f"\n    {line}" for line in [*lines, f"return [{', '.join(tensors)}]"])
-    scope = {**FUNCTIONS, "torch": torch, "DEVICE": device, "DTYPES": vars(torch)}
+    scope = {**FUNCTIONS, "torch": torch, "DEVICE": device, "DTYPES": vars(torch), "own_attributes": own_attributes}
     scope["TENSORS"] = (torch.Tensor, torch.nn.Parameter)
     exec(f"def select(args, kwargs):{body}", scope)
     selector: Selector = scope["select"]
     return selector
+
+
+def _unnamed(keywords: tuple[str, ...], model: Any) -> list[str]:
+    """Those that end up in the model's `**kwargs`."""
+    try:
+        parameters = inspect.signature(model.forward if isinstance(model, torch.nn.Module) else model).parameters
+    except (TypeError, ValueError):
+        return list(keywords)
+    named = {name for name, each in parameters.items() if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)}
+    return [key for key in keywords if key not in named]
 
 
 def rebuild(part: PackagePart, tensors: Iterator[torch.Tensor], find_class: Callable[[str], Any]) -> Any:

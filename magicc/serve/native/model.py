@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from magicc.dynamo.modules import is_autocast_on, is_transformed, never_traced
+from magicc.dynamo.modules import is_autocast_on, is_transformed, is_under_dispatch_mode, never_traced
 from magicc.dynamo.package_runner import PackageRunner
 from magicc.errors import CannotRunError
 from magicc.serve.native.checks import class_named, make_selector, rebuild
@@ -27,7 +27,7 @@ class _Graph:
         self.package = package
         self.binding = Binding(model, package, device)
         self.guards = ModelGuards(model, package)
-        self.select = make_selector(package, device)
+        self.select = make_selector(package, model, device)
         self.find_class = cache(lambda name: class_named(name, model))
         self._runner = PackageRunner(str(folder / package.file), device)
 
@@ -79,6 +79,8 @@ class NativeModel:
             return "autocast is on"
         if is_transformed():
             return "it is inside a torch.func transform"
+        if is_under_dispatch_mode():
+            return "a TorchDispatchMode is active"
         if torch.get_default_dtype() is not self._dtype:
             return "the default dtype has changed"
         reasons = []
