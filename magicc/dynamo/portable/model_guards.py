@@ -1,6 +1,7 @@
 """Trace one call of a model, to learn what a native package of it depends on."""
 
 from collections.abc import Collection, Iterator
+from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -19,6 +20,7 @@ from magicc.dynamo.portable.state import THREADS, ProcessState
 
 _Flag = tuple[Any, str, Any]  # the source of an object, one of its attributes, and that attribute's value
 _TELL_TRACERS_APART = ("is_dynamo_compiling", "is_exporting")
+_MAGICC = Path(__file__).parents[2]
 
 
 class _TracedError(Exception):
@@ -101,7 +103,8 @@ def _require_one_path(traced: list[CodeType]) -> None:
     """Dynamo makes the guards and export makes the package, so a branch that only export takes would have none."""
     for code in traced:
         asked = [name for name in _TELL_TRACERS_APART if name in code.co_names]
-        if asked and not is_fixed(code.co_filename) and not is_installed(code.co_filename):
+        file = code.co_filename
+        if asked and not (is_fixed(file) or is_installed(file) or Path(file).is_relative_to(_MAGICC)):
             raise UnportableError(f"{code.co_qualname} asks {asked[0]}(), so export may run code that has no guards")
 
 
