@@ -1,7 +1,6 @@
 """Trace one call of a model, to learn what a native package of it depends on."""
 
 from collections.abc import Collection, Iterator
-from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -11,16 +10,15 @@ from torch._dynamo.exc import Unsupported, UserError
 from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch._dynamo.variables.base import AttributeMutationExisting, ValueMutationExisting
 
-from magicc.dynamo.places import is_installed
+from magicc.dynamo.places import is_installed, is_model_code
 from magicc.dynamo.portable.graphs import require_guarded_code
 from magicc.dynamo.portable.guards import Match, SavedGuards, readable
-from magicc.dynamo.portable.objects import MismatchError, UnportableError, is_fixed
+from magicc.dynamo.portable.objects import MismatchError, UnportableError
 from magicc.dynamo.portable.recording import GuardRecording, when_guarded
 from magicc.dynamo.portable.state import THREADS, ProcessState
 
 _Flag = tuple[Any, str, Any]  # the source of an object, one of its attributes, and that attribute's value
 _TELL_TRACERS_APART = ("is_dynamo_compiling", "is_exporting")
-_MAGICC = Path(__file__).parents[2]
 
 
 class _TracedError(Exception):
@@ -103,8 +101,7 @@ def _require_one_path(traced: list[CodeType]) -> None:
     """Dynamo makes the guards and export makes the package, so a branch that only export takes would have none."""
     for code in traced:
         asked = [name for name in _TELL_TRACERS_APART if name in code.co_names]
-        file = code.co_filename
-        if asked and not (is_fixed(file) or is_installed(file) or Path(file).is_relative_to(_MAGICC)):
+        if asked and is_model_code(code.co_filename) and not is_installed(code.co_filename):
             raise UnportableError(f"{code.co_qualname} asks {asked[0]}(), so export may run code that has no guards")
 
 
