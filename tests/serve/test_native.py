@@ -1,10 +1,13 @@
 """One real package, built once, for a model that uses every kind of argument and output."""
 
 import json
+import shutil
 import subprocess
 import sys
+import tempfile
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import torch
@@ -111,7 +114,8 @@ def model(home, monkeypatch):
 
 
 def serving(home, model, strict=True):
-    folder = home / "bundle/native"
+    # A copy, as `load` makes: a package is unpacked beside its file.
+    folder = Path(shutil.copytree(home / "bundle/native", tempfile.mkdtemp(dir=home), dirs_exist_ok=True))
     fallback = None if strict else lambda: (model, "in eager")
     return stand_in(model, NativeModel(model, read_index(folder), folder, "cpu", fallback))
 
