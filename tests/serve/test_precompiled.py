@@ -281,8 +281,11 @@ def test_one_package_serves_every_block_of_a_class_from_any_thread(processes):
         list(threads.map(check, range(40)))
     assert {(start.tier, start.why) for start in processes.starts} == {("native", None)} and processes.traces == 0
     other = compiled(code.Block(scale=2.0), dynamic=True)
+    other.mix.bias.fill_(9)  # so that the scale shows
+    torch.testing.assert_close(other(x, 4), other.forward(x, 4))  # a dynamic float is an input of the package
+    other.mix = torch.nn.Identity()
     torch.testing.assert_close(other(x, 4), other.forward(x, 4))
-    assert processes.starts[-1].tier != "native"
+    assert processes.starts[-1].tier == "cached"
 
 
 def test_a_served_model_is_not_kept_alive(processes):
