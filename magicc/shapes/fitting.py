@@ -5,7 +5,7 @@ A fit is a hypothesis. The caller must hold it against samples that it was not m
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -111,8 +111,8 @@ def _other_forms(table: _Table) -> Iterator[Fit | None]:
         yield rest and Fit(f"{rest.expression} + {extra}")
 
 
-def linear(values: Column, bases: dict[str, Column]) -> Fit | None:
-    """Multiples of the bases and a constant, over one denominator, if some sample is left over to vouch for them."""
+def solve_linear(values: Column, bases: Mapping[str, Column]) -> list[Fraction] | None:
+    """The factor of each base and then a constant, if some sample is left over to vouch for them."""
     unknowns = len(bases) + 1
     equations = list(dict.fromkeys(zip(*bases.values(), itertools.repeat(1), values)))
     if not bases or len(equations) <= unknowns:
@@ -132,11 +132,19 @@ def linear(values: Column, bases: dict[str, Column]) -> Fit | None:
             break
     exact = [solved[at][-1] if at in solved else Fraction(0) for at in range(unknowns)]
     denominator = math.lcm(*(factor.denominator for factor in exact))
-    factors = [int(factor * denominator) for factor in exact]
-    if denominator > _MAX_DENOMINATOR or any(
-        sum(map(int.__mul__, factors, equation)) != denominator * equation[-1] for equation in equations
-    ):
+    whole = [int(factor * denominator) for factor in exact]
+    is_wrong = any(sum(map(int.__mul__, whole, equation)) != denominator * equation[-1] for equation in equations)
+    return None if is_wrong else exact
+
+
+def linear(values: Column, bases: dict[str, Column]) -> Fit | None:
+    """Multiples of the bases and a constant, over one denominator."""
+    if (exact := solve_linear(values, bases)) is None:
         return None
+    denominator = math.lcm(*(factor.denominator for factor in exact))
+    if denominator > _MAX_DENOMINATOR:
+        return None
+    factors = [int(factor * denominator) for factor in exact]
     terms = [f"{factor} * ({text})" for factor, text in zip(factors, bases, strict=False) if factor]
     total = " + ".join([*terms, str(factors[-1])])
     return Fit(total if denominator == 1 else f"({total}) // {denominator}")

@@ -8,9 +8,9 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from fractions import Fraction
 
 from magicc.shapes.expr import evaluate, substitute, tidy
+from magicc.shapes.fitting import solve_linear
 
 Column = tuple[int, ...]  # one number's value in each distinct call
 
@@ -168,32 +168,10 @@ def _quotient(smaller: Column, name: str, column: Column) -> str | None:
 
 def _linear(column: Column, bases: Mapping[str, Column]) -> str | None:
     """Whole multiples of the bases and a constant, if some call is left over to vouch for them."""
-    unknowns = len(bases) + 1
-    equations = list(dict.fromkeys(zip(*bases.values(), itertools.repeat(1), column)))
-    if not bases or len(equations) <= unknowns:
+    if (exact := solve_linear(column, bases)) is None:
         return None
-    solved: dict[int, list[Fraction]] = {}
-    for equation in equations:
-        row = [Fraction(value) for value in equation]
-        for at, other in solved.items():
-            row = _cancelled(row, other, at)
-        pivot = next((at for at, value in enumerate(row) if value), None)
-        if pivot == unknowns:
-            return None
-        if pivot is not None:
-            row = [value / row[pivot] for value in row]
-            solved = {at: _cancelled(other, row, pivot) for at, other in solved.items()} | {pivot: row}
-        if len(solved) == unknowns:
-            break
-    exact = [solved[at][-1] if at in solved else Fraction(0) for at in range(unknowns)]
     factors = [int(factor) for factor in exact]
     if factors != exact or max(map(abs, factors[:-1])) > _MAX_FACTOR:
         return None
-    if any(sum(map(int.__mul__, factors, equation)) != equation[-1] for equation in equations):
-        return None
     terms = [f"{factor} * ({text})" for factor, text in zip(factors, bases, strict=False) if factor]
     return " + ".join([*terms, str(factors[-1])])
-
-
-def _cancelled(row: list[Fraction], other: list[Fraction], at: int) -> list[Fraction]:
-    return [value - row[at] * each for value, each in zip(row, other, strict=True)] if row[at] else row
