@@ -18,14 +18,14 @@ from magicc.bundle.environment import Code, Environment
 from magicc.bundle.files import replacing
 from magicc.bundle.records import Fingerprint, Manifest, ServingConfig
 from magicc.codec import decode, digest, encode
-from magicc.dynamo.names import VEC_ISA_OK
+from magicc.dynamo.names import ALIASING_RAISES, VEC_ISA_OK
 from magicc.errors import InputError
 from magicc.prove.records import Coverage
 from magicc.trace.pins import Pins
 
 SHARED = "shared"  # within the folder of a run
 # Only those that let a cache move. What is dynamic stays as the program and its requests make it.
-RECORDED_PINS = Pins({VEC_ISA_OK: True}, portable_hosts=True)
+RECORDED_PINS = Pins({VEC_ISA_OK: True, ALIASING_RAISES: False}, portable_hosts=True)
 _HOSTS = "hosts"
 
 

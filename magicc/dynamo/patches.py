@@ -321,6 +321,10 @@ class Patch(Patchable, enum.Enum):
         "torch._dynamo.symbolic_convert:InstructionTranslatorBase._load_attr",
         "to guard an attribute whose absence raised an AttributeError",
     )
+    IS_IN_CLOSURE = (
+        "torch._dynamo.variables.builder:is_from_closure_source",
+        "to guard a class that is reached through a closure's cell",
+    )
     DICT_ITEM = (
         {
             "2.11": "torch._dynamo.variables.dicts:ConstDictVariable.getitem_const_raise_exception_if_absent",

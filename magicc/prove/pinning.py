@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from magicc.config.records import Config
-from magicc.dynamo.names import DUCK, SPECIALIZE_FLOAT, VEC_ISA_OK
+from magicc.dynamo.names import ALIASING_RAISES, DUCK, SPECIALIZE_FLOAT, VEC_ISA_OK
 from magicc.prove.binding import floats_of
 from magicc.prove.signature import Signature
 from magicc.shapes.expr import names_in
@@ -18,6 +18,8 @@ _ALWAYS = {
     DUCK: False,
     # Otherwise every process builds and runs test programs for the CPU's instruction sets.
     VEC_ISA_OK: True,
+    # torch turns it on where the variable CI is set, and it is in every key.
+    ALIASING_RAISES: False,
 }
 # Otherwise a process's first graph takes float attributes as inputs, and its later ones do not.
 _IF_DYNAMIC = {SPECIALIZE_FLOAT: True}

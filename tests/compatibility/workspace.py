@@ -57,6 +57,7 @@ class Workspace:
             "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
             "TORCHINDUCTOR_CACHE_DIR": str(self.folder / "inductor"),
             "ATEN_CPU_CAPABILITY": "default",  # as the sample bundle was built
+            "CI": "",  # likewise: it has no pin against this
             "GITHUB_ACTIONS": "",
         }
 

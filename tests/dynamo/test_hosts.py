@@ -37,7 +37,8 @@ def test_a_cpu_scalar_does_not_put_the_thread_count_in_another_devices_key():
         assert key_of("meta", "cpu") == one
 
 
-def test_a_cpu_with_more_features_names_kernels_as_the_bundles_did():
+def test_a_cpu_with_more_features_names_kernels_as_the_bundles_did(monkeypatch):
+    monkeypatch.delenv("ATEN_CPU_CAPABILITY", raising=False)
     present = dict.fromkeys(["_is_avx2_supported", "_is_avx512_supported"], lambda: True)
     extra = ["_is_vnni_supported", "_is_amx_tile_supported", "_is_avx512_bf16_supported", "_init_amx"]
     with (

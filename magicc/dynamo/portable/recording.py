@@ -105,6 +105,10 @@ def _watch_traces() -> None:
                 dynamo_guards.install_guard(_has_attribute(owner.source, name))
             raise
 
+    def is_in_closure(original: Around, source: Any) -> bool:
+        return not _listening.get() and original(source)  # Dynamo takes every such class for `__class__`
+
+    Patch.IS_IN_CLOSURE.listen(is_in_closure)
     Patch.LOAD_ATTRIBUTE.listen(attribute)
     Patch.ASSUME_CONSTANT.listen(invoke)
     Patch.GUARD_FRAME.listen(build)

@@ -28,6 +28,7 @@ _KINDS = (
     (r"cuda_matmul_settings", "setting", "the matmul precision (fp32, fp16, bf16)"),
     (r"deterministic_algorithms_settings", "setting", "torch.use_deterministic_algorithms"),
     (r"user_defined_triton_source.*", "custom-code", "a Triton kernel's source"),
+    (r".*\.error_on_custom_op_aliasing", "setting", r"\g<0>, which follows the variable CI,"),
     (r".*", "setting", r"\g<0>"),
 )
 # These follow from the graph, or from other fields.
