@@ -321,6 +321,10 @@ class Patch(Patchable, enum.Enum):
         "torch._dynamo.symbolic_convert:InstructionTranslatorBase._load_attr",
         "to guard an attribute whose absence raised an AttributeError",
     )
+    CALL_TORCH_FUNCTION = (
+        "torch._dynamo.variables.torch:TorchInGraphFunctionVariable.call_function",
+        "to take, for a package's guards, the branches that export takes",
+    )
     IS_IN_CLOSURE = (
         "torch._dynamo.variables.builder:is_from_closure_source",
         "to guard a class that is reached through a closure's cell",

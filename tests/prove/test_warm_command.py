@@ -18,7 +18,8 @@ STEPS = ["spawn", "own_compiler", *["extension"] * bool(shutil.which("ninja"))]
 
 
 def warm(folder, *arguments):
-    done = magicc("warm", "--json", "-o", "bundle", *arguments, cwd=folder, TORCH_EXTENSIONS_DIR=folder / "extensions")
+    env = {"TORCH_EXTENSIONS_DIR": folder / "extensions", "CI": "true"}  # torch has a setting that follows CI
+    done = magicc("warm", "--json", "-o", "bundle", *arguments, cwd=folder, **env)
     assert done.stdout, done.stderr
     return done.returncode, json.loads(done.stdout), done.stderr
 
@@ -40,7 +41,7 @@ def test_a_moved_bundle_serves_other_compilers_and_keeps_what_a_stopped_service_
     folder = shutil.copytree(warmed[0], tmp_path / "moved", ignore=shutil.ignore_patterns("extensions"))
     options = ["--bundle", "bundle", "--update", "--report", "report.json"]
     command = [*MAGICC, "run", *options, "--", sys.executable, "service.py", *STEPS[1:], "until_stopped"]
-    env = environment(TORCH_EXTENSIONS_DIR=tmp_path / "extensions")
+    env = environment(TORCH_EXTENSIONS_DIR=tmp_path / "extensions", CI="")
     with subprocess.Popen(command, cwd=folder, env=env, stdout=subprocess.PIPE, text=True) as service:
         said = "".join(iter(lambda: service.stdout.readline() or "ready\n", "ready\n"))
         service.send_signal(signal.SIGTERM)

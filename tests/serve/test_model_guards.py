@@ -165,3 +165,19 @@ def test_guards_on_dynamos_own_builtins_are_left_out_so_that_a_start_need_not_im
         return sum(part * at for at, part in enumerate(iter(x.split(2))))
 
     assert "torch._dynamo" not in repr(trace_guards(model, (X,), {}, [X]))
+
+
+@pytest.mark.parametrize("asks", [torch.compiler.is_exporting, torch.compiler.is_dynamo_compiling])
+def test_what_only_exports_branch_reads_is_guarded(asks):
+    class Net(nn.Module):
+        if_true, if_false = 2.0, 2.0
+
+        def forward(self, x):
+            return x * (self.if_true if asks() else self.if_false)
+
+    model = Net()
+    saved = trace_guards(model, (X,), {}, [X])
+    name = "if_true" if asks is torch.compiler.is_exporting else "if_false"
+    setattr(Net, name, 3.0)
+    with torch.no_grad(), pytest.raises(MismatchError, match=name):
+        Match(saved, {"model": model}, {}, ProcessState())

@@ -8,17 +8,19 @@ import torch
 from torch._dynamo import config
 from torch._dynamo.exc import Unsupported, UserError
 from torch._dynamo.symbolic_convert import InstructionTranslator
+from torch._dynamo.variables import ConstantVariable
 from torch._dynamo.variables.base import AttributeMutationExisting, ValueMutationExisting
 
+from magicc.dynamo.patches import Around, Patch
 from magicc.dynamo.places import is_installed, is_model_code
 from magicc.dynamo.portable.graphs import require_guarded_code
 from magicc.dynamo.portable.guards import Match, SavedGuards, readable
-from magicc.dynamo.portable.objects import MismatchError, UnportableError
+from magicc.dynamo.portable.objects import MismatchError, UnportableError, is_fixed
 from magicc.dynamo.portable.recording import GuardRecording, when_guarded
 from magicc.dynamo.portable.state import THREADS, ProcessState
 
 _Flag = tuple[Any, str, Any]  # the source of an object, one of its attributes, and that attribute's value
-_TELL_TRACERS_APART = ("is_dynamo_compiling", "is_exporting")
+_ANSWERS_OF_EXPORT = {"is_dynamo_compiling": False, "is_exporting": True}
 
 
 class _TracedError(Exception):
@@ -63,7 +65,12 @@ def trace_guards(
     # A package has every number built in, and a module of its own keeps Dynamo's globals out of this one.
     call = FunctionType(_call.__code__.replace(), {"__name__": "<model>"})
     call.__globals__["__builtins__"] = __builtins__
-    with torch.no_grad(), config.patch(specialize_int=True, specialize_float=True), when_guarded(save):
+    with (
+        torch.no_grad(),
+        config.patch(specialize_int=True, specialize_float=True),
+        Patch.CALL_TORCH_FUNCTION.listening(_answer_as_export),
+        when_guarded(save),
+    ):
         state = ProcessState()
         try:
             torch.compile(call, backend=backend, fullgraph=True, dynamic=False)(model, args, kwargs, extra)
@@ -82,6 +89,14 @@ def trace_guards(
     return saved
 
 
+def _answer_as_export(original: Around, function: Any, tx: Any, *args: Any, **kwargs: Any) -> Any:
+    """Dynamo makes the guards and export makes the package, so both must take the same branches."""
+    for name, answer in _ANSWERS_OF_EXPORT.items():
+        if function.value is getattr(torch.compiler, name) and not is_fixed(tx.f_code.co_filename):
+            return ConstantVariable.create(answer)
+    return original(function, tx, *args, **kwargs)
+
+
 def _for_a_package(recording: GuardRecording) -> SavedGuards:
     """A package never runs autograd, and brings its own threads, so neither counts unless its code asks."""
     saved = recording.save(on_gpu=False, leave_out=("args", "kwargs", "extra"))
@@ -98,11 +113,11 @@ def _for_a_package(recording: GuardRecording) -> SavedGuards:
 
 
 def _require_one_path(traced: list[CodeType]) -> None:
-    """Dynamo makes the guards and export makes the package, so a branch that only export takes would have none."""
+    """A package would take export's branch, and the program that it stands in for takes Dynamo's."""
     for code in traced:
-        asked = [name for name in _TELL_TRACERS_APART if name in code.co_names]
+        asked = [name for name in _ANSWERS_OF_EXPORT if name in code.co_names]
         if asked and is_model_code(code.co_filename) and not is_installed(code.co_filename):
-            raise UnportableError(f"{code.co_qualname} asks {asked[0]}(), so export may run code that has no guards")
+            raise UnportableError(f"{code.co_qualname} asks {asked[0]}(), so export may run other code than torch.compile")
 
 
 def _require_known_tensors(graph: Any, examples: list[Any], inputs: list[torch.Tensor]) -> None:
