@@ -113,6 +113,19 @@ def test_a_model_that_writes_its_weights_is_said_to_be_uncompared():
     assert verdict.fault is None and "bias" in verdict.uncompared
 
 
+@pytest.mark.parametrize(
+    ("model", "compiled", "is_compared"),
+    [
+        (lambda x: x + 1 if torch.rand(()) < 2 else x, lambda x: x + 1, True),
+        (lambda x: x + 1 if torch.rand(()) < 2 else x, lambda x: x + 2, False),
+        (lambda x: x + torch.rand(3), lambda x: x + torch.rand(3), False),
+    ],
+)
+def test_a_model_that_draws_is_compared_if_its_result_does_not_depend_on_that(model, compiled, is_compared):
+    verdict = judged(compiled, model, lambda: torch.ones(3))
+    assert (verdict.fault, verdict.uncompared) == (None, None if is_compared else "it draws random numbers")
+
+
 CONFIG = "inputs: [{shape: [4]}]\ncompile: {backend: eager}"
 
 

@@ -7,7 +7,9 @@ import torch
 from kit import codes
 
 from magicc.bundle.manage.key import key
+from magicc.procs.job import Call
 from magicc.prove.plan import plan
+from magicc.prove.session import open_session
 from magicc.prove.warm import warm
 
 CONFIG = """
@@ -118,3 +120,30 @@ def test_a_rerun_follows_what_the_model_was_built_from(project, options, tmp_pat
     assert key(config, options).key != first_key
     depth.write_text("12")
     assert "because the model's structure changed" in rerun()
+
+
+def test_each_first_request_finds_the_model_as_it_was_built(project, options):
+    source = """
+        class Net(torch.nn.Module):
+            is_set_up = False
+
+            def forward(self, x):
+                x = x.sin()
+                if not self.is_set_up:
+                    self.set_up()
+                return x.cos()
+
+            @torch.compiler.disable
+            def set_up(self):
+                self.is_set_up = True
+
+        def build():
+            return Net()
+    """
+    config = project(source, CONFIG.replace("fullgraph: true, ", ""))
+    with open_session(config, options) as session, session.spread_pool(session.setup()) as pool:
+        names = [
+            [frame.name for frame in pool.call(Call({"n": n}, "inference", first=True, read_frames=True)).frames]
+            for n in (4, 5)
+        ]
+    assert len(names[0]) == 2 and names[1] == names[0]

@@ -60,7 +60,7 @@ class Eager:
         """Judge a compiled result against eager's. Every command that compares results comes here."""
         reruns = _Reruns(lambda changed: self._run_again(expected, changed), self._config.has_collectives)
         uncompared = expected.uncompared
-        if not uncompared:
+        if not uncompared or (uncompared == _RANDOM and self._ignores_its_draws(expected, reruns)):
             # Running the model again may write to what an output is a view of.
             # Once weights are lost, a further run would differ too, and so excuse any error.
             tolerance = Tolerance(atol=0) if expected.lost else self._config.tolerance
@@ -69,7 +69,7 @@ class Eager:
                 uncompared = f"a call writes to {expected.lost[0]}, so eager and compiled start from different weights"
             elif verdict.fault and self._config.is_program and self._draws_in_a_region(expected):
                 uncompared = f"{_RANDOM} in compiled code"
-            else:
+            elif not (verdict.fault and uncompared):  # another seed may have given the same by chance
                 return verdict
         return replace(compare(got, expected.result, None, reruns), uncompared=uncompared)
 
@@ -78,6 +78,11 @@ class Eager:
             started = settled_clock()
             run_once(model, model, arguments, mode)
             return time.perf_counter() - started
+
+    def _ignores_its_draws(self, expected: Expected, reruns: "_Reruns") -> bool:
+        """As a model in eval mode may, which draws for its layer drop and then keeps every layer."""
+        other = self._run_again(expected, _other_seed())
+        return not compare(other, expected.result, Tolerance(rtol=0, atol=0), reruns).fault
 
     def _draws_in_a_region(self, expected: Expected) -> bool:
         drawn = []
@@ -151,6 +156,12 @@ class _Reruns:
                 traceback.print_exception(error)  # into the log
                 self._samples[index] = None
         return self._samples[index]
+
+
+@contextmanager
+def _other_seed() -> Iterator[None]:
+    torch.manual_seed(torch.initial_seed() + 1)
+    yield
 
 
 def _random_state() -> list[torch.Tensor]:

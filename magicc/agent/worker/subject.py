@@ -13,6 +13,7 @@ import torch
 
 from magicc.agent.compare.eager import Eager, Expected
 from magicc.agent.compare.judge import Verdict
+from magicc.agent.compare.restore import ModelState
 from magicc.agent.compare.running import Result, run_once, settled_clock, take_snapshot
 from magicc.agent.worker.conditions import Request, read_frame
 from magicc.agent.worker.faults import fault_of_call
@@ -49,6 +50,7 @@ class Subject:
         self._has_fake_group = setup.placement is not None and setup.placement.rendezvous is None
         self._can_forget = compiled is not None or setup.config.compile is not None
         self._has_compiled = False
+        self._as_built: ModelState | None = None
         self._eager = Eager(model, setup.config, device)
         self._backend = setup.backend
         self._model = model
@@ -81,10 +83,17 @@ class Subject:
 
     def is_spent_for(self, call: Call) -> bool:
         """Whether the call must find no earlier graph, and only a new process can see to that."""
-        starts_over = call.first or (bool(call.history) and self._history != (call.mode, *call.history))
-        return starts_over and self._has_compiled and not self._can_forget
+        return self._starts_over(call) and self._has_compiled and not self._can_forget
+
+    def _starts_over(self, call: Call) -> bool:
+        return call.first or (bool(call.history) and self._history != (call.mode, *call.history))
 
     def call(self, call: Call) -> Outcome:
+        # A first call may set the model up, and take another route than later ones. A new process would take it too.
+        if self._as_built is None and self._can_forget:
+            self._as_built = ModelState(self._model)
+        elif self._as_built and self._starts_over(call):
+            self._as_built.restore()
         expected = None
         if call.run != "compiled":
             try:
