@@ -130,7 +130,7 @@ class Diagnosis:
         is_wrapper = served == "eager" and not is_users(compilation.code_file)
         is_planned = not misses and (is_wrapper or (self._in_bundle and served != "no cache"))
         if is_planned or (recompile.kind == "new-code" and not misses):
-            self._note_retrace(caller, compilation, recompile, "info" if is_planned else "miss")
+            self._note_retrace(caller, compilation, recompile, is_planned)
             return misses
         if recompile.kind == "new-code":
             return misses
@@ -221,7 +221,7 @@ class Diagnosis:
         if FIXES[changed.kind].is_global:
             return changed.kind, changed.expression
         function, _, resumed = (miss.frame or "").partition(", after line")
-        identity: Hashable = (miss.reason, ANY_LAYER.sub("[]", changed.expression), function)
+        identity: Hashable = (changed.kind, ANY_LAYER.sub("[]", changed.expression), function)
         # After a graph break, the same number goes by the names of other values.
         step = (miss.reason, changed.was, changed.now, function)
         if resumed:
@@ -251,7 +251,7 @@ class Diagnosis:
             finding = Finding(
                 "graph-break", _broken(compilation, found), because=found.because, location=location, fix=found.cure
             )
-            ledger = self._warning(location, finding, found.is_deliberate)
+            ledger = self._warning((location, found.is_deliberate), finding, found.is_deliberate)
             if found.skips_frame:
                 ledger.first = replace(ledger.first, message=finding.message)
             ledger.charge(caller, compilation.seconds if found.skips_frame else compilation.restart_seconds, count=0)
@@ -297,11 +297,11 @@ class Diagnosis:
         )
         self._warning(compilation.frame, finding).charge(caller, compilation.seconds)
 
-    def _note_retrace(self, caller: Caller, compilation: Compilation, recompile: Recompile, level: str) -> None:
+    def _note_retrace(self, caller: Caller, compilation: Compilation, recompile: Recompile, is_planned: bool) -> None:
         """A second trace that is no miss: it is planned for, or no guard failed."""
         finding = Finding("retrace", "", because=recompile.because, location=recompile.location, fix=recompile.fix)
         ledger = self._warning((compilation.frame, recompile.expression), finding, is_intended=True)
-        ledger.first = replace(ledger.first, level="info" if level == "info" else "miss", changed=_changed(recompile))
+        ledger.first = replace(ledger.first, level="info" if is_planned else "miss", changed=_changed(recompile))
         ledger.charge(caller, compilation.seconds)
         ledger.frames[compilation.frame or "the program"] = None
 
@@ -380,7 +380,10 @@ def _worth_naming(phases: Counter[str]) -> list[tuple[str, int]]:
 
 def _broken(compilation: Compilation, found: GraphBreak) -> str:
     frame = (compilation.frame or "a frame").partition(", after line")[0]
-    return f"a graph break makes all of {frame} run in eager" if found.skips_frame else f"a graph break cuts {frame}"
+    if not found.skips_frame:
+        return f"a graph break cuts {frame}"
+    # torch logs no stack for the error of `fullgraph=True`, nor for some frames that it gives up.
+    return f"a graph break makes all of {frame} run in eager" + ("" if found.stack else ", or raise under fullgraph")
 
 
 def _changed(recompile: Recompile) -> Changed:

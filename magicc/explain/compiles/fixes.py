@@ -11,11 +11,12 @@ class GuardFix:
 
 
 _OUTSIDE = "do what depends on it outside the compiled code, and pass the result in as a tensor"
+_ALL_SUCH = "and so for every input with that size"
 
 FIXES = {
     # Plain values
     "layer-index": GuardFix(
-        "guard", "let the caller look up what {name} selects and pass that in, so that all blocks run one graph"
+        "guard", "let the caller look up what {name} selects and pass that in, so that one graph serves all"
     ),
     "counter": GuardFix("guard", "keep {name} in a 0-d tensor: an int in an attribute or a global is a constant"),
     "int": GuardFix("size", "compile with `dynamic=True`, or pass {name} as a 0-d tensor"),
@@ -30,8 +31,7 @@ FIXES = {
         "guard", "change {name} in place, with .fill_() or .copy_(), and do not assign a number"
     ),
     "break-result": GuardFix(
-        "guard",
-        "a graph break made it a Python number: keep it a tensor, or set `torch._dynamo.config.capture_scalar_outputs`",
+        "guard", "a graph break hands it on as a Python number: mend that break, or keep the value a tensor"
     ),
     "string": GuardFix(
         "guard", "each string gets a graph: test {name} outside the compiled code, and pass the outcome"
@@ -63,7 +63,10 @@ FIXES = {
         "guard", "call torch.compile once, with one backend object and one set of options, and reuse it"
     ),
     # Tensors
-    "size": GuardFix("size", "call `torch._dynamo.mark_dynamic({name}, {dim})` before the first call, or pad it"),
+    "size": GuardFix(
+        "size", "compile with `dynamic=True`, or first call `torch._dynamo.mark_dynamic({name}, {dim})`, " + _ALL_SUCH
+    ),
+    "decode-step": GuardFix("size", "none: a prompt and a single token need a graph each, so send both in the warm-up"),
     "growing-cache": GuardFix(
         "size", "allocate the cache once at its full length and write into it, as `cache_implementation='static'` does"
     ),
@@ -72,7 +75,9 @@ FIXES = {
         "size", "this line needs the exact size, as a Python loop over it does: use a tensor operation, or pad {name}"
     ),
     "size-one": GuardFix(
-        "size", "accept a graph for 0 and 1, or call `torch._dynamo.decorators.mark_unbacked({name}, {dim})` each time"
+        "size",
+        "accept a graph for 0 and 1, or call `torch._dynamo.decorators.mark_unbacked({name}, {dim})` each time, "
+        + _ALL_SUCH,
     ),
     "size-branch": GuardFix("size", "pad {name} so that the condition always holds, or warm one request on each side"),
     "equal-sizes": GuardFix(
@@ -89,6 +94,9 @@ FIXES = {
     "gpu-index": GuardFix("gpu-index", "move {name} to one device before the call, with one process for each GPU"),
     "requires-grad": GuardFix(
         "grad-mode", "call .requires_grad_() on {name} where it lacks a gradient, as after a frozen embedding"
+    ),
+    "frozen": GuardFix(
+        "grad-mode", "freeze or unfreeze {name} before the first call, or accept a graph for each stage"
     ),
     "inference-tensor": GuardFix(
         "grad-mode", "use one of inference_mode and no_grad throughout, or .clone() {name} in the mode of the call"

@@ -25,6 +25,7 @@ _RENAMINGS: Sequence[tuple[re.Pattern[str], Any]] = (
     (re.compile(r"dict\.keys\("), "("),
     (re.compile(r"list\(\(([^()]*)\)\)"), r"list(\1)"),
 )
+_QUOTED = re.compile(r"""(.*? == (?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")) *(?:  # (.*))?""")
 _KEYWORD = re.compile(r"kwargs(?<![\w.]kwargs)\['(\w+)'\]")
 _IMPORTED = re.compile(r"__import_(\w+)")
 _CALLEE = re.compile(r"(?<![\w.'])fn\b")
@@ -45,6 +46,7 @@ class Guards:
     conditions: dict[str, str] = field(default_factory=dict)  # on those symbols, each with torch's comment
     notes: dict[str, str] = field(default_factory=dict)  # torch's comment on each tensor, with the line that read it
     value_notes: dict[str, str] = field(default_factory=dict)  # the same for each plain value
+    all_notes: tuple[str, ...] = ()  # each distinct one, of any guard
     objects: dict[str, str] = field(default_factory=dict)  # a name for each that is guarded by its id
     live: dict[str, str] = field(default_factory=dict)  # read from the frame, though the graph may not need them
     is_wrapped: bool = False  # the frame is torch's wrapper, and calls the user's module `fn`
@@ -89,7 +91,8 @@ _QUIET_STATE = (
 def read_guards(compilation: Compilation) -> Guards:
     tree, symbols, objects = compilation.guard_tree, compilation.symbols, compilation.objects
     guards = Guards(is_wrapped="(key='fn'," in tree and "(key='self'," not in tree and "(key='args'," in tree)
-    leaves = [(kind, *text.partition("  # ")[::2]) for kind, text in _LEAF.findall(tree)]
+    leaves = [(kind, *split_comment(text)) for kind, text in _LEAF.findall(tree)]
+    guards.all_notes = tuple(dict.fromkeys(note for _, _, note in leaves))
     typed = _TYPED.findall(tree)
     # A model has thousands of guards, so all are renamed in one pass.
     texts = [*(code for _, code, _ in leaves), *(source for source, _ in typed), *symbols]
@@ -101,6 +104,14 @@ def read_guards(compilation: Compilation) -> Guards:
     guards.dynamic = dict(zip(renamed, symbols.values(), strict=False))
     guards.live = {guards.in_users_names(source): value for source, value in compilation.values.items()}
     return guards
+
+
+def split_comment(text: str) -> tuple[str, str]:
+    """A guard and torch's comment on it. A string that the guard compares may look like a comment."""
+    code, _, note = text.partition("  # ")
+    if (" == '" in code or ' == "' in code) and (quoted := _QUOTED.fullmatch(text)):
+        return quoted[1], quoted[2] or ""
+    return code, note
 
 
 def class_name(text: str) -> str:

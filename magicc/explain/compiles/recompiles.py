@@ -5,18 +5,27 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from magicc.explain.compiles.fixes import FIXES
-from magicc.explain.compiles.guard_tree import AUTOCAST, GRAD_MODE, STATE_NAMES, Guards, class_name, device_of
+from magicc.explain.compiles.guard_tree import (
+    AUTOCAST,
+    GRAD_MODE,
+    STATE_NAMES,
+    Guards,
+    class_name,
+    device_of,
+    split_comment,
+)
 from magicc.explain.compiles.stacks import innermost, noted_line, printed_stack
 from magicc.location import Location
 
 ANY_LAYER = re.compile(r"(?<!\.shape)\[\d+\]")
 _COMPARED = 16  # of a frame's graphs, which torch lists from the most recently used
 _LONGEST_VALUE = 48
-_ADAPTER = re.compile(r"adapter|lora", re.IGNORECASE)
+_ADAPTER = re.compile(r"adapter|(?<![a-z])q?lora", re.IGNORECASE)
 _LAYER_INDEX = re.compile(r"^self\b.*(\b|_)(idx|index|layer|depth|slot|(layer|block)_(id|num|number))$")
-_CACHE = re.compile(r"past_key|(kv|[kv]|key|value)_cache|\bcache\b")
+_CACHE = re.compile(r"past_key|(kv|[kv]|key|value)_cache|\b(cache|past)\b")
 _SET_ON_FIRST_USE = re.compile(r"\.\w*(initiali[sz]ed|cached|ready|built)$")
-_DIMENSION = re.compile(r"([\w.\[\]']+?)\.(?:shape\[(\d+)\]|stride\((\d+)\)|storage_offset\(\))")
+_HOOKS = re.compile(r"\._(\w+_)?(forward|backward)_(pre_)?hooks")
+_DIMENSION = re.compile(r"((?:[\w.]|\[[^\[\]]*\])+?)\.(?:shape\[(\d+)\]|stride\((\d+)\)|storage_offset\(\))")
 _SCALAR_TYPES = {"Float": "float32", "Double": "float64", "Half": "float16", "Long": "int64", "Int": "int32"}
 _STATE_KINDS = {"grad_mode": "grad-mode", "num_threads": "threads", "default_dtype": "default-dtype"}
 _MODES = {
@@ -85,7 +94,7 @@ def explain_recompile(
         failures.append((reason, earlier(compile_id) or Guards()))
     reason, old = min(failures, key=lambda failure: _distance(failure[0], failure[1], new))
     line, _, stack = reason.partition("\nUser stack trace:")
-    code, _, note = line.partition("  # ")
+    code, note = split_comment(line)
     failure = _Failure(old.in_users_names(code.strip()), note, old, new, code.startswith("G["))
     first = _read(failure)
     found = _deeper(first, failure)
@@ -99,19 +108,36 @@ def explain_recompile(
     location = innermost(printed_stack(stack)) or next(filter(None, lines), None)
     if found.kind == "pinned-int":
         location = noted_line(notes[0] or "", files) or location
+    elif "kwargs[" in code:
+        location = _line_naming(found.name or found.expression, location, old, files)
     is_other_block = found.kind == "layer-index"
     others = () if is_other_block else differences(old, new, but=(found.expression, *_consequences(found)))
     return replace(found, location=None if FIXES[found.kind].is_global else location, others=others)
 
 
+def _line_naming(name: str, noted: Location | None, old: Guards, files: Sequence[str]) -> Location | None:
+    """torch notes the line that first touched a keyword argument, which may be a decorator's loop over all of them."""
+    words = "|".join(re.findall(r"[^\W\d]\w*", name))
+    if noted and re.search(rf"\b({words})\b", noted.text):
+        return noted
+    use = re.compile(rf"\b({words})\b(?! is )")
+    lines = (noted_line(note, files) for note in old.all_notes if use.search(note))
+    return next((line for line in lines if line and use.search(line.text)), None)
+
+
 def differences(old: Guards, new: Guards, but: Iterable[str] = ()) -> tuple[str, ...]:
-    """A sentence for each value that differs. Strides follow from sizes, and an id tells a user nothing."""
-    names = [name for name in old.changed_in(new) if not name.startswith(("id(", *but))]
-    has_size = any(".shape[" in name or ".ndim" in name for name in old.changed_in(new))
-    names = [name for name in names if not (has_size and ".stride(" in name) and "__builtins" not in name]
+    """A sentence for each value that differs. An id tells a user nothing."""
+    names = [name for name in _changed(old, new) if not name.startswith(("id(", *but)) and "__builtins" not in name]
     distinct = set({ANY_LAYER.sub("[]", name): name for name in reversed(names)}.values())
     names = [name for name in names if name in distinct]
     return tuple(_sentence(name, old.value(name), new.value(name)) for name in names[:4])
+
+
+def _changed(old: Guards, new: Guards) -> list[str]:
+    """Without the strides, if they may follow from a size."""
+    names = old.changed_in(new)
+    has_size = any(".shape[" in name or ".ndim" in name for name in names)
+    return [name for name in names if not (has_size and ".stride(" in name)]
 
 
 def _consequences(found: Recompile) -> tuple[str, ...]:
@@ -124,11 +150,12 @@ def _consequences(found: Recompile) -> tuple[str, ...]:
 def _distance(reason: str, old: Guards, new: Guards) -> float:
     if not old.values or "BACKEND_MATCH" in reason or "invalidated" in reason:
         return 1e6
-    changed = old.changed_in(new)
+    changed = _changed(old, new)
     # One number that changes in every layer's tensors is one change, and another block's graph is never near.
-    steps = {(old.values[name], new.value(name)) for name in changed if ".stride(" not in name}
+    steps = {"layout" if ".stride(" in name else (old.values[name], new.value(name)) for name in changed}
     has_other_tensors = bool(new.notes) and old.notes.keys() != new.notes.keys()
-    return max(1, len(steps) + has_other_tensors) + 100 * any(_is_layer_index(name, old) for name in changed)
+    least = 0.5 if ".size()[" in reason else 1  # a dynamic size that breaks a condition is nearer than a fixed one
+    return max(least, len(steps) + has_other_tensors) + 100 * any(_is_layer_index(name, old) for name in changed)
 
 
 def _is_layer_index(name: str, old: Guards) -> bool:
@@ -139,12 +166,12 @@ def _read(failure: _Failure) -> Recompile:
     for pattern, read in _FORMS:
         if found := re.match(pattern, failure.code):
             return read(failure, *found.groups())
-    sizes = [found[0] for found in _DIMENSION.finditer(failure.code.partition(" == '")[0][:1000])]
+    sizes = [found[0] for found in _DIMENSION.finditer(failure.code[:1000])]
     numbers = [
         name for name in failure.old.dynamic if re.search(rf"(?<![\w.]){re.escape(name)}(?![\w.])", failure.code)
     ]
     name, is_equality, value = failure.code.partition(" == ")
-    if is_equality and not sizes and (numbers in ([], [name]) or value.startswith("'")):
+    if is_equality and not sizes and numbers in ([], [name]):
         return _value(failure, name, value)
     if sizes or numbers:
         return _condition(failure, [*sizes, *numbers])
@@ -159,10 +186,11 @@ def _deeper(found: Recompile, failure: _Failure) -> Recompile:
     for name in changed:
         if _is_layer_index(name, old) and name != found.expression:
             return failure.between("layer-index", name)
+    if step := _decode_step(failure):
+        return step
     if found.kind in ("size", "size-one") and _CACHE.search(found.expression):
         return replace(found, kind="growing-cache")
     if found.kind == "flag" and _SET_ON_FIRST_USE.search(found.expression) and found.was == "False":
-        # From a prompt to its first token, a cache is filled and the sizes change. Only the sizes can be helped.
         return _other_size(failure, None) or replace(found, kind="attribute", now="True")
     if found.kind == "stride":
         return _other_size(failure, found.name) or found
@@ -174,18 +202,28 @@ def _deeper(found: Recompile, failure: _Failure) -> Recompile:
             return replace(found, kind="adapter")
     if found.kind == "float" and re.search(r"param_groups\[\d+\]\['(betas|momentum)'\]", found.expression):
         return replace(found, kind="momentum")
-    if found.kind == "type" and (found.was, found.now) in (("a Tensor", "a float"), ("a Tensor", "a int")):
-        return replace(found, kind="tensor-replaced", now="a number")
-    if (
-        found.kind == "optional" and found.was == "None" and re.match(r"self\b", found.expression)
-    ):  # filled on first use
-        return replace(found, kind="attribute")
+    if found.kind == "float" and re.search(r"\.p$|drop[^.]*$", found.expression):  # dropout takes no tensor
+        return replace(found, kind="value")
+    if found.kind == "optional" and found.was == "None" and re.match(r"self\b", found.expression):
+        return replace(found, kind="attribute")  # filled on first use
     if found.kind in ("int", "pinned-int", "counter", "float", "flag") and found.expression.startswith("___stack"):
         return replace(found, kind="break-result", needs=None)
-    if "_hooks" in found.expression and found.kind != "mode":
+    if _HOOKS.search(found.expression):
         module = re.sub(r"^(len|list|type)\(", "", found.expression.partition("._")[0])
         return Recompile("hook", f"the hooks of {module}", said=f"the hooks of {module} have changed")
     return found
+
+
+def _decode_step(failure: _Failure) -> Recompile | None:
+    """From a prompt to one token, a cache is filled and much else changes with it, so no mark can spare the graph."""
+    old, new = failure.old, failure.new
+    if not any(map(_CACHE.search, new.notes)):
+        return None
+    for name in (*old.values, *old.dynamic):
+        is_length = name.endswith(".shape[1]") and not _CACHE.search(name)
+        if is_length and new.values.get(name) == "1" and old.value(name) != "1":
+            return replace(failure.between("decode-step", name), name=name.removesuffix(".shape[1]"))
+    return None
 
 
 def _other_size(failure: _Failure, tensor: str | None) -> Recompile | None:
@@ -212,10 +250,8 @@ def _value(failure: _Failure, name: str, was: str) -> Recompile:
         return replace(failure.between("keys", name, was), expression=f"key {key[2]} of {key[1]}", name=key[1])
     if iterator := re.fullmatch(r"___\w*iter\w*\((.+)\)", name):
         return Recompile("iterator", iterator[1], was, now)
-    if now is None and (kind_now := failure.new.value(f"type({name})")) not in (
-        None,
-        failure.old.value(f"type({name})"),
-    ):
+    kind_now = failure.new.value(f"type({name})")
+    if now is None and kind_now not in (None, failure.old.value(f"type({name})")):
         return Recompile("type", name, was, f"a {kind_now}")
     if "None" in (was, now):
         kind = "optional"
@@ -224,7 +260,7 @@ def _value(failure: _Failure, name: str, was: str) -> Recompile:
     elif was[:1] in "'\"":
         kind = "string"
     elif re.fullmatch(r"-?\d+", was):
-        kind = _int_kind(failure, name, now)
+        kind = _int_kind(failure, name, now) if re.fullmatch(r"-?\d+", now or was) else "type"
     else:
         kind = "float" if re.fullmatch(r"-?(\d[\d.e+-]*|inf)", was) else "value"
     return Recompile(kind, name, was, now, needs=f"{name} == {was}" if len(name + was) <= _LONGEST_VALUE // 2 else None)
@@ -287,7 +323,8 @@ def _stride(failure: _Failure, tensor: str, dim: str, was: str, now: str) -> Rec
 
 
 def _requires_grad(failure: _Failure, tensor: str, was: str) -> Recompile:
-    return Recompile("requires-grad", f"{tensor}.requires_grad", str(was == "1"), str(was != "1"), tensor)
+    kind = "frozen" if failure.new.value(f"type({tensor})") == "Parameter" else "requires-grad"
+    return Recompile(kind, f"{tensor}.requires_grad", str(was == "1"), str(was != "1"), tensor)
 
 
 def _dispatch_keys(failure: _Failure, tensor: str, was: str, now: str) -> Recompile:
@@ -310,6 +347,8 @@ def _not_that_tensor(failure: _Failure, tensor: str, found: str) -> Recompile:
     was, now = failure.old.value(f"type({tensor})") or "Tensor", class_name(found)
     if now == "NoneType":
         return Recompile("optional", tensor, f"a {was}", "None")
+    if now in ("int", "float") and not tensor.isidentifier():
+        return Recompile("tensor-replaced", tensor, f"a {was}", "a number")
     return Recompile("tensor-type" if tensor in failure.new.notes else "type", tensor, f"a {was}", f"a {now}")
 
 
@@ -354,7 +393,10 @@ def _set_member(failure: _Failure, negated: str | None, holder: str, key: str) -
 
 
 def _attribute(failure: _Failure, negated: str | None, owner: str, name: str) -> Recompile:
-    return Recompile("attribute", f"{owner}.{name}", *(("absent", "present") if negated else ("present", "absent")))
+    expression = f"{owner}.{name}"
+    if negated and (now := failure.new.value(expression)):  # its class may have given the earlier value
+        return Recompile("attribute", expression, "not set on the instance", now)
+    return Recompile("attribute", expression, *(("absent", "present") if negated else ("present", "absent")))
 
 
 def _gone(failure: _Failure, source: str) -> Recompile:
@@ -432,6 +474,8 @@ _FORMS: Sequence[tuple[str, Callable[..., Recompile]]] = (
     (r"(not )?(?:frozen)?set\.__contains__\((.+?), (.+)\)$", _set_member),
     (r"(not )?hasattr\((.+), '(\w+)'\)$", _attribute),
     (r"(?:KeyError on|IndexError on|getattr failed on source) (.+)", _gone),
+    (r"""(.+?) == ('.*'|".*")$""", _value),
+    (r"(?:\(type.* and )?__math_isnan\((.+?)\)+$", lambda failure, name: failure.between("float", name, "nan")),
     (r"([^=]+) is (not )?None$", _none),
     (r"not (\S+)$", _length),
     (r"(\S+) is (\S+)$", _parted),

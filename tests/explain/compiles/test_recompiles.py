@@ -71,7 +71,25 @@ EXPECTED = {
     "deterministic": ("setting", "deterministic_algorithms", "off", "on"),
     "default_device": ("mode",),
     "forward_ad": ("mode", "the level of forward-mode AD"),
+    "frozen": ("frozen", "layer.bias.requires_grad", "True", "False"),
+    "dropout_rate": ("value", "drop.p", "0.1", "0.2"),
+    "int_then_float": ("type", "scale", "2", "2.5"),
     "reset": ("new-code",),
+}
+READINGS = {
+    "decode_step": [("decode-step", "ids.shape[1]", "5", "1")],
+    "misleading_names": [
+        ("string", "policy.exploration", "'greedy'", "'soft'"),
+        ("flag", "policy.use_hooks", "False", "True"),
+        ("attribute", "policy.noise", "not set on the instance", "'white'"),
+    ],
+    "odd_values": [("string", "text", '"it\'s  # x.shape[0]"', "'b'"), ("float", "limit", "nan", "1.0")],
+    "one_size_with_three_causes": [
+        ("size", "batch['obs/rgb'].shape[0]", "3", "4"),
+        ("size-one", "batch['obs/rgb'].shape[0]", "4", "1"),
+        ("size-branch", "batch['obs/rgb'].shape[0]", "4", "12"),
+    ],
+    "back_to_the_first_layout": [("stride", "x.stride(0)", "4", "1"), ("flag", "negate", "False", "True")],
 }
 
 
@@ -88,6 +106,14 @@ def test_what_changed(broken, case, view):
     assert changed[: len(EXPECTED[case])] == EXPECTED[case]
 
 
+@pytest.mark.parametrize("view", ["run", "log"])
+@pytest.mark.parametrize("case", READINGS)
+def test_guards_that_are_easily_misread(broken, case, view):
+    causes = sorted(broken.of(case, "causes", view), key=lambda cause: cause["id"])
+    changes = [tuple(each["changed"][field] for field in ("kind", "expression", "was", "now")) for each in causes]
+    assert changes == READINGS[case]
+
+
 def test_every_fix_leaves_one_trace(watch):
     fixed = watch("recompiles.py", "fixed").views["run"]
     assert [cause["message"] for cause in fixed["causes"]] == []
@@ -95,7 +121,7 @@ def test_every_fix_leaves_one_trace(watch):
 
 
 def test_every_kind_has_a_case():
-    assert FIXES.keys() - {expected[0] for expected in EXPECTED.values()} == {"gpu-index", "unknown"}
+    assert FIXES.keys() - {expected[0] for expected in EXPECTED.values()} == {"decode-step", "gpu-index", "unknown"}
 
 
 def test_the_manual_lists_every_kind():
@@ -108,6 +134,7 @@ def test_the_line_is_the_one_that_read_the_value(broken):
     for view in broken.views:
         assert "self.down[self.active]" in broken.of("adapter", "misses", view)[0]["location"]["text"]
         assert broken.of("requires_grad", "misses", view)[0]["location"]["text"] == "return hidden * 2"
+        assert "kwargs.items()" not in broken.of("decode_step", "misses", view)[0]["location"]["text"]
 
 
 def test_run_names_objects_that_a_log_knows_by_id(broken):

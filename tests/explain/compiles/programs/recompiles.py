@@ -282,14 +282,14 @@ def set_member(fixed):
 @case
 def size(fixed):
     @compiled
-    def size(x):
-        return x + 1
+    def size(x, y):
+        return x + y
 
     for rows in (2, 3):
-        x = ones(rows, 4)
-        if fixed:
-            torch._dynamo.mark_dynamic(x, 0)
-        size(x)
+        x, y = ones(rows, 4), ones(rows, 4)
+        for each in (x, y) if fixed else ():
+            torch._dynamo.mark_dynamic(each, 0)
+        size(x, y)
 
 
 @case
@@ -727,6 +727,108 @@ def cache_for_each_layer(fixed):
 
 
 @case
+def frozen(fixed):
+    @compiled
+    def frozen(x, layer):
+        return x * layer.bias
+
+    layer = nn.Linear(4, 4).requires_grad_(not fixed)
+    frozen(ones(), layer)
+    frozen(ones(), layer.requires_grad_(False))
+
+
+@case
+def dropout_rate(fixed):
+    @compiled
+    def dropout_rate(x, drop):
+        return x * drop if fixed else drop(x)
+
+    for drop in (nn.Dropout(0.1), nn.Dropout(0.2)):
+        dropout_rate(ones(), drop(ones()) if fixed else drop)
+
+
+@case
+def int_then_float(fixed):
+    @compiled
+    def int_then_float(x, scale):
+        return x * scale
+
+    for scale in (2, 2.5):
+        int_then_float(ones(), torch.tensor(float(scale)) if fixed else scale)
+
+
+# These are about how a guard is read, and have no fix of their own to run.
+
+
+def decode_step():
+    def forwarding(function):
+        def wrapper(**kwargs):
+            given = {key: each for key, each in kwargs.items() if each is not None}
+            return function(**given)
+
+        return wrapper
+
+    @compiled
+    @forwarding
+    def decode_step(ids, table, past=None):
+        hidden = table[ids]
+        return hidden if past is None else torch.cat([past, hidden], 1)
+
+    table = ones(4, 2)
+    past = decode_step(ids=ones(1, 5).long(), table=table, past=None)
+    decode_step(ids=ones(1, 1).long(), table=table, past=past)
+
+
+def misleading_names():
+    class Policy:
+        noise = "none"
+
+        def __init__(self):
+            self.exploration, self.use_hooks = "greedy", False
+
+    @compiled
+    def misleading_names(x, policy):
+        return x + (policy.exploration == "greedy") + policy.use_hooks + len(policy.noise)
+
+    policy = Policy()
+    misleading_names(ones(), policy)
+    for name, value in (("exploration", "soft"), ("use_hooks", True), ("noise", "white")):
+        setattr(policy, name, value)
+        misleading_names(ones(), policy)
+
+
+def odd_values():
+    @compiled
+    def odd_values(x, text, limit):
+        return x.clamp(max=limit) * len(text)
+
+    for text, limit in (("it's  # x.shape[0]", float("nan")), ("b", float("nan")), ("b", 1.0)):
+        odd_values(ones(), text, limit)
+
+
+def one_size_with_three_causes():
+    @compiled
+    def one_size_with_three_causes(batch):
+        x = batch["obs/rgb"]
+        return x + 1 if x.shape[0] > 8 else x * 2
+
+    for rows in (3, 4, 1, 12):
+        one_size_with_three_causes({"obs/rgb": ones(rows, 2)})
+
+
+def back_to_the_first_layout():
+    @compiled
+    def back_to_the_first_layout(x, negate):
+        return -x if negate else x + 1
+
+    for x, negate in ((ones(4, 4), False), (ones(4, 4).t(), False), (ones(4, 4), True)):
+        back_to_the_first_layout(x, negate)
+
+
+READINGS = (decode_step, misleading_names, odd_values, one_size_with_three_causes, back_to_the_first_layout)
+
+
+@case
 def reset(fixed):
     @compiled
     def reset(x):
@@ -741,3 +843,5 @@ def reset(fixed):
 if __name__ == "__main__":
     for name in sys.argv[2:] or CASES:
         CASES[name](sys.argv[1] == "fixed")
+    for reading in READINGS if sys.argv[1:] == ["broken"] else ():
+        reading()
