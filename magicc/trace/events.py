@@ -2,7 +2,6 @@
 
 import json
 import os
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -14,6 +13,7 @@ from magicc.trace.outcome import Counts
 from magicc.trace.tiers import FrameStart
 
 _EVENTS = "events.jsonl"
+_WHOLE = "whole"  # a process that cannot write removes this file, which takes no room and no descriptor
 
 
 @dataclass(frozen=True)
@@ -163,7 +163,7 @@ class Event:
 
 def append_event(folder: Path, event: Event) -> None:
     # Opened each time, because programs close descriptors that they do not know.
-    with suppress(FileNotFoundError):  # this process has outlived the run
+    try:
         descriptor = os.open(folder / _EVENTS, os.O_WRONLY | os.O_APPEND)
         try:
             # The first newline ends any line that a killed writer left cut.
@@ -172,6 +172,11 @@ def append_event(folder: Path, event: Event) -> None:
                 raise OSError(f"{folder} is full")
         finally:
             os.close(descriptor)
+    except FileNotFoundError:  # this process has outlived the run
+        pass
+    except OSError:
+        (folder / _WHOLE).unlink(missing_ok=True)
+        raise
 
 
 class EventReader:
@@ -180,6 +185,11 @@ class EventReader:
         self._file.touch()
         self._position = 0
         self.unreadable = 0
+        (folder / _WHOLE).touch()
+
+    @property
+    def has_lost_events(self) -> bool:
+        return bool(self.unreadable) or not self._file.with_name(_WHOLE).exists()
 
     def new_events(self) -> list[Event]:
         with self._file.open("rb") as stream:
