@@ -225,12 +225,14 @@ class Reporter(Listener):
 
 
 def _without_secrets(compilation: Compilation) -> Compilation:
-    """A guard quotes each string that the code read, and a report is passed around."""
+    """Guards and errors quote the strings that the code read, and a report is passed around."""
     scrub = Scrubber().text
     return replace(
         compilation,
         guard_tree=scrub(compilation.guard_tree),
         failed_guards=tuple(map(scrub, compilation.failed_guards)),
+        graph_breaks=tuple(map(scrub, compilation.graph_breaks)),
+        error=compilation.error and scrub(compilation.error),
         values={source: scrub(value) for source, value in compilation.values.items()},
         source=tuple(replace(line, text=scrub(line.text)) for line in compilation.source),
     )

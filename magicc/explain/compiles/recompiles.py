@@ -217,11 +217,11 @@ def _deeper(found: Recompile, failure: _Failure) -> Recompile:
 def _decode_step(failure: _Failure) -> Recompile | None:
     """From a prompt to one token, a cache is filled and much else changes with it, so no mark can spare the graph."""
     old, new = failure.old, failure.new
-    if not any(map(_CACHE.search, new.notes)):
+    if not any(map(_CACHE.search, (*old.notes, *new.notes))):
         return None
     for name in (*old.values, *old.dynamic):
         is_length = name.endswith(".shape[1]") and not _CACHE.search(name)
-        if is_length and new.values.get(name) == "1" and old.value(name) != "1":
+        if is_length and (now := new.value(name)) and (old.value(name), now).count("1") == 1:
             return replace(failure.between("decode-step", name), name=name.removesuffix(".shape[1]"))
     return None
 

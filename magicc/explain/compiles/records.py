@@ -7,6 +7,8 @@ from magicc.location import Location
 from magicc.report.records import Finding, Report
 from magicc.trace.outcome import Counts
 
+UNTRACED = "a graph that Dynamo did not trace"  # in place of a frame, if the program calls Inductor itself
+
 
 @dataclass(frozen=True)
 class Cause:
@@ -127,6 +129,12 @@ class ExplainReport(CompilesReport):
     path: str
     earlier: str | None = None  # what it was compared with
     processes: int = 0
+    has_lookups: bool = True  # whether the file says what the caches answered
     differences: tuple[str, ...] = ()
     calls: tuple[str, ...] = ()  # of a recording: the requests that compiled
     unknown: tuple[str, ...] = ()  # what such a file never holds
+
+    @property
+    def has_repeated_work(self) -> bool:
+        """A recording without its report cannot tell a hit from a compile, so a call that was traced counts."""
+        return super().has_repeated_work or (bool(self.calls) and not self.has_lookups)

@@ -8,8 +8,9 @@ from rich.text import Text
 
 from magicc.explain.compiles.records import CauseSummary, CompilesReport
 from magicc.location import Location
-from magicc.report.terminal import clip, labelled, plain, short_path
-from magicc.report.wording import one_line
+from magicc.report.records import Finding
+from magicc.report.terminal import clip, labelled, plain, short_path, show_finding
+from magicc.report.wording import finding_details, one_line
 from magicc.shapes.point import format_ranks
 
 SLOW_SECONDS = 1.0  # of a start whose graphs are all found
@@ -51,6 +52,14 @@ def show_cause(out: Console, cause: CauseSummary, is_verbose: bool = False) -> N
     details = [("because", cause.because), *((label, each) for each in further(cause.also, is_verbose))]
     headline = f"{cause.message}{_on_ranks(cause)}" + (f" ({cause.seconds:.1f} s)" if cause.seconds >= 0.05 else "")
     show_block(out, f"{cause.level}[{cause.code}]", headline, cause.location, [*details, ("fix", cause.fix)])
+
+
+def show_briefly(out: Console, finding: Finding) -> None:
+    """An error is never cut."""
+    if finding.severity == "warning":
+        show_block(out, f"warning[{finding.code}]", finding.message, finding.location, finding_details(finding))
+    else:
+        show_finding(out, finding)
 
 
 def further(also: Sequence[str], is_verbose: bool) -> Sequence[str]:

@@ -119,7 +119,8 @@ def _uneven(compiles: Sequence[CompileSummary]) -> Iterator[Finding]:
     steps: defaultdict[tuple[str, str], dict[int, CompileSummary]] = defaultdict(dict)
     for each in compiles:
         if each.rank is not None and not each.backward and (each.retraced or each.served == "miss"):
-            steps[each.frame, each.id][each.rank] = each
+            # One more frame on a rank renumbers its later ones, so only the count of this frame's traces is taken.
+            steps[each.frame, each.id.rpartition("/")[2]][each.rank] = each
     if uneven := [step for step in steps.values() if step.keys() != ranks]:
         step = max(uneven, key=lambda step: max(each.seconds for each in step.values()))
         worst = max(step.values(), key=lambda each: each.seconds)
@@ -149,6 +150,8 @@ def _from_report(file: Path) -> ExplainReport:
     shared = {each.name: getattr(run, each.name) for each in fields(CompilesReport)}
     processes = len({each.pid for each in run.compiles} | {each.pid for each in run.misses})
     report = replace(ExplainReport(**shared, path=str(file), processes=processes), command="explain")
+    if status := document.get("status"):
+        report = replace(report, notes=(*run.notes, f"the command ended with status {status}, maybe before a compile"))
     if "causes" in document:
         return report
     diagnosis = Diagnosis()
@@ -171,7 +174,13 @@ def _from_recording(path: Path) -> ExplainReport:
     else:
         unknown = "times, failed guards, misses and graph breaks: this recording has only the calls"
         report = ExplainReport(
-            command="explain", path="", counts=Counts(len(compiled)), hits=0, misses=(), unknown=(unknown,)
+            command="explain",
+            path="",
+            counts=Counts(len(compiled)),
+            hits=0,
+            misses=(),
+            has_lookups=False,
+            unknown=(unknown,),
         )
     notes = tuple(dict.fromkeys([*report.notes, *recording.gaps]))
     return replace(report, path=str(path), processes=len(recording.logs), calls=tuple(calls), notes=notes)

@@ -17,6 +17,7 @@ from typing import Any
 
 from magicc.explain.compiles.diagnosis import Caller
 from magicc.explain.compiles.guard_tree import class_name
+from magicc.explain.compiles.records import UNTRACED
 from magicc.explain.compiles.stacks import innermost, is_users
 from magicc.file_kinds import GZIP, HEAD_BYTES, TRACE_LOG, kind_of_file
 from magicc.location import Location
@@ -47,6 +48,7 @@ class _Writer:
     rank: int | None = None
     files: dict[int, str] = field(default_factory=dict)  # stacks name a file by its number
     stacks: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # of the compiles in progress
+    missed: set[str] = field(default_factory=set)  # the compiles in progress that Inductor's cache did not serve
     owners: dict[tuple[str, str], str] = field(default_factory=dict)  # the class of each method, by file and name
 
 
@@ -94,6 +96,12 @@ class LogReader:
         for pid, writer in self._writers.items():
             for compile_id in list(writer.stacks):
                 yield self._caller(pid), self._abandon(writer, compile_id)
+            # A backward has no entry for its start, and a graph that was handed straight to Inductor has no id at all.
+            for compile_id in sorted(writer.missed):
+                if compile_id:
+                    self._unfinished.append(f"a backward ({compile_id})")
+                metrics = {"is_forward": False} if compile_id else {"is_runtime": True, "co_name": UNTRACED}
+                yield self._caller(pid), writer.gatherer.end(compile_id, "compilation_metrics", metrics)
 
     def gaps(self) -> Iterator[str]:
         """What is missing from it. Ask after reading."""
@@ -160,7 +168,10 @@ class LogReader:
             name, compile_id, int(said.get("attempt", 0)), fields, lambda: self._payload(body, said.get("has_payload"))
         )
         if compilation is None:
+            if name in ("fx_graph_cache_miss", "fx_graph_cache_bypass"):
+                writer.missed.add(compile_id)
             return None
+        writer.missed.discard(compile_id)
         if not self.settings or (fields.get("inductor_config") and "inductor" not in "".join(self.settings)):
             self.settings = dict(_settings(fields))
         return _named(writer, compilation, writer.stacks.pop(compile_id, []) if compilation.is_trace else [])
@@ -176,6 +187,7 @@ class LogReader:
     def _abandon(self, writer: _Writer, compile_id: str) -> Compilation:
         """What the log holds of a compile whose end it lacks."""
         stack = writer.stacks.pop(compile_id)
+        writer.missed.discard(compile_id)
         top = stack[-1] if stack else {}
         file = writer.files.get(top["filename"]) if isinstance(top.get("filename"), int) else None
         line = top.get("line") if isinstance(top.get("line"), int) else 0

@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 from rich.console import Console
 
 from magicc.explain.compiles.records import CompileSummary, ExplainReport
-from magicc.explain.compiles.terminal import show_cause, show_slow_start
-from magicc.report.terminal import labelled, show_finding
+from magicc.explain.compiles.terminal import show_briefly, show_cause, show_slow_start
+from magicc.report.terminal import labelled
 from magicc.report.wording import one_line
 from magicc.shapes.point import plural
 
@@ -25,7 +25,7 @@ def show_explanation(out: Console, report: ExplainReport, is_verbose: bool = Fal
     if len(shown) < len(causes):
         labelled(out, "more", f"{plural(len(causes) - len(shown), 'cheaper cause')}; --verbose shows all", indent=0)
     for finding in report.unranked_findings:
-        show_finding(out, finding)
+        show_briefly(out, finding)
     _listed(out, "compiled", _frames(report), limit)
     _listed(out, "requests", list(report.calls), limit)
     if report.earlier:
@@ -42,7 +42,8 @@ def show_explanation(out: Console, report: ExplainReport, is_verbose: bool = Fal
         out, "magicc", seen + processes, "red" if not report.is_clean else "yellow" if causes else "green", indent=0
     )
     if report.strict and report.has_repeated_work:
-        labelled(out, "strict", "failed: something was compiled", "red", indent=0)
+        why = "a cache is bypassed in every process" if report.has_lookups else "a traced call may have compiled"
+        labelled(out, "strict", f"failed: {'something was compiled' if report.counts.missed else why}", "red", indent=0)
 
 
 def _listed(out: Console, label: str, lines: list[str], limit: int | None) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from magicc.explain.compiles.diagnosis import Caller, Diagnosis
 from magicc.explain.compiles.guard_tree import Guards
-from magicc.explain.compiles.records import Cause, Miss
+from magicc.explain.compiles.records import UNTRACED, Cause, Miss
 from magicc.explain.misses.causes import ExpectedCache, Explainer, Explanation, refusal_cause
 from magicc.explain.misses.reasons import advice_for
 from magicc.explain.run.records import RegionSeen
@@ -254,16 +254,17 @@ def _misses_in(
             continue
         explanation = _explain(first, work, explainer, refusal)
         cause, frame = explanation.causes[0], lookup if lookup and lookup.frame else end
+        is_untraced = lookup is not None and not (lookup.frame or lookup.compile_id or lookup.backward)
         yield Miss(
             reason=cause.reason,
             because=cause.because,
             fix=advice_for(cause.reason, in_bundle),
             also=explanation.causes[1:],
-            frame=frame.frame if frame else None,
+            frame=UNTRACED if is_untraced else frame.frame if frame else None,
             location=cause.location or (frame.location if frame else None),
             backward=bool(lookup and lookup.backward),
             region=first.region,
-            call=first.call,
+            call=None if is_untraced else first.call,
             pid=first.pid,
             rank=first.rank,
             seconds=_seconds(lookup, work, end, later),

@@ -9,12 +9,18 @@ from contextlib import contextmanager, suppress
 from rich.console import Console
 
 from magicc.explain.compiles.records import Miss
-from magicc.explain.compiles.terminal import further, show_block, show_cause, show_repeats, show_slow_start
+from magicc.explain.compiles.terminal import (
+    further,
+    show_block,
+    show_briefly,
+    show_cause,
+    show_repeats,
+    show_slow_start,
+)
 from magicc.explain.run.records import RunReport
 from magicc.record.terminal import show_recording
 from magicc.report.records import Finding
-from magicc.report.terminal import labelled, show_finding, show_frames
-from magicc.report.wording import finding_details
+from magicc.report.terminal import labelled, show_frames
 from magicc.shapes.point import plural
 from magicc.trace.outcome import Counts
 
@@ -32,10 +38,8 @@ class Announcer:
 
     def __call__(self, news: Miss | Finding | str) -> None:
         with _in_one_write(self._out):
-            if isinstance(news, Finding) and news.severity == "warning":
-                show_block(self._out, f"warning[{news.code}]", news.message, news.location, finding_details(news))
-            elif isinstance(news, Finding):
-                show_finding(self._out, news)
+            if isinstance(news, Finding):
+                show_briefly(self._out, news)
             elif isinstance(news, Miss) and not self._is_quiet:
                 self._show_miss(news)
             elif self._is_verbose:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -19,7 +19,6 @@ from magicc.explain.run.tiers import frames_of, startup_of
 from magicc.record.folder import finish_recording
 from magicc.record.scrub import Scrubber
 from magicc.report.records import Finding
-from magicc.shapes.point import plural
 from magicc.trace.events import EventReader
 
 _GRACE_SECONDS = 2
@@ -46,22 +45,28 @@ class Watch:
 
     def follow(self) -> None:
         tally = self._tally
-        try:
+        with self._noting_faults():
             if news := self._events.new_events():
                 tally.take(news)
             else:
                 tally.settle_idle()
                 self._bundles.save_meanwhile(self._folder, self._argv, len(tally.misses))
-        except Exception as error:  # the command would end with this process
-            tally.add(fault_finding(f"{type(error).__name__}: {error}"))
+
+    @contextmanager
+    def _noting_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # the command would end with this process, or lose its status
+            self._tally.add(fault_finding(f"{type(error).__name__}: {error}"))
 
     def finish(self, status: int, stopped: bool, launched: float) -> RunReport:
         request, tally = self._request, self._tally
         self.follow()
         self.outliving = _outliving(tally.pids)
         self.follow()
-        tally.close()
-        for finding in gaps(tally, self._events.unreadable, self.outliving, _lines(self._folder / UNWATCHED)):
+        with self._noting_faults():
+            tally.close()
+        for finding in gaps(tally, self._events.has_lost_events, self.outliving, _lines(self._folder / UNWATCHED)):
             tally.add(finding)
         update = self._bundles.save(self._folder, self._argv)
         if update and update.refused:
@@ -110,7 +115,7 @@ def _outliving(pids: list[int]) -> list[int]:
     return [process.pid for process in psutil.wait_procs(processes, _GRACE_SECONDS)[1]]
 
 
-def gaps(tally: Tally, unreadable: int, running: Sequence[int], unwatched: Sequence[str]) -> Iterator[Finding]:
+def gaps(tally: Tally, has_lost_events: bool, running: Sequence[int], unwatched: Sequence[str]) -> Iterator[Finding]:
     """Findings for what went unseen. `running` outlive the command; `unwatched` says why a process had no hook."""
     if unwatched:
         message = f"{len(unwatched)} of the processes that imported torch could not be watched"
@@ -129,9 +134,9 @@ def gaps(tally: Tally, unreadable: int, running: Sequence[int], unwatched: Seque
         because = f"the program's backend is {others[0]}, and the bundle is Inductor's" if others else _NEVER_ASKED
         fix = "compile as the config does; `fullgraph=True` shows why a frame runs in eager"
         yield Finding("unused-bundle", "the program took no graph from the bundle", because=because, fix=fix)
-    if unreadable:
-        message = f"{plural(unreadable, 'event')} could not be read, so the counts may be too low"
-        yield Finding("hook-fault", message, fix="check that the temporary folder has room")
+    if has_lost_events:
+        message = "an event could not be written or read, so the counts may be too low"
+        yield Finding("hook-fault", message, fix="check that the temporary folder has room, and `ulimit -n`")
     if running:
         message = f"process {running[0]} outlives the command, and what it does from now on is not seen"
         yield Finding("still-running", message, fix="keep the service in the foreground")

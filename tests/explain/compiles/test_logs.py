@@ -1,10 +1,12 @@
 """`magicc explain` and the `cache` commands on what a job left behind, when no magicc watched it."""
 
 import gzip
+import io
 import json
 import os
 import pickle
 import random
+import re
 import shutil
 import subprocess
 import sys
@@ -17,10 +19,12 @@ from unittest import mock
 import pytest
 from click.testing import CliRunner
 from kit import ROOT, environment, magicc
+from rich.console import Console
 
 from magicc.cli import main
 from magicc.explain.logs import reader
 from magicc.explain.logs.explain import explain
+from magicc.explain.logs.terminal import show_explanation
 
 
 @pytest.fixture(scope="module")
@@ -67,6 +71,34 @@ def test_ranks_share_their_causes_and_one_that_compiles_alone_is_named(jobs):
     report = explain(jobs / "logs", None, strict=False)
     assert sorted((cause.code, cause.ranks) for cause in report.causes) == [("guard", (1,)), ("not-on-disk", (0, 1))]
     assert [finding.message for finding in report.findings] == ["rank 1 compiled labelled while rank 0 did not"]
+
+
+def test_ranks_that_number_their_frames_differently_are_not_uneven(log, tmp_path):
+    (tmp_path / "1.log").write_bytes(text := log.read_bytes())
+    (tmp_path / "0.log").write_bytes(
+        text.replace(b'"rank": 1', b'"rank": 0').replace(b'"frame_id": ', b'"frame_id": 1')
+    )
+    report = explain(tmp_path, None, strict=False)
+    assert ({cause.ranks for cause in report.causes}, report.findings) == ({(0, 1)}, ())
+
+
+def test_an_uneven_compile_fits_eight_lines(jobs):
+    out = Console(file=io.StringIO(), force_terminal=True, color_system=None, width=70)
+    show_explanation(out, explain(jobs / "logs", None, strict=False))
+    block = out.file.getvalue().partition("warning[uneven-compile]")[2].partition("\ncompiled")[0]
+    assert 4 <= len(block.splitlines()) <= 8
+
+
+@pytest.mark.parametrize(
+    ("ids", "codes"), [(b"", []), (b'"frame_id": 9, "frame_compile_id": 0, ', ["damaged-log"])], ids=["no id", "no end"]
+)
+def test_a_miss_outside_any_trace_is_counted(log, tmp_path, ids, codes):
+    text = log.read_bytes()
+    miss = re.search(rb'(?m)^V.*"fx_graph_cache_miss".*\n(\t.*\n)+', text)[0]
+    (tmp_path / "more.log").write_bytes(text + re.sub(rb'"frame_id": \d+, "frame_compile_id": \d+, ', ids, miss))
+    before, after = (explain(each, None, strict=False) for each in (log, tmp_path))
+    assert after.counts.graph_compiles == before.counts.graph_compiles + 1
+    assert [finding.code for finding in after.findings] == codes
 
 
 def test_it_needs_no_torch_and_text_stays_text(log, tmp_path):
@@ -132,6 +164,7 @@ def test_the_released_recording_gives_its_calls_and_says_what_it_lacks():
     (head,) = sorted((ROOT / "tests/samples").rglob("recording.json"))[:1]
     code, report = command("explain", head.parent)
     assert (code, bool(report["calls"]), "only the calls" in report["unknown"][0]) == (0, True, True)
+    assert command("explain", head.parent, "--strict")[0] == 1
 
 
 def test_a_file_of_the_wrong_kind_is_named(jobs, log, tmp_path):

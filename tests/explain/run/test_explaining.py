@@ -1,12 +1,15 @@
 """Misses that this machine cannot provoke, made by changing the key of a real entry."""
 
+import errno
 import re
 import time
 from dataclasses import replace
+from unittest import mock
 
 import pytest
 from kit import ROOT
 
+from magicc.agent.reporter import _without_secrets
 from magicc.bundle.manifest import read_manifest
 from magicc.bundle.torch_cache.entries import graph_entries, key_lines, read_fields, read_tag
 from magicc.bundle.torch_cache.key_fields import read_key_fields
@@ -14,8 +17,9 @@ from magicc.explain.misses.causes import ExpectedCache, Explainer, refusal_cause
 from magicc.explain.misses.reasons import REASONS
 from magicc.explain.run.tally import Tally
 from magicc.explain.run.terminal import Announcer
-from magicc.explain.run.watch import notes
+from magicc.explain.run.watch import gaps, notes
 from magicc.report.terminal import console
+from magicc.trace.compilations import Compilation
 from magicc.trace.events import Event, EventReader, Finished, FirstCall, Input, Lookup, Notice, Work, append_event
 from magicc.trace.outcome import Counts
 
@@ -146,13 +150,37 @@ def test_autotuning_and_host_setup_after_a_hit_are_misses_of_their_own():
 def test_a_process_killed_in_a_compile_and_in_a_write_keeps_its_miss(bundle, tmp_path):
     reader, tally = EventReader(tmp_path), Tally(ExpectedCache(), lambda _: None)
     append_event(tmp_path, Event(lookup_of(bundle, "type='cpu'", "type='cuda', index=0"), 7, (1,)))
-    with next(tmp_path.iterdir()).open("a") as events:
+    with next(tmp_path.glob("*.jsonl")).open("a") as events:
         events.write('{"what": {"ki')
     append_event(tmp_path, Event(Work(Counts(traces=1)), 8, (1,)))
     tally.take(reader.new_events())
     tally.close()
     assert [(miss.reason, miss.seconds) for miss in tally.misses] == [("device", None)]
     assert (tally.counts.traces, reader.unreadable) == (1, 1)
+
+
+@pytest.mark.parametrize(("call", "code"), [("os.write", errno.ENOSPC), ("os.open", errno.EMFILE)])
+def test_an_event_that_could_not_be_written_is_an_error(tmp_path, call, code):
+    reader, tally = EventReader(tmp_path), Tally(ExpectedCache(), lambda _: None)
+    append_event(tmp_path, trace := Event(Work(Counts(traces=1)), 7, (1,)))
+    tally.take(reader.new_events())
+    assert list(gaps(tally, reader.has_lost_events, (), ())) == []
+    with mock.patch(call, side_effect=OSError(code, "")), pytest.raises(OSError, match=str(code)):
+        append_event(tmp_path, trace)
+    assert [finding.code for finding in gaps(tally, reader.has_lost_events, (), ())] == ["hook-fault"]
+
+
+def test_a_graph_that_was_handed_to_inductor_is_not_blamed_on_the_last_region():
+    tally = Tally(ExpectedCache(), lambda _: None)
+    tally.take([Event(Lookup(0.0, "", runs_inductor=True, bypass="No shape env"), 7, (1,), region="step", call=3)])
+    tally.close()
+    assert [(miss.frame, miss.call) for miss in tally.misses] == [("a graph that Dynamo did not trace", None)]
+
+
+def test_graph_breaks_and_errors_keep_no_secret(monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", secret := "k3y-of-the-user-0192")
+    told = _without_secrets(Compilation(id="0/0", graph_breaks=(f"login({secret})",), error=f"KeyError: {secret}"))
+    assert secret not in repr(told) and "login" in repr(told)
 
 
 @pytest.mark.parametrize(("flag", "misses", "steps"), [("quiet", 0, 0), (None, 1, 0), ("verbose", 2, 2)])
