@@ -82,6 +82,7 @@ def _from_logs(path: Path, logs: Sequence[Path], earlier: Earlier | None, keep: 
     callers: list[Caller] = []
     findings = []
     settings: dict[str, str] = {}
+    headless = []
     for reader in map(LogReader, logs):
         for caller, unnamed in reader.compilations():
             compilation = diagnosis.named(caller, unnamed)
@@ -91,11 +92,17 @@ def _from_logs(path: Path, logs: Sequence[Path], earlier: Earlier | None, keep: 
                 keep.add(compilation)
         callers += reader.callers
         settings = settings or reader.settings
+        if reader.lacks_start:
+            headless.append(reader.file)
         if gaps := list(reader.gaps()):
             message = f"{reader.file} is incomplete, and only what it holds is explained"
             findings.append(Finding("damaged-log", message, because="; ".join(gaps)))
     if len(findings) > 1:  # a job that is killed cuts every rank's log
         findings = [replace(findings[0], seen=f"{plural(len(findings) - 1, 'other log')} of these are incomplete too")]
+    if headless:
+        message = f"{headless[0]} lacks the first compiles of its process"
+        because = "its start is cut off, or it is of a forked process and they are in the parent's log"
+        findings.append(Finding("damaged-log", message, "error" if headless == logs else "warning", because=because))
     if not diagnosis.compiles:
         findings.append(Finding("no-compiled-code", f"{path} holds no compile, so nothing was explained"))
     report = ExplainReport(

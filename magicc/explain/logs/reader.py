@@ -69,12 +69,17 @@ class LogReader:
         self.settings: dict[str, str] = {}  # as they were in the first compile that states them
         self._writers: dict[int, _Writer] = {}
         self._unreadable = self._altered = self._oversized = 0
-        self._is_cut = False
+        self._is_cut = self._has_trace = False
         self._unfinished: list[str] = []
 
     @property
     def callers(self) -> list[Caller]:
         return [self._caller(pid) for pid in self._writers]
+
+    @property
+    def lacks_start(self) -> bool:
+        """A process numbers files from 0, from its first compile on. Ask after reading."""
+        return self._has_trace and not any(0 in writer.files for writer in self._writers.values())
 
     def compilations(self) -> Iterator[tuple[Caller, Compilation]]:
         for entry in self._entries():
@@ -160,6 +165,7 @@ class LogReader:
             map(str, [f"!{said['compiled_autograd_id']}", *ids] if "compiled_autograd_id" in said else ids)
         )
         if name == "dynamo_start":
+            self._has_trace = True
             writer.stacks[compile_id] = [dict(frame) for frame in fields["stack"]]
             if len(writer.stacks) > _MAX_OPEN:
                 self._abandon(writer, next(iter(writer.stacks)))

@@ -139,6 +139,15 @@ def test_a_log_that_is_cut_off_gives_what_it_holds(log, tmp_path):
     assert [miss["because"][:17] for miss in report["misses"] if miss["changed"]] == ["label was 'plain'"]
 
 
+def test_a_log_that_starts_with_a_later_entry_is_not_clean(log, tmp_path):
+    text = log.read_bytes()
+    (tmp_path / "tail.log").write_bytes(text[text.rindex(b"\n", 0, text.rindex(b'{"dynamo_start"')) + 1 :])
+    (finding,) = explain(tmp_path, None, strict=False).findings
+    assert (finding.severity, "lacks the first compiles" in finding.message) == ("error", True)
+    shutil.copy(log, tmp_path / "parent.log")
+    assert [each.severity for each in explain(tmp_path, None, strict=False).findings] == ["warning"]
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_a_damaged_log_is_said_to_be_so(log, tmp_path, seed):
     text, choose = bytearray(log.read_bytes()), random.Random(seed)

@@ -71,7 +71,7 @@ EXPECTED = {
     "deterministic": ("setting", "deterministic_algorithms", "off", "on"),
     "default_device": ("mode",),
     "forward_ad": ("mode", "the level of forward-mode AD"),
-    "frozen": ("frozen", "layer.bias.requires_grad", "True", "False"),
+    "frozen": ("frozen", "gain.requires_grad", "True", "False"),
     "dropout_rate": ("value", "drop.p", "0.1", "0.2"),
     "int_then_float": ("type", "scale", "2", "2.5"),
     "reset": ("new-code",),

@@ -729,12 +729,12 @@ def cache_for_each_layer(fixed):
 @case
 def frozen(fixed):
     @compiled
-    def frozen(x, layer):
-        return x * layer.bias
+    def frozen(x, gain):
+        return x * gain
 
-    layer = nn.Linear(4, 4).requires_grad_(not fixed)
-    frozen(ones(), layer)
-    frozen(ones(), layer.requires_grad_(False))
+    gain = nn.Parameter(ones(), requires_grad=not fixed)
+    frozen(ones(), gain)
+    frozen(ones(), gain.requires_grad_(False))
 
 
 @case
