@@ -25,8 +25,9 @@ from magicc.agent.worker.inputs import Arguments
 from magicc.dynamo.portable.guards import Match
 from magicc.dynamo.portable.model_guards import trace_guards
 from magicc.dynamo.portable.objects import MismatchError
-from magicc.dynamo.portable.recording import GuardRecording, when_guarded
+from magicc.dynamo.portable.recording import GuardRecording
 from magicc.dynamo.portable.state import ProcessState
+from magicc.dynamo.portable.tracing import when_guarded
 from magicc.dynamo.portable.tree import build_tree
 from magicc.errors import MagiccError
 from magicc.procs.job import Export

@@ -18,6 +18,7 @@ import torch
 
 from magicc.bench.laps import VARIABLE
 from magicc.dynamo.patches import when_imported
+from magicc.dynamo.queries import cache_counters
 
 _STEADY_CALLS = range(10, 400)
 _STEADY_SECONDS = 1.0
@@ -48,12 +49,12 @@ class _Lap:
             from torch._dynamo.precompile_context import PrecompileContext
 
             PrecompileContext.save_to_dynamo_cache()
-        counters = _counters()
+        traces, _, misses = cache_counters()
         lap = {
             "first": self.first,
             "steady_seconds": self.steady(),
-            "traces": counters["stats"]["unique_graphs"] if self.traces is None else self.traces,
-            "compiles": counters["inductor"]["fxgraph_cache_miss"],
+            "traces": traces if self.traces is None else self.traces,
+            "compiles": misses.get("Inductor", 0),
             "has_cuda_graphs": bool(self.replays),
         }
         Path(self._order["folder"], f"{os.getpid()}.json").write_text(json.dumps(lap))
@@ -118,7 +119,7 @@ def main() -> None:
 
     first, *others = order["requests"]
     request(first)
-    lap.first, lap.traces = time.time(), _counters()["stats"]["unique_graphs"]
+    lap.first, lap.traces = time.time(), cache_counters()[0]
     if order["is_steady"]:
         # A service sees many sizes, and only then does stock torch.compile make its graphs dynamic.
         for sizes in [*others, *[first] * _SETTLING_CALLS]:
@@ -130,12 +131,6 @@ def main() -> None:
             seconds.append(request(first))
         lap.steady = lambda: statistics.median(seconds)
     lap.write()
-
-
-def _counters() -> Any:
-    from torch._dynamo.utils import counters
-
-    return counters
 
 
 def _settled_clock() -> float:

@@ -16,8 +16,9 @@ from magicc.dynamo.places import is_installed, is_model_code
 from magicc.dynamo.portable.graphs import require_guarded_code
 from magicc.dynamo.portable.guards import Match, SavedGuards, readable
 from magicc.dynamo.portable.objects import MismatchError, UnportableError, is_fixed
-from magicc.dynamo.portable.recording import GuardRecording, when_guarded
+from magicc.dynamo.portable.recording import GuardRecording
 from magicc.dynamo.portable.state import THREADS, ProcessState
+from magicc.dynamo.portable.tracing import when_guarded
 
 _Flag = tuple[Any, str, Any]  # the source of an object, one of its attributes, and that attribute's value
 _ANSWERS_OF_EXPORT = {"is_dynamo_compiling": False, "is_exporting": True}
@@ -117,7 +118,7 @@ def _require_one_path(traced: list[CodeType]) -> None:
     for code in traced:
         asked = [name for name in _ANSWERS_OF_EXPORT if name in code.co_names]
         if asked and is_model_code(code.co_filename) and not is_installed(code.co_filename):
-            raise UnportableError(f"{code.co_qualname} asks {asked[0]}(), so export may run other code than torch.compile")
+            raise UnportableError(f"{code.co_qualname} asks {asked[0]}(), so export may take another branch")
 
 
 def _require_known_tensors(graph: Any, examples: list[Any], inputs: list[torch.Tensor]) -> None:

@@ -5,7 +5,6 @@ A step or a check that has no row in `guards.py` raises `UnportableError`, so a 
 
 import builtins
 import collections
-import contextvars
 import dataclasses
 import dis
 import functools
@@ -13,16 +12,12 @@ import inspect
 import re
 import types
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch._dynamo import config
 from torch._dynamo import guards as dynamo_guards
-from torch._dynamo.exc import ObservedAttributeError
-from torch._dynamo.source import AttrSource
 
-from magicc.dynamo.patches import Around, Patch
 from magicc.dynamo.portable.guards import (
     CHECKS,
     IMPORTED,
@@ -38,6 +33,7 @@ from magicc.dynamo.portable.guards import (
 )
 from magicc.dynamo.portable.objects import ObjectWriter, UnportableError, is_fixed
 from magicc.dynamo.portable.state import ProcessState
+from magicc.dynamo.portable.tracing import ConstantCall
 
 # `ProcessState` has what these guard.
 _ABOUT_THE_PROCESS = (
@@ -54,72 +50,6 @@ _STRICTER = {
 _POLYFILLS = f"{IMPORTED}torch_dot__dynamo_dot_polyfills"
 _DISTRIBUTED = ("torch.distributed", "torch._C._distributed")
 _KEYWORDS = ("attr", "key", "index", "global_name")
-_ConstantCall = tuple[Any, tuple[Any, ...], dict[str, Any], Any]
-# It gets Dynamo's `DynamoOutput`, and the calls under `assume_constant_result`, which have no guard.
-Listener = Callable[[Any, list[_ConstantCall]], None]
-_listening: contextvars.ContextVar[tuple[Listener, list[_ConstantCall]] | None] = contextvars.ContextVar(
-    "listening", default=None
-)
-
-
-@contextmanager
-def when_guarded(listener: Listener) -> Iterator[None]:
-    """Call `listener` when a trace in this block has its guards, while Dynamo still holds the frame."""
-    _watch_traces()
-    token = _listening.set((listener, []))
-    try:
-        with config.patch(skip_guards_on_constant_func_defaults=False):  # 2.11 skips them
-            yield
-    finally:
-        _listening.reset(token)
-
-
-@functools.cache
-def _watch_traces() -> None:
-    def invoke(original: Around, tx: Any, function: Any, *rest: Any) -> Any:
-        def noted(*args: Any, **kwargs: Any) -> Any:
-            result = function(*args, **kwargs)
-            if listening := _listening.get():
-                listening[1].append((function, args, kwargs, result))
-            return result
-
-        return original(tx, noted, *rest)
-
-    def build(original: Around, traced: Any, *args: Any, **kwargs: Any) -> Any:
-        built = original(traced, *args, **kwargs)
-        if listening := _listening.get():
-            listening[0](traced, listening[1])
-        return built
-
-    def item(original: Around, table: Any, tx: Any, key: Any) -> Any:
-        if _listening.get() and key not in table:  # as in `os.environ.get`
-            table.install_dict_contains_guard(tx, [key])
-        return original(table, tx, key)
-
-    def attribute(original: Around, tx: Any, name: str) -> Any:
-        owner = tx.stack[-1]
-        try:
-            return original(tx, name)
-        except ObservedAttributeError:
-            if _listening.get() and owner.source:
-                dynamo_guards.install_guard(_has_attribute(owner.source, name))
-            raise
-
-    def is_in_closure(original: Around, source: Any) -> bool:
-        return not _listening.get() and original(source)  # Dynamo takes every such class for `__class__`
-
-    Patch.IS_IN_CLOSURE.listen(is_in_closure)
-    Patch.LOAD_ATTRIBUTE.listen(attribute)
-    Patch.ASSUME_CONSTANT.listen(invoke)
-    Patch.GUARD_FRAME.listen(build)
-    Patch.DICT_ITEM.listen(item)
-
-
-def _has_attribute(source: Any, name: str) -> Any:
-    check = dynamo_guards.GuardBuilder.HASATTR
-    if "attr" in inspect.signature(check).parameters:
-        return source.make_guard(functools.partial(check, attr=name))
-    return AttrSource(source, name).make_guard(check)  # 2.11
 
 
 class _Notes:
@@ -162,7 +92,7 @@ class _Notes:
 class GuardRecording:
     """Make it as soon as `when_guarded` calls. `output` is the trace's `OutputGraph`."""
 
-    def __init__(self, code: types.CodeType, output: Any, state: ProcessState, constants: list[_ConstantCall]) -> None:
+    def __init__(self, code: types.CodeType, output: Any, state: ProcessState, constants: list[ConstantCall]) -> None:
         self.writer = ObjectWriter()
         self.scope: dict[str, Any] = output.global_scope
         self.traced = list(dict.fromkeys([code, *output.tracing_context.traced_code]))

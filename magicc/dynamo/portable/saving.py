@@ -24,8 +24,9 @@ from magicc.dynamo.portable.frames import Entered, SavedFrame, optimizer_of
 from magicc.dynamo.portable.graphs import CapturedGraph, capturing, inductor_of, load_graph, watch_graphs
 from magicc.dynamo.portable.guards import Match
 from magicc.dynamo.portable.objects import MismatchError, UnportableError
-from magicc.dynamo.portable.recording import GuardRecording, when_guarded
+from magicc.dynamo.portable.recording import GuardRecording
 from magicc.dynamo.portable.state import THREADS
+from magicc.dynamo.portable.tracing import when_guarded
 
 _log = logging.getLogger("magicc.precompiled")
 

@@ -1,0 +1,82 @@
+"""Watch a trace whose guards are to be saved, and have Dynamo guard some things that it would take on trust."""
+
+import contextvars
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from torch._dynamo import config
+from torch._dynamo import guards as dynamo_guards
+from torch._dynamo.exc import ObservedAttributeError
+from torch._dynamo.source import AttrSource
+
+from magicc.dynamo.patches import Around, Patch
+
+ConstantCall = tuple[Any, tuple[Any, ...], dict[str, Any], Any]
+# It gets Dynamo's `DynamoOutput`, and the calls under `assume_constant_result`, which have no guard.
+Listener = Callable[[Any, list[ConstantCall]], None]
+_listening: contextvars.ContextVar[tuple[Listener, list[ConstantCall]] | None] = contextvars.ContextVar(
+    "listening", default=None
+)
+
+
+@contextmanager
+def when_guarded(listener: Listener) -> Iterator[None]:
+    """Call `listener` when a trace in this block has its guards, while Dynamo still holds the frame."""
+    _watch_traces()
+    token = _listening.set((listener, []))
+    try:
+        with config.patch(skip_guards_on_constant_func_defaults=False):  # 2.11 skips them
+            yield
+    finally:
+        _listening.reset(token)
+
+
+@functools.cache
+def _watch_traces() -> None:
+    def invoke(original: Around, tx: Any, function: Any, *rest: Any) -> Any:
+        def noted(*args: Any, **kwargs: Any) -> Any:
+            result = function(*args, **kwargs)
+            if listening := _listening.get():
+                listening[1].append((function, args, kwargs, result))
+            return result
+
+        return original(tx, noted, *rest)
+
+    def build(original: Around, traced: Any, *args: Any, **kwargs: Any) -> Any:
+        built = original(traced, *args, **kwargs)
+        if listening := _listening.get():
+            listening[0](traced, listening[1])
+        return built
+
+    def item(original: Around, table: Any, tx: Any, key: Any) -> Any:
+        if _listening.get() and key not in table:  # as in `os.environ.get`
+            table.install_dict_contains_guard(tx, [key])
+        return original(table, tx, key)
+
+    def attribute(original: Around, tx: Any, name: str) -> Any:
+        owner = tx.stack[-1]
+        try:
+            return original(tx, name)
+        except ObservedAttributeError:
+            if _listening.get() and owner.source:
+                dynamo_guards.install_guard(_has_attribute(owner.source, name))
+            raise
+
+    def is_in_closure(original: Around, source: Any) -> bool:
+        return not _listening.get() and original(source)  # Dynamo takes every such class for `__class__`
+
+    Patch.IS_IN_CLOSURE.listen(is_in_closure)
+    Patch.LOAD_ATTRIBUTE.listen(attribute)
+    Patch.ASSUME_CONSTANT.listen(invoke)
+    Patch.GUARD_FRAME.listen(build)
+    Patch.DICT_ITEM.listen(item)
+
+
+def _has_attribute(source: Any, name: str) -> Any:
+    check = dynamo_guards.GuardBuilder.HASATTR
+    if "attr" in inspect.signature(check).parameters:
+        return source.make_guard(functools.partial(check, attr=name))
+    return AttrSource(source, name).make_guard(check)  # 2.11
