@@ -41,7 +41,10 @@ RUNS = {
     "warm-hole": Run("warm block.yaml --out holed -j 1 --set max_graphs=1", loose=("digest",), slow=True),
     "warm-shard": Run("warm block.yaml -o shard -j 1 --shard 1/2", loose=("digest", "split"), slow=True),
     "warm-ranks": Run("warm every_key.yaml -o ranks -j 1 --set modes=inference", loose=("digest",), slow=True),
-    "warm-sample": Run("warm project -o to_warm -j 1 --native", loose=("digest",), serves_the_sample=True, slow=True),
+    # Among its builds is a probe for each instruction set that the CPU has.
+    "warm-sample": Run(
+        "warm project -o to_warm -j 1 --native", loose=("digest", "kernel_builds"), serves_the_sample=True, slow=True
+    ),
     "validate": Run("validate warmed -j 1 --random 0 --traffic recording --fail-on error", after=("warm",)),
     "validate-damaged": Run("validate damaged"),
     "validate-no-bundle": Run("validate project"),
