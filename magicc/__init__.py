@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from magicc.serve.saved import save_arguments
     from magicc.serve.sizes import require_dynamic, size_carrier
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["MagiccError", "load", "require_dynamic", "save_arguments", "size_carrier"]
 
 # Imported on first use, so that the command line never pays for torch.

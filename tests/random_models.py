@@ -102,6 +102,23 @@ def assumed(): return SCALE
 @torch.compiler.assume_constant_result
 def probed(): return SCALE
 
+def scaling(by):
+    def decorate(cls):
+        inner = cls.__init__
+        def __init__(self): inner(self); self.item *= by
+        cls.__init__ = __init__
+        return cls
+    return decorate
+@scaling(1.0)
+@dataclasses.dataclass
+class Wrapped: item: float = 2.0
+def cell(function, name): return function.__closure__[function.__code__.co_freevars.index(name)]
+@dataclasses.dataclass
+class Preset: item: float = 2.0
+
+class Tabled:
+    def __init__(self, table={"k": 2.0}): self.item = table["k"]
+
 class Double:
     def apply(self, x): return x * 2
 class Triple:
@@ -201,6 +218,19 @@ SPECIAL = {
     "patched torch function": ("pass", "F.softsign(x)", "F.softsign = tripled"),
     "patched torch layer": ("self.a = nn.Softsign()", "self.a(x)", "nn.Softsign.forward = lambda self, x: x * 3"),
     "class in a closure": ("self.a = closure(Double)", "self.a()().apply(x)", "self.a = closure(Triple)"),
+    "id of a layer": (
+        "self.a = Layer(2.0); self.b = closure(self.a)",
+        "x * 2 if {id(self.a): 1}.get(id(self.b())) else x",
+        "self.b = closure(Layer(2.0))",
+    ),
+    "default of a field": ("pass", "x * Preset().item", "Preset.__init__.__defaults__ = (3.0,)"),
+    "table as a default": ("pass", "x * Tabled().item", "Tabled.__init__.__defaults__[0]['k'] = 3.0"),
+    "closure of __init__": ("pass", "x * Wrapped().item", "cell(Wrapped.__init__, 'by').cell_contents = 3.0"),
+    "wrapped __init__": (
+        "pass",
+        "x * Wrapped().item",
+        "cell(Wrapped.__init__, 'inner').cell_contents.__defaults__ = (3.0,)",
+    ),
     "caught KeyError": ("self.a = {}", "x * lookup(self.a)", "self.a['k'] = 3.0"),
     "caught AttributeError": ("self.a = Plain(1)", "x * fetch(self.a)", "self.a.extra = 3.0"),
     "caught IndexError": ("self.a = []", "x * first(self.a)", "self.a.append(3.0)"),

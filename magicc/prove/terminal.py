@@ -97,9 +97,10 @@ def show_command_warm(out: Console, report: CommandWarmReport) -> None:
     if report.bundle:
         counts = report.counts
         built = f"{plural(counts.graph_compiles, 'graph compile')} and {plural(counts.kernel_builds, 'kernel build')}"
-        work = f"{built} in {plural(len(report.starts), 'start')}{'; the last built nothing' * report.confirmed}"
+        starts = plural(len(report.starts), "start")
+        work = f"{built} in {starts} (the last built nothing)" if report.confirmed else f"{built} in {starts}"
         work = "up to date, nothing compiled" if report.unchanged and report.confirmed else work
-        labelled(out, "work", f"{work}, {report.seconds:.1f} s", indent=0)
+        labelled(out, "work", f"{work}, {report.seconds:.1f} s in all", indent=0)
         labelled(out, "bundle", f"{report.bundle} ({report.bundle_bytes / 1e6:.1f} MB)", indent=0)
         labelled(out, "serve", shlex.join(["magicc", "run", "--bundle", report.bundle, "--", *report.argv]), indent=0)
 

@@ -112,7 +112,7 @@ def show_frames(out: Console, frames: Sequence[FrameTier]) -> None:
             labelled(out, "no trace", f"{tier}: {'; '.join(named)}", "green", indent=0)
         for frame in own:
             if tier == "cached":
-                labelled(out, "traced", f"{frame.name} stays cached: {frame.why}", "yellow", indent=0)
+                labelled(out, "traced", f"{frame.name}, because {frame.why}", "yellow", indent=0)
 
 
 def show_closing(out: Console, report: Report) -> None:

@@ -181,3 +181,16 @@ def test_what_only_exports_branch_reads_is_guarded(asks):
     setattr(Net, name, 3.0)
     with torch.no_grad(), pytest.raises(MismatchError, match=name):
         Match(saved, {"model": model}, {}, ProcessState())
+
+
+def test_an_address_that_a_table_lacks_is_not_saved():
+    class Net(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.holder, self.skipped = Holder(), {}
+
+        def forward(self, x):
+            return x if id(self.holder) in self.skipped else x * 2
+
+    with pytest.raises(UnportableError, match=r"id\(\) of model.holder"):
+        trace_guards(Net(), (X,), {}, [X])

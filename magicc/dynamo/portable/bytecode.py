@@ -9,7 +9,8 @@ from torch._dynamo.resume_execution import ContinueExecutionCache
 
 from magicc.dynamo.portable.guards import IMPORTED, Match
 from magicc.dynamo.portable.objects import MismatchError, UnportableError, code_digest
-from magicc.dynamo.portable.recording import GuardRecording, loaded_globals
+from magicc.dynamo.portable.recording import GuardRecording
+from magicc.dynamo.portable.trusted import loaded_globals
 
 _GRAPH = "__compiled_fn"
 _installations = itertools.count()

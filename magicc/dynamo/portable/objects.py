@@ -40,6 +40,7 @@ _BUILT_IN = (
     types.MemberDescriptorType,
 )
 _OPERATORS = (torch._ops.OperatorBase, torch._ops.OpOverloadPacket)
+_TABLES_OF_A_MODULE = [name for name, each in vars(torch.nn.Module()).items() if isinstance(each, dict | set)]
 _RESUMING = "torch._dynamo.resume_execution"
 _CACHED_FUNCTION = type(functools.cache(len))
 
@@ -276,7 +277,7 @@ def _describe(value: Any) -> tuple[list[Any], list[Any]]:
         return ["enum member", f"{kind.__qualname__}.{value.name}"], [kind, value.value, state]
     if issubclass(kind, torch.Tensor):
         if value.layout != torch.strided or value.is_nested or kind not in (torch.Tensor, torch.nn.Parameter):
-            raise UnportableError(f"a {kind.__name__} is known only by its address")
+            raise _unknown(kind)
         layout = [str(value.dtype), str(value.device), list(value.shape), list(value.stride()), value.requires_grad]
         return ["tensor", f"a {kind.__name__}", *layout], []
     if issubclass(kind, torch.optim.Optimizer):  # Dynamo guards its groups and state by themselves
@@ -295,11 +296,18 @@ def _describe(value: Any) -> tuple[list[Any], list[Any]]:
         return ["Triton kernel", value.base_fn.__name__, [*map(str, value.configs)], [*value.keys]], [value.fn]
     if kind.__module__ == "torch._library.custom_ops":  # its code counts where a graph calls it
         return ["custom op", value._qualname], []
-    if issubclass(kind, torch.nn.Module) or not all(map(_is_written_in_python, kind.__mro__[:-1])):
-        raise UnportableError(f"a {kind.__name__} is known only by its address")
+    if not all(map(_is_written_in_python, kind.__mro__[:-1])):
+        raise _unknown(kind)
     slots = [name for base in kind.__mro__ for name, each in vars(base).items() if _is_slot(each)]
     state = {name: getattr(value, name, ...) for name in slots} | getattr(value, "__dict__", {})
+    # A module without weights, layers or hooks is only a function.
+    if issubclass(kind, torch.nn.Module) and any(state.pop(name, None) for name in _TABLES_OF_A_MODULE):
+        raise _unknown(kind)
     return ["object", f"a {kind.__name__}"], [kind, state]
+
+
+def _unknown(kind: type) -> UnportableError:
+    return UnportableError(f"a {kind.__module__}.{kind.__name__} is known only by its address")
 
 
 def _describe_class(cls: type) -> tuple[list[Any], list[Any]]:

@@ -3,15 +3,12 @@
 A step or a check that has no row in `guards.py` raises `UnportableError`, so a new torch's new kind is never dropped.
 """
 
-import builtins
-import collections
 import dataclasses
-import dis
-import functools
 import inspect
+import json
 import re
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -31,9 +28,11 @@ from magicc.dynamo.portable.guards import (
     secret_digest,
     tensor_trait,
 )
+from magicc.dynamo.portable.notes import Notes
 from magicc.dynamo.portable.objects import ObjectWriter, UnportableError, is_fixed
 from magicc.dynamo.portable.state import ProcessState
 from magicc.dynamo.portable.tracing import ConstantCall
+from magicc.dynamo.portable.trusted import Trusted, nested_code
 
 # `ProcessState` has what these guard.
 _ABOUT_THE_PROCESS = (
@@ -49,44 +48,6 @@ _STRICTER = {
 # Dynamo's own versions of builtins, which no program runs. To check them, a start would have to import Dynamo.
 _POLYFILLS = f"{IMPORTED}torch_dot__dynamo_dot_polyfills"
 _DISTRIBUTED = ("torch.distributed", "torch._C._distributed")
-_KEYWORDS = ("attr", "key", "index", "global_name")
-
-
-class _Notes:
-    """Stands for a `GuardManager`."""
-
-    def __init__(self, step: str, key: Any, name: str, value: Any, is_ordered: bool = False) -> None:
-        self.step, self.key, self.name, self.value, self.is_ordered = step, key, name, value, is_ordered
-        self.children: dict[Any, _Notes] = {}
-        self.checks: list[tuple[str, tuple[Any, ...]]] = []
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> Any:
-        return dynamo_guards.DictGuardManager if self.is_ordered else _Notes
-
-    def __getattr__(self, method: str) -> Callable[..., Any]:
-        if method.endswith("_manager"):
-            return functools.partial(self._add_child, method.removesuffix("_manager"))
-        if method.startswith("add_"):
-            return lambda *arguments: self.checks.append((method[4:].removesuffix("_guard"), arguments))
-        raise UnportableError(f"this torch builds guards with `{method}`, which magicc does not know")
-
-    def _add_child(self, step: str, source: str, example_value: Any, guard_manager_enum: Any, **rest: Any) -> Any:
-        key = next((rest[name] for name in _KEYWORDS if name in rest), source if step == "lambda" else None)
-        is_ordered = guard_manager_enum.name == "DICT_GUARD_MANAGER" and isinstance(example_value, dict)
-        return self.child(step, key, source, example_value, is_ordered)
-
-    def child(self, step: str, key: Any, name: str, value: Any, is_ordered: bool = False) -> "_Notes":
-        place = (
-            step,
-            key if isinstance(key, str | int | None) else repr(key) if type(key) in (tuple, slice) else id(key),
-        )
-        return self.children.setdefault(place, _Notes(step, key, name, value, is_ordered))
-
-    def walk(self) -> Iterator["_Notes"]:
-        yield self
-        for child in list(self.children.values()):
-            yield from child.walk()
 
 
 class GuardRecording:
@@ -98,7 +59,7 @@ class GuardRecording:
         self.traced = list(dict.fromkeys([code, *output.tracing_context.traced_code]))
         self.names = {name for each in self.traced if not is_fixed(each.co_filename) for name in each.co_names}
         self._output, self._state, self._constants = output, state, constants
-        self._root = _Notes("", None, "", None)
+        self._root = Notes("", None, "", None)
         self._by_id: dict[int, Any] = {}
         self._expressions: list[str] = []
         self._made: dict[str, Any] = {}
@@ -106,7 +67,9 @@ class GuardRecording:
             raise UnportableError(f"it runs under a {active[0]}")
         with torch._C.DisableTorchFunction(), config.patch(_STRICTER):
             self._build(code)
-        self._guard_what_dynamo_trusts()
+        trusted = Trusted(self._root, self._by_id, set(self.traced), self.names)
+        trusted.guard(code, output.global_scope)
+        self._expressions += trusted.expressions
 
     def is_made(self, name: str) -> bool:
         """Whether Dynamo added this global, and the program did not."""
@@ -130,7 +93,7 @@ class GuardRecording:
         root, nodes = self._root, list[Node]()
         indices: dict[int, int] = {}
 
-        def add(notes: _Notes, parent: int, step: str, base: str) -> None:
+        def add(notes: Notes, parent: int, step: str, base: str) -> None:
             key = _lambda_text(notes.name, base) if step == "lambda" else self._key(notes)
             checks = self._encoded(notes.name, self._checks, notes)
             indices[id(notes)] = index = len(nodes)
@@ -177,7 +140,15 @@ class GuardRecording:
             sources=[self.writer.refer(scope) for scope in self._unguarded_sources()],
             constants=[self._encoded(each[0].__name__, self.writer.encode, each)[1:] for each in self._constants],
         )
-        return _with_names(saved, self._stable_names())
+        self.require_no_address(saved := _with_names(saved, self._stable_names()))
+        return saved
+
+    def require_no_address(self, saved: Any) -> None:
+        """A trace takes `id(x)` for a constant. It may compare two of those, but another process has other ones."""
+        names = {id(each.value): each.name for each in self._root.walk() if each.name}
+        for number in map(int, re.findall(r"\b\d{6,}\b", json.dumps(saved))):
+            if number in names:
+                raise UnportableError(f"it keeps or looks up the id() of {readable(names[number])}")
 
     def _names_of_calls(self) -> set[str]:
         """Those by which the traced code may have asked torch about the process."""
@@ -223,7 +194,7 @@ class GuardRecording:
                 guard.create_fn(builder, fresh)
         self._expressions += [text for text, _ in builder.object_aliasing_guard_codes]
         self._distinct = builder.no_tensor_aliasing_guard_managers
-        self._overlaps: list[tuple[list[_Notes], list[_Notes]]] = []
+        self._overlaps: list[tuple[list[Notes], list[Notes]]] = []
         for guard in output.aotautograd_guards:
             if isinstance(guard, torch._guards.DuplicateInputs):
                 self._expressions.append(f"{guard.input_source_a.name} is {guard.input_source_b.name}")
@@ -232,85 +203,9 @@ class GuardRecording:
                 reach = builder.get_guard_manager_from_source
                 self._overlaps.append(([*map(reach, shared)], [*map(reach, apart)]))
 
-    def _guard_what_dynamo_trusts(self) -> None:
-        """Within a process, Dynamo trusts a class to keep its methods, and constants, and a function its globals."""
-        traced = set(self.traced)
-        methods: dict[type, list[str]] = {}
-        if not is_fixed(self.traced[0].co_filename):
-            self._guard_builtins(self.traced[0], self._output.global_scope)
-        for notes in list(self._root.walk()):
-            is_class = isinstance(notes.value, type)
-            if not any(kind in ("type_match", "id_match") for kind, _ in notes.checks):
-                continue
-            cls = notes.value if is_class else type(notes.value)
-            if cls not in methods:
-                methods[cls] = self._guard_methods(cls, traced)
-            if is_class:
-                self._guard_class_constants(cls)
-            own = None if is_class or notes.is_ordered else _instance_dict(notes.value)
-            for name in methods[cls] if own is not None else ():
-                if name not in own and not name.startswith("__"):  # type: ignore[operator]
-                    table = notes.child("get_generic_dict", None, f"{notes.name}.__dict__", own)
-                    table.checks.append(("dict_contains", (False, name, None, None)))
-        for notes in list(self._root.walk()):
-            # `move_to_end` leaves the order that torch's guard reads as it was.
-            if isinstance(notes.value, collections.OrderedDict) and notes.is_ordered and len(notes.value) > 1:
-                if not all(map(_is_constant, notes.value)):
-                    raise UnportableError(f"the order of {readable(notes.name)} cannot be checked again")
-                self._expressions.append(f"list({notes.name}) == {list(notes.value)!r}")
-            function = notes.value.__func__ if type(notes.value) is types.MethodType else notes.value
-            if type(function) is types.FunctionType and function.__code__ in traced:
-                self._guard_function(notes, function)
-
-    def _guard_methods(self, cls: type, traced: set[types.CodeType]) -> list[str]:
-        """Guard the methods that were traced, on the class and on the base that has each. Returns their names."""
-        names = []
-        for base in cls.__mro__:
-            for name, member in vars(base).items():
-                function = member.fget if isinstance(member, property) else _unbound(member)
-                if type(function) is not types.FunctionType or function.__code__ not in traced:
-                    continue
-                for owner in dict.fromkeys([base, cls] if inspect.getattr_static(cls, name) is member else [base]):
-                    place = self._root.child("object", owner, owner.__qualname__, owner)
-                    place = place.child("getattr", name, f"{owner.__qualname__}.{name}", getattr(owner, name))
-                    if isinstance(member, property):
-                        place.child("getattr", "fget", place.name, function)
-                if not isinstance(member, property) and not is_fixed(function.__code__.co_filename):
-                    names.append(name)
-        return list(dict.fromkeys(names))
-
-    def _guard_class_constants(self, cls: type) -> None:
-        """2.11 builds in a list or set of constants that is read from a class."""
-        for name in sorted(self.names.intersection(dir(cls))):
-            value = inspect.getattr_static(cls, name, None)
-            if type(value) in (list, set, tuple) and _is_constant(value) and not name.startswith("__"):
-                owner = self._root.child("object", cls, cls.__qualname__, cls)
-                owner.child("getattr", name, f"{cls.__qualname__}.{name}", value).checks[:] = [
-                    ("equals_match", (value,))
-                ]
-
-    def _guard_function(self, notes: _Notes, function: types.FunctionType) -> None:
-        code = notes.child("code", None, f"{notes.name}.__code__", function.__code__)
-        self._by_id[id(function.__code__)] = function.__code__
-        code.checks[:] = [("id_match", (id(function.__code__),))]
-        if is_fixed(function.__code__.co_filename):
-            return
-        if "__builtins__" in function.__globals__:
-            self._by_id[id(function.__globals__)] = function.__globals__
-            scope = notes.child("getattr", "__globals__", f"the module of {notes.name}", function.__globals__)
-            scope.checks[:] = [("id_match", (id(function.__globals__),))]
-            self._guard_builtins(function.__code__, function.__globals__)
-
-    def _guard_builtins(self, code: types.CodeType, scope: dict[str, Any]) -> None:
-        """No global may come to hide a builtin that the code uses."""
-        for name in loaded_globals(code):
-            if name not in scope and hasattr(builtins, name):
-                module = self._root.child("object", scope, f"the module {scope.get('__name__')}", scope)
-                module.checks.append(("dict_contains", (False, name, None, None)))
-
     def _unguarded_sources(self) -> list[dict[str, Any]]:
         guarded = [each.value for each in self._root.walk() if type(each.value) is types.CodeType]
-        covered = {inner for code in [self.traced[0], *guarded] for inner in _nested(code)}
+        covered = {inner for code in [self.traced[0], *guarded] for inner in nested_code(code)}
         scopes = {}
         for code in self.traced:
             if code not in covered and not is_fixed(code.co_filename):
@@ -319,16 +214,16 @@ class GuardRecording:
                 scopes[module.__name__] = vars(module)
         return list(scopes.values())
 
-    def _key(self, notes: _Notes) -> Any:
+    def _key(self, notes: Notes) -> Any:
         return self._encoded(notes.name, self.writer.encode, notes.key)
 
-    def _checks(self, notes: _Notes) -> list[list[Any]]:
+    def _checks(self, notes: Notes) -> list[list[Any]]:
         checks = [self._check(notes, kind, *arguments) for kind, arguments in notes.checks]
         if notes.is_ordered:  # torch takes its type and length from the example
             checks[:0] = [["type_match", self.writer.refer(type(notes.value))], ["ordered", dict.__len__(notes.value)]]
         return [each for at, each in enumerate(checks) if each not in checks[:at]]
 
-    def _check(self, notes: _Notes, kind: str, *arguments: Any) -> list[Any]:
+    def _check(self, notes: Notes, kind: str, *arguments: Any) -> list[Any]:
         encode = self.writer.encode
         match kind:
             case "id_match" | "type_match":
@@ -382,36 +277,6 @@ def _with_names(saved: SavedGuards, names: dict[str, str]) -> SavedGuards:
         for parent, step, key, name, checks in saved["nodes"]
     ]
     return saved
-
-
-def loaded_globals(code: types.CodeType) -> list[str]:
-    steps = (step for each in _nested(code) for step in dis.get_instructions(each))
-    return list(dict.fromkeys(step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")))
-
-
-def _unbound(member: Any) -> Any:
-    return member.__func__ if isinstance(member, staticmethod | classmethod) else member
-
-
-def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _nested(constant)
-
-
-def _instance_dict(value: Any) -> dict[str, Any] | None:
-    try:
-        table = object.__getattribute__(value, "__dict__")
-    except AttributeError:
-        return None
-    return table if type(table) is dict else None
-
-
-def _is_constant(value: Any) -> bool:
-    if type(value) in (tuple, list, set):
-        return all(map(_is_constant, value))
-    return value is None or type(value) in (bool, int, float, str, bytes, torch.dtype, torch.device)
 
 
 def _lambda_text(name: str, base: str) -> str:

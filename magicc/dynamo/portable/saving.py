@@ -121,6 +121,7 @@ class _Saving:
         held = writer.encode(graph.held if graph else [])
         optimizer = [optimizers.save_initialization(*each, writer) for each in self.initializations]
         guards = recording.save(on_gpu=bool(graph and graph.on_gpu))
+        recording.require_no_address(bytecode)
         if not graph or graph.on_gpu:
             del guards["state"][THREADS]
         saved = SavedFrame(

@@ -178,6 +178,8 @@ class Diagnosis:
         """A failed guard ranks above what the disk lacked, which mostly follows from it."""
         reason, changed = FIXES[recompile.kind].reason, _changed(recompile)
         is_told_better = self._in_bundle and miss.reason == reason != "guard"  # by the range that the bundle covers
+        # A bundle has a graph for decoding too, so what matters is why that one did not fit.
+        is_told_better |= self._in_bundle and recompile.kind == "decode-step" and miss.reason != "new-graph"
         if is_told_better or (recompile.kind == "backend" and miss.reason == "setting"):
             return replace(miss, changed=changed)
         faults = [each for each in (Cause(miss.reason, miss.because), *miss.also) if each.reason in _OF_THE_CACHE]
@@ -340,7 +342,7 @@ class Diagnosis:
         if phases["kernels"] * 2 > phases.total():
             fix = "serve from a bundle, which holds the built kernels: `magicc warm --out B -- COMMAND`"
         elif self._in_bundle:
-            fix = "`frames[].why` in the report says what keeps each frame from a tier that needs no trace"
+            fix = "the `traced` lines say why each frame cannot start from a saved graph"
         else:
             fix = "serve from a bundle (`magicc warm --out B -- COMMAND`), or compile repeated blocks one by one"
         yield CauseSummary(

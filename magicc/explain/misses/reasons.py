@@ -50,7 +50,7 @@ REASONS = {
     ),
     "process-group": Advice("create process groups in the same order as when the cache was filled"),
     "size": Advice(
-        "warm with such a request too (in a config, widen `sizes`), or pad the request",
+        "warm with such a request too (`run --update` keeps it; in a config, widen `sizes`), or pad the request",
         "mark that size dynamic, or let `magicc warm` cover the whole range",
     ),
     "stride": Advice(
