@@ -23,6 +23,7 @@ class Lane:
     label: str
     bars: list[Bar]
     seconds: float
+    undrawn: int
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,7 @@ class Timeline:
             left_out = max((shift for since, shift in self._shifts if since <= each.started), default=0.0)
             at = each.started - self.origin
             bars.append(Bar(each, (at - left_out) * self._scale, each.seconds * self._scale, at))
-        return Lane(label, bars, sum(each.seconds for each in compiles))
+        return Lane(label, bars, sum(each.seconds for each in compiles), len(compiles) - len(bars))
 
 
 def frames_of(report: CompilesReport) -> list[FrameCompiles]:
