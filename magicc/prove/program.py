@@ -183,7 +183,7 @@ class ProgramCover:
         for entry in self.entries:
             if entry.entered:
                 yield entry, None, entry.entered
-            read, seen = self._read(entry) - self._constants_of_the_model(entry), set()
+            read, seen = self._read(entry), set()
             for source, fitted in (*entry.values.items(), *entry.present.items()):
                 is_new = names_in(fitted.expression) or (fitted.held, fitted.samples) not in seen
                 if is_new and (source in read or not read_only):
@@ -198,13 +198,6 @@ class ProgramCover:
             for condition in frame.conditions
             for name in names_in(condition.text)
         }
-
-    def _constants_of_the_model(self, entry: Entry) -> set[str]:
-        """No request holds these, and no compile saw them change. The survey's graphs need not have read them."""
-        frames = [*self._graphs_at(entry, first=True), *self._graphs_at(entry, first=False)]
-        held = {each.source for frame in frames for each in frame.guard_inputs.values() if each.is_global_state}
-        fits = [*entry.values.items(), *entry.present.items()]
-        return held - {source for source, fitted in fits if names_in(fitted.expression)}
 
     def _graphs_at(self, entry: Entry, first: bool) -> list[Frame]:
         """A graph counts only where it was seen to run: it has guards on much that is not a number."""

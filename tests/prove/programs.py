@@ -122,3 +122,20 @@ def padded():
         compiled(decode_whole, dynamic=True),
     )
     return lambda n: second(first(torch.randn(3, n)))
+
+
+class Options:
+    pass
+
+
+def optional(x, options):
+    try:
+        return x.view(options.shape)
+    except AttributeError:
+        return x.view(-1)
+
+
+def probing():
+    """Dynamo guards the absent attribute only in a trace that is saved, which takes Inductor."""
+    view = torch.compile(optional, dynamic=True)
+    return lambda n: view(torch.randn(n, 4), Options())

@@ -123,3 +123,8 @@ def test_a_program_is_stored_as_it_was_written():
 def test_sizes_that_the_function_does_not_take_are_refused(options):
     with pytest.raises(InputError, match=r"cannot take the sizes as keywords.*'n'"):
         plan(program("tiled", {"rows": "2..9"}), options)
+
+
+def test_the_survey_samples_what_only_a_saved_graph_guards(options, tmp_path):
+    coverage = warm(program("probing", {"n": "2..300"}), tmp_path / "bundle", options).coverage
+    assert (coverage.evidence, coverage.complete, coverage.reason) == ("inferred", True, None)

@@ -76,7 +76,10 @@ class Subject:
         self._visits = Visits()
         watch_frames(self._on_frame, drop_guards=self._config.guards == "dropped" and not setup.surveys)
         if setup.surveys:
+            from magicc.dynamo.portable.tracing import guard_as_if_saving  # it imports Dynamo
+
             keep_every_guard()
+            guard_as_if_saving()  # or it would not sample all that the real graphs' guards read
         watch_graph_runs(self._ran.setdefault, self._unguarded.add, self._visits.entered)
         self._compiled: Callable[..., Any] = self._serve(setup) if compiled is None else compiled
         serve_no_higher_than(setup.highest_tier)

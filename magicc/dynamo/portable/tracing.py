@@ -4,7 +4,7 @@ import contextvars
 import functools
 import inspect
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from torch._dynamo import config
@@ -32,6 +32,16 @@ def when_guarded(listener: Listener) -> Iterator[None]:
             yield
     finally:
         _listening.reset(token)
+
+
+def guard_as_if_saving() -> None:
+    """From now on, every trace has the guards of one that is saved."""
+
+    def trace(original: Around, *args: Any, **kwargs: Any) -> Any:
+        with nullcontext() if _listening.get() else when_guarded(lambda *_: None):
+            return original(*args, **kwargs)
+
+    Patch.TRACE.listen(trace)
 
 
 @functools.cache
