@@ -7,17 +7,18 @@ from typing import Any
 
 from magicc.bundle.environment import Environment, Needs
 from magicc.bundle.records import Manifest
+from magicc.trace.events import MisfitKind, Misfits
 
 _STEERS_THE_COMPILER = re.compile("INDUCTOR|DYNAMO|TRITON|^CXX$")
 # Each of these CPU features changes the compiler's flags, and so the name of every C++ kernel.
 IN_KERNEL_NAMES = {"amx_tile", "avx512_bf16", "avx512_vnni"}
-_MUST_MATCH = {
-    "platform": "the platform",
-    "python": "Python",
-    "torch": "torch",
-    "gpu": "the GPU",
-    "cuda": "CUDA",
-    "triton": "Triton",
+_MUST_MATCH: dict[str, tuple[str, MisfitKind]] = {
+    "platform": ("the platform", "device"),
+    "python": ("Python", "version"),
+    "torch": ("torch", "version"),
+    "gpu": ("the GPU", "device"),
+    "cuda": ("CUDA", "version"),
+    "triton": ("Triton", "version"),
 }
 # A library's string table names each version that it defines or asks for.
 # A pattern that opened with the zero byte would be tried at half of all places, on every start.
@@ -27,7 +28,7 @@ _IN_LIBRARY = [
 _LIBRARY_OF = {"GLIBC": "glibc", "GLIBCXX": "libstdc++", "CXXABI": "libstdc++"}
 
 
-def misfits(manifest: Manifest, here: Environment) -> list[str]:
+def misfits(manifest: Manifest, here: Environment) -> Misfits:
     """Each way in which `here` differs from where the bundle was built, if it matters."""
     return unmet(needs_of(manifest), here)
 
@@ -83,23 +84,23 @@ def thread_note(manifest: Manifest, variables: Mapping[str, str | None]) -> str 
     return None
 
 
-def unmet(needs: Needs, here: Environment) -> list[str]:
+def unmet(needs: Needs, here: Environment) -> Misfits:
     built = needs.environment
     if built.gpu and not here.gpu:
-        return [f"it needs {built.gpu} as {built.device}, and there is no such device"]
-    found = [
-        f"{label} is {getattr(here, name) or 'absent'} here and {getattr(built, name)} in the bundle"
-        for name, label in _MUST_MATCH.items()
+        return {f"it needs {built.gpu} as {built.device}, and there is no such device": "device"}
+    found: Misfits = {
+        f"{label} is {getattr(here, name) or 'absent'} here and {getattr(built, name)} in the bundle": kind
+        for name, (label, kind) in _MUST_MATCH.items()
         if getattr(here, name) != getattr(built, name)
-    ]
+    }
     # C++ kernels are built with -march=native, and torch does not put the CPU in their names.
     if needs.same_cpu and here.cpu != built.cpu:
-        found.append(f"the CPU's instruction set is {here.cpu} here and {built.cpu} in the bundle")
+        found[f"the CPU's instruction set is {here.cpu} here and {built.cpu} in the bundle"] = "device"
     if needs.same_cpu and (lacking := sorted(set(built.cpu_features) - set(here.cpu_features))):
-        found.append(f"this CPU lacks {', '.join(lacking)}")
+        found[f"this CPU lacks {', '.join(lacking)}"] = "device"
     if needs.same_path and here.torch_path != built.torch_path:
-        found.append(f"torch is at {here.torch_path} here and at {built.torch_path} in the bundle (`pins: off`)")
-    return found + too_old(here.symbol_versions, needs.symbol_versions)
+        found[f"torch is at {here.torch_path} here and at {built.torch_path} in the bundle (`pins: off`)"] = "other"
+    return found | dict.fromkeys(too_old(here.symbol_versions, needs.symbol_versions), "other")
 
 
 def disagreements(manifest: Manifest, other: Manifest) -> Iterator[tuple[str, Any, Any]]:

@@ -9,8 +9,13 @@ from magicc.codec import file_digest, has_digest
 from magicc.dynamo.sources import defining_files
 from magicc.errors import CannotRunError
 from magicc.serve.environment import describe_environment
+from magicc.trace.events import Misfits
 
 _checks_models = True
+
+
+class ForeignBundleError(CannotRunError):
+    misfits: Misfits
 
 
 def require_environment(bundle: Path, manifest: Manifest, conflicts: list[str]) -> None:
@@ -18,13 +23,15 @@ def require_environment(bundle: Path, manifest: Manifest, conflicts: list[str]) 
     first, *others = manifest.devices
     unfit = misfits(manifest, describe_environment(first))
     if unfit and any(not misfits(manifest, describe_environment(device)) for device in others):
-        unfit = []
-    if differences := unfit + conflicts:
-        raise CannotRunError(
+        unfit = {}
+    if differences := unfit | dict.fromkeys(conflicts, "other"):
+        refusal = ForeignBundleError(
             "foreign-bundle",
             f"{bundle} was built for another environment: {'; '.join(differences)}",
             hint="warm a bundle here, or pass on_mismatch='compile'",
         )
+        refusal.misfits = differences
+        raise refusal
 
 
 def require_model(bundle: Path, manifest: Manifest, model: Any) -> None:

@@ -132,6 +132,7 @@ class Serving:
     def _serve(self, bundle: Path) -> None:
         from magicc.bundle.manifest import read_manifest
         from magicc.serve.cached import serve_cache
+        from magicc.serve.fit import ForeignBundleError
 
         manifest = None
         try:
@@ -139,7 +140,8 @@ class Serving:
             manifest = read_manifest(bundle)
             serve_cache(bundle, manifest, sets_threads=False, applies_settings=False)
         except MagiccError as error:
-            self.refusal = Notice("refused", error.message, error.code)
+            misfits = error.misfits if isinstance(error, ForeignBundleError) else {}
+            self.refusal = Notice("refused", error.message, error.code, misfits=misfits)
             self._tell(self.refusal)
             if manifest and manifest.serving.pins:  # the model still needs room for as many graphs
                 lift_recompile_limit(manifest.serving.pins.recompile_limit)

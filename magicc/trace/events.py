@@ -125,12 +125,17 @@ class SkippedHook:
     kind: Literal["skipped-hook"] = "skipped-hook"
 
 
+MisfitKind = Literal["version", "device", "other"]
+Misfits = dict[str, MisfitKind]  # each way in which a host does not fit a bundle, in words
+
+
 @dataclass(frozen=True)
 class Notice:
     code: Literal["settled", "checking", "refused", "hook-fault"]
     text: str = ""
     error: str | None = None  # the code of the error behind a refusal
     location: Location | None = None
+    misfits: Misfits = field(default_factory=dict)
     kind: Literal["notice"] = "notice"
 
 

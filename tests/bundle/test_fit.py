@@ -42,7 +42,7 @@ def test_a_host_needs_only_the_versions_that_the_libraries_ask_for(bundle, manif
     synthetic.put(bundle / "cache/ab/kernel.so", b"\0GLIBC_2.2.5\0GLIBC_2.34\0GLIBCXX_3.4.29\0GLIBCXX_3.4\0GLIBC_2.4\0")
     built = replace(manifest.fingerprint, environment=replace(HERE, symbol_versions=("GLIBC_2.39", "GLIBCXX_3.4.33")))
     sealed, here = listing(replace(manifest, fingerprint=built), bundle), replace(HERE, symbol_versions=provided)
-    assert misfits(sealed, here) == refusal
+    assert list(misfits(sealed, here)) == refusal
     assert differences(built, replace(built, environment=here), needs_of(sealed)) == ["the environment"] * len(refusal)
 
 

@@ -45,7 +45,7 @@ def test_triton_outside_graphs_and_the_drivers_cache_travel(tmp_path):
 def test_a_native_gpu_bundle_needs_no_particular_cpu(tmp_path):
     manifest = read_manifest(bundle := warm(tmp_path, "--native", "--set", "device=cuda"))
     other = replace(manifest.fingerprint.environment, cpu="DEFAULT", cpu_features=())
-    assert (misfits(manifest, other), cpu_threads(manifest)) == ([], None)
+    assert (misfits(manifest, other), cpu_threads(manifest)) == ({}, None)
     assert any(version.startswith("GLIBCXX_") for version in manifest.symbol_versions)
     with zipfile.ZipFile(next(bundle.glob("native/*.pt2"))) as package:
         library = package.extract(next(name for name in package.namelist() if name.endswith(".so")), tmp_path)

@@ -19,8 +19,6 @@ from magicc.trace.sources import is_torchs_frame
 
 # What a request outside the range can look like, once the model has branched on a size.
 _SYMPTOMS_OF_SIZE = ("size", "stride", "request-order", "graph", "new-graph")
-_OF_A_VERSION = re.compile(r"\b(Python|torch|CUDA|Triton) is \S+ here")
-_OF_A_DEVICE = re.compile(r"GPU|CPU|device|platform")
 _MODES = {"grad mode": "grad-mode", "autocast": "autocast"}
 
 
@@ -42,12 +40,10 @@ class ExpectedCache:
 
 def refusal_cause(refusal: Notice) -> Cause:
     """Why a bundle was not served, which is then the reason for every miss."""
-    detail = refusal.text.partition("another environment: ")[2]
     if refusal.error == "damaged":
         return Cause("damaged-bundle", refusal.text)
-    if detail and not detail.startswith("it needs") and _OF_A_VERSION.search(detail):
-        return Cause("version", detail)
-    return Cause("device" if _OF_A_DEVICE.search(detail) else "foreign-bundle", detail or refusal.text)
+    reason = next((kind for kind in ("version", "device") if kind in refusal.misfits.values()), "foreign-bundle")
+    return Cause(reason, "; ".join(refusal.misfits) or refusal.text)
 
 
 class Explainer:

@@ -25,6 +25,7 @@ from magicc.cli import main
 from magicc.explain.logs import reader
 from magicc.explain.logs.explain import explain
 from magicc.explain.logs.terminal import show_explanation
+from magicc.report.page import timeline
 
 
 @pytest.fixture(scope="module")
@@ -115,6 +116,12 @@ def test_it_needs_no_torch_and_text_stays_text(log, tmp_path):
         < page.index("<h2>Frames")
         < page.index("x @ x @ x</span>")
     )
+
+
+def test_the_page_counts_the_compiles_that_it_does_not_draw(log, tmp_path, monkeypatch):
+    monkeypatch.setattr(timeline, "MAX_BARS", 0)
+    _, report = command("explain", log, "--html", tmp_path / "page.html")
+    assert f"{len(report['compiles'])} later compiles" in (tmp_path / "page.html").read_text()
 
 
 def test_strict_fails_for_a_compile(log):

@@ -52,6 +52,11 @@ def test_training_on_a_bundle_for_inference_misses_for_its_grad_mode(seen):
     assert {miss["reason"] for miss in seen.misses("training")} == {"grad-mode"}
 
 
+def test_a_decoding_step_is_told_why_the_bundle_did_not_have_it(seen):
+    _, step = seen.misses("decode")
+    assert (step["changed"]["kind"], step["reason"]) == ("decode-step", "setting")
+
+
 def test_a_module_of_torchs_own_is_named_by_its_region(seen):
     (miss,) = seen.misses("layer")
     assert (miss["reason"], miss["frame"]) == ("new-graph", "Linear.forward")

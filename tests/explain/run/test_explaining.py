@@ -10,6 +10,8 @@ import pytest
 from kit import ROOT
 
 from magicc.agent.reporter import _without_secrets
+from magicc.bundle.environment import Needs
+from magicc.bundle.fit import unmet
 from magicc.bundle.manifest import read_manifest
 from magicc.bundle.torch_cache.entries import graph_entries, key_lines, read_fields, read_tag
 from magicc.bundle.torch_cache.key_fields import read_key_fields
@@ -122,18 +124,20 @@ def test_the_entry_that_the_miss_itself_wrote_is_not_its_nearest(bundle):
 
 
 @pytest.mark.parametrize(
-    ("detail", "reason"),
+    ("built", "reason", "because"),
     [
-        ("Python is 3.12 here and 3.11 in the bundle", "version"),
-        ("the GPU is NVIDIA A100 here and NVIDIA H100 in the bundle", "device"),
-        ("it needs NVIDIA H100 as cuda:0, and there is no such device", "device"),
-        ("this CPU lacks avx512f", "device"),
-        ("torch is at /a here and at /b in the bundle (`pins: off`)", "foreign-bundle"),
+        ({"python": "3.9", "cpu_features": ("none",)}, "version", "and 3.9 in the bundle; this CPU lacks none"),
+        ({"gpu": "H100", "device": "cuda:0"}, "device", "it needs H100 as cuda:0, and there is no such device"),
+        ({"cpu_features": ("none",)}, "device", "this CPU lacks none"),
+        ({"torch_path": "/srv/GPU-device/torch"}, "foreign-bundle", "at /srv/GPU-device/torch in the bundle"),
     ],
 )
-def test_a_refusal_is_named_by_what_differs(detail, reason):
-    cause = refusal_cause(Notice("refused", f"b was built for another environment: {detail}", "foreign-bundle"))
-    assert (cause.reason, cause.because) == (reason, detail)
+def test_a_refusal_is_named_by_what_differs(bundle, built, reason, because):
+    here = read_manifest(bundle).fingerprint.environment
+    misfits = unmet(Needs(replace(here, **built), True, True, ()), here)
+    cause = refusal_cause(Notice("refused", "b was built for another environment", "foreign-bundle", misfits=misfits))
+    assert cause.reason == reason
+    assert because in cause.because
 
 
 def test_autotuning_and_host_setup_after_a_hit_are_misses_of_their_own():

@@ -55,6 +55,11 @@ afresh(torch.compile(edited("y = x @ self.weight", "y = x @ self.weight.t()"))) 
 afresh(torch.compile(cube), torch.ones(2, 3, 3))  # other code
 afresh(torch.compile(torch.nn.Linear(4, 4)))  # layer
 afresh(torch.compile(models.pop()), torch.ones(2, 5, 4))  # rank
+decoder = edited("forward(self, x):", "forward(self, x, cache=None):\n        x = x if cache is None else x + cache")
+decoding = torch.compile(decoder)  # decode
+(cache,) = afresh(decoding, torch.ones(1, 5, 4))
+with torch.no_grad(), torch._inductor.config.patch(epilogue_fusion=False):
+    decoding(torch.ones(1, 1, 4), cache)
 
 with torch._inductor.config.patch(post_grad_custom_post_pass=lambda graph: None):
     afresh(torch.compile(models.pop()))  # uncacheable
