@@ -243,7 +243,8 @@ def library(tmp_path, monkeypatch):
 def test_a_function_of_a_module_is_the_model_with_its_options_and_settings(drafted, library, monkeypatch):
     monkeypatch.setenv("TORCHINDUCTOR_FREEZING", "1")
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", "/somewhere")
-    monkeypatch.delenv("CXX", raising=False)
+    for of_this_host in ("CXX", "ATEN_CPU_CAPABILITY"):
+        monkeypatch.delenv(of_this_host, raising=False)
     with torch._dynamo.config.patch(capture_scalar_outputs=True):
         config, _ = drafted([call(torch.randn(n)) for n in LENGTHS], library.pure, dynamic=True)
     assert (str(config.model), config.compile) == ("magicc_model.py:build", {"dynamic": True})
