@@ -3,6 +3,7 @@
 import contextvars
 import functools
 import inspect
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
@@ -11,6 +12,7 @@ from torch._dynamo import config
 from torch._dynamo import guards as dynamo_guards
 from torch._dynamo.exc import ObservedAttributeError
 from torch._dynamo.source import AttrSource
+from torch._dynamo.symbolic_convert import InstructionTranslator
 
 from magicc.dynamo.patches import Around, Patch
 
@@ -76,13 +78,25 @@ def _watch_traces() -> None:
             raise
 
     def is_in_closure(original: Around, source: Any) -> bool:
-        return not _listening.get() and original(source)  # Dynamo takes every such class for `__class__`
+        # Dynamo takes every such class for `__class__`, and guards none.
+        return original(source) and not (_listening.get() and _exists(source))
 
     Patch.IS_IN_CLOSURE.listen(is_in_closure)
     Patch.LOAD_ATTRIBUTE.listen(attribute)
     Patch.ASSUME_CONSTANT.listen(invoke)
     Patch.GUARD_FRAME.listen(build)
     Patch.DICT_ITEM.listen(item)
+
+
+def _exists(source: Any) -> bool:
+    """Dynamo traces a stand-in for an opaque object, and names the stand-in's parts as if the object had them."""
+    frame = InstructionTranslator.current_tx()
+    scope = {"G": frame.f_globals, "L": frame.f_locals}
+    try:
+        source.get_value(scope, dict(dynamo_guards._get_closure_vars()), weakref.WeakKeyDictionary())
+    except Exception as error:  # any other is for Dynamo's guard to meet
+        return not isinstance(error, AttributeError)
+    return True
 
 
 def _has_attribute(source: Any, name: str) -> Any:
