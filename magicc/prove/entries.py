@@ -21,6 +21,7 @@ STEP = "_step"  # the index of a loop whose length varies
 HELD = 8  # requests that a relation must predict without having been fitted to them
 _MAX_KNOWN = 24
 _MAX_UNROLLED = 64
+_MAX_COUNT = 2**31 - 1  # of a number that rises from request to request
 
 Position = int | Literal["every", "first", "middle", "last"]
 Run = Sequence[Sample]
@@ -36,7 +37,7 @@ class Fitted:
 
 @dataclass(frozen=True)
 class Free:
-    """A number that the sizes only bound: a loop's index, a cache that grows, or a count that depends on data."""
+    """A number that the sizes only bound: a loop's index, a cache that grows, or a count of data or of requests."""
 
     size: Size
     bounds: str
@@ -202,11 +203,16 @@ class _Fitter:
             return replace(carried, expression=name)
         if fitted := self._fit(rows, values, local):
             return fitted
-        if is_size(source) and (limit := self._limit(rows, values)):
+        if not is_size(source):
+            return None
+        if _only_rises(source, rows):  # it will pass any size, however far below them the survey has seen it
+            entry.free[name] = Free(Size(name, min(values), max(_MAX_COUNT, *values)), "True")
+        elif limit := self._limit(rows, values):
             entry.free[name] = Free(Size(name, 0, self._most(limit)), f"{name} <= ({limit})")
-            count = len({id(row.sample) for row in rows})
-            return Fitted(name, (), count, count)
-        return None
+        else:
+            return None
+        count = len({id(row.sample) for row in rows})
+        return Fitted(name, (), count, count)
 
     @staticmethod
     def _with_free(entry: Entry, source: str, rows: list[_Row]) -> list[_Row]:
@@ -283,6 +289,12 @@ def _latest(rows: Sequence[_Row]) -> set[int]:
     return set(numbers[4:][-HELD:])
 
 
+def _only_rises(source: str, rows: Sequence[_Row]) -> bool:
+    """Whether it goes up over a process's requests and never down, as a count of steps does."""
+    changes = [row.values[source] - row.previous[source] for row in rows if source in row.previous]
+    return any(changes) and min(changes) >= 0
+
+
 def _at_least(count: Fitted | None, least: int) -> str:
     return tidy(f"({count.expression}) >= {least}") if count else "True"
 
@@ -304,4 +316,4 @@ def is_size(source: str) -> bool:
     return not (".stride()" in source or source.endswith("storage_offset()") or source.startswith(_CHECKSUMS))
 
 
-_CHECKSUMS = ("form(", "value(", "alias(", "hasattr(", "list(", "(")
+_CHECKSUMS = ("form(", "value(", "alias(", "hasattr(", "list(", "type(", "(")

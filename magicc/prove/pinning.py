@@ -1,7 +1,7 @@
 """Choose the pins that make a disk hit independent of request order and of the host."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from magicc.config.records import Config
 from magicc.dynamo.names import ALIASING_RAISES, DUCK, SPECIALIZE_FLOAT, VEC_ISA_OK
@@ -9,7 +9,7 @@ from magicc.prove.binding import floats_of
 from magicc.prove.signature import Signature
 from magicc.shapes.expr import names_in
 from magicc.trace.pins import Pins
-from magicc.trace.records import Trace
+from magicc.trace.records import Sample, Trace
 
 FrameSource = tuple[str, str]  # a frame's name, and a source in it
 
@@ -51,6 +51,22 @@ def varying_sources(signature: Signature, traces: Sequence[Trace]) -> dict[str, 
     return with_sources({}, {source for source, seen in values.items() if len(seen) > 1})
 
 
+def varying_integers(traces: Sequence[Trace], samples: Iterable[Sample]) -> set[FrameSource]:
+    """The ints that a survey saw vary. Once one is dynamic no guard need read it, so the traces show a single value."""
+    values: dict[FrameSource, set[int]] = {
+        (frame.name, guard_input.source): set()
+        for trace in traces
+        for frame in trace.frames
+        for guard_input in frame.guard_inputs.values()
+        if guard_input.trait == "value"
+    }
+    for visit in (visit for sample in samples for visit in sample.visits):
+        for stretch in visit.stretches:
+            for source, value in stretch.values.items():
+                values.get((visit.frame, source), set()).add(value)
+    return {source for source, seen in values.items() if len(seen) > 1}
+
+
 def varying_floats(traces: Sequence[Trace]) -> set[FrameSource]:
     """The float arguments that the traces built in, with more than one value."""
     return {source for source, values in _built_in_floats(traces).items() if len(values) > 1}
@@ -64,7 +80,7 @@ def float_inputs(traces: Sequence[Trace]) -> set[FrameSource]:
 def with_sources(dynamic: Mapping[str, tuple[str, ...]], more: set[FrameSource]) -> dict[str, tuple[str, ...]]:
     merged = dict(dynamic)
     for frame, source in sorted(more):
-        merged[frame] = (*merged.get(frame, ()), source)
+        merged[frame] = tuple(dict.fromkeys([*merged.get(frame, ()), source]))
     return merged
 
 

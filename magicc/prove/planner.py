@@ -93,7 +93,7 @@ class Planner:
             confirmations = partial(self._confirmations, pool)
             extras: list[Callable[[], list[Request]]] = []
             if probes:
-                extras = [partial(self._probes, probes), confirmations, confirmations]
+                extras = [partial(self._probes, probes), confirmations, confirmations, self._after_rare]
             while not (stop := self._reason_to_stop()):
                 if self._is_out_of_time:
                     return self._conclude(None, is_cut_short=True)
@@ -113,14 +113,27 @@ class Planner:
         self._traces = self._session.survey.attached(self._traces)
         self._cover = Cover(self._session.search, self._session.signature, self._traces)
 
-    def _survey(self) -> None:
+    def _survey(self, rare: Sequence[Request] = ()) -> None:
         """Settle the relations of the frames that do not take the request's own arguments."""
         session = self._session
         if self._config.pins == "off" or not any(trace.rounds for trace in self._traces):
             return
-        settle(session, self._setup, self._pins, spread_points(session, 2), self._traces)
+        settle(session, self._setup, self._pins, spread_points(session, 2), self._traces, rare)
         if session.survey.attached(self._traces) != self._traces:
             self._update_cover()
+
+    def _after_rare(self) -> list[Request]:
+        """Survey the requests whose graphs no surveyed one needs, since they may leave state that no other does."""
+        tried, satisfies = self._session.survey.tried, self._session.range.satisfies
+        rare = [
+            (mode, served.trace.point)
+            for mode in self._cover.programs
+            for served in self._cover.parts(mode)
+            if not any(point == served.trace.point or satisfies(point, served.condition) for point in tried(mode))
+        ]
+        if rare:
+            self._survey(rare)
+        return []
 
     def _unsettled(self) -> list[Request]:
         """Requests that failed in the survey, and those that may give a free number a value that no graph accepts."""

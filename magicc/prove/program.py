@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
 from magicc.location import Location
@@ -10,6 +10,7 @@ from magicc.prove.binding import Bound, BoundFrame, Scope, over_sources
 from magicc.prove.entries import FIRST, HELD, STEP, Entry, Fitted, Run, fit_entries, for_request, is_size
 from magicc.prove.records import Relation
 from magicc.prove.signature import Signature
+from magicc.prove.states import States
 from magicc.shapes.expr import all_of, any_of, conjuncts, names_in, negate, substitute, tidy
 from magicc.shapes.point import Point, format_point, plural
 from magicc.shapes.search import Search
@@ -57,10 +58,11 @@ class ProgramCover:
     def __init__(self, search: Search, signature: Signature, traces: Sequence[Trace], survey: Sequence[Run]) -> None:
         self._search = search
         self._signature = signature
-        self._traces = traces
-        self._survey = survey
+        self._states = States([*survey, *(trace.rounds for trace in traces)])
+        self._traces = [self._sampled(trace) for trace in traces]
+        self._survey = [self._states.sampled(run) for run in survey]
         self._points = [*(sample.point for run in survey for sample in run), *(trace.point for trace in traces)]
-        self.entries = fit_entries(search, survey, [trace.rounds for trace in traces], signature.varying)
+        self.entries = fit_entries(search, self._survey, [trace.rounds for trace in self._traces], signature.varying)
 
     @property
     def samples(self) -> int:
@@ -68,10 +70,11 @@ class ProgramCover:
 
     def bind(self, trace: Trace, index: int) -> BoundFrame | None:
         """A frame as it was called when it was compiled. None if its graph never ran."""
-        frame = trace.frames[index]
+        trace = self._sampled(trace)
         for sample, entry in itertools.product(trace.rounds, self.entries):
             for step, stretch in entry.stretches(sample):
                 if stretch.graph == index:
+                    frame = self._states.guarded(trace.frames[index], entry.site, stretch.values)
                     fixed = _fresh(entry) | {STEP: str(step)}
                     meanings = _meanings(entry, frame, sample.is_first, fixed)
                     known = {name: text for name, text in meanings.items() if not names_in(text) & entry.free.keys()}
@@ -90,8 +93,9 @@ class ProgramCover:
 
     def guards(self, trace: Trace) -> Iterator[Bound]:
         """Where the trace's own graphs take every call that is made. Free numbers are left to `free_holes`."""
+        trace = self._sampled(trace)
         calls = [
-            (sample, entry, negate(for_request(entry.when, sample.is_first)), _frames_at(entry, trace, sample))
+            (sample, entry, negate(for_request(entry.when, sample.is_first)), self._frames_at(entry, trace, sample))
             for sample, entry in itertools.product(trace.rounds, self.entries)
             if entry.position != "middle" and entry.entered
         ]
@@ -152,6 +156,7 @@ class ProgramCover:
         for corner in corners(self._search):
             if corner not in self._points:
                 yield f"no request was run at {format_point(corner)}, where other frames may be reached"
+        yield from self._states.doubts()
         for entry in self.entries:
             for source in sorted(self._read(entry) - entry.values.keys()):
                 yield f"{_format(entry, source)} has no relation to the sizes that could be found"
@@ -202,7 +207,14 @@ class ProgramCover:
     def _graphs_at(self, entry: Entry, first: bool) -> list[Frame]:
         """A graph counts only where it was seen to run: it has guards on much that is not a number."""
         rounds = [(trace, sample) for trace in self._traces for sample in trace.rounds if sample.is_first == first]
-        return [frame for trace, sample in rounds for frame in _frames_at(entry, trace, sample)]
+        return [frame for trace, sample in rounds for frame in self._frames_at(entry, trace, sample)]
+
+    def _frames_at(self, entry: Entry, trace: Trace, sample: Sample) -> list[Frame]:
+        ran = {stretch.graph: stretch.values for _, stretch in entry.stretches(sample)}
+        return [self._states.guarded(trace.frames[index], entry.site, values) for index, values in ran.items()]
+
+    def _sampled(self, trace: Trace) -> Trace:
+        return replace(trace, rounds=tuple(self._states.sampled(trace.rounds)))
 
     def _within(self, entry: Entry, first: bool) -> tuple[Search, str]:
         """The search over the sizes and the entry's free numbers, and the condition that it is made."""
@@ -228,10 +240,6 @@ class ProgramCover:
 
 def _sites(samples: Iterable[Sample]) -> set[str]:
     return {site for sample in samples for visit in sample.visits for site in visit.sites}
-
-
-def _frames_at(entry: Entry, trace: Trace, sample: Sample) -> list[Frame]:
-    return [trace.frames[index] for index in dict.fromkeys(each.graph for _, each in entry.stretches(sample))]
 
 
 def _fresh(entry: Entry) -> dict[str, str]:
@@ -284,6 +292,6 @@ def _format_fit(entry: Entry, fitted: Fitted) -> str:
     for name in sorted(names_in(text) & entry.free.keys() - {STEP}):
         free = entry.free[name]
         limit = free.bounds.partition(" <= ")[2][1:-1]
-        bound = f"{free.fresh}, or an earlier request's" if free.fresh else f"any up to {limit}"
+        bound = f"{free.fresh}, or an earlier request's" if free.fresh else f"any up to {limit or free.size.high}"
         text = text.replace(name, f"[{bound}]")
     return text.replace(STEP, "step").replace(FIRST, "first")

@@ -22,25 +22,33 @@ _RANDOM_POINTS = 12
 _MAX_PROCESSES = 4
 _ROOM = 256  # graphs for each frame, since a frame that falls back to eager gives no samples
 
+Requests = Sequence[tuple[Mode, Point]]
+
 
 def stand_in(session: Session, pins: Pins) -> Setup:
     return replace(session.setup(), pins=replace(pins, recompile_limit=_ROOM), backend="eager", surveys=True)
 
 
-def survey_program(session: Session, setup: Setup, openers: Sequence[Point], traces: Sequence[Trace] = ()) -> None:
+def survey_program(
+    session: Session, setup: Setup, openers: Sequence[Point], traces: Sequence[Trace] = (), rare: Requests = ()
+) -> None:
     """Add to the session's survey what it lacks.
 
     `openers` are typical points that differ in every size, from which torch learns at once what is dynamic.
+    `rare` requests are sent to see what they leave behind for the next.
     """
     with ExitStack() as stack:
         sender = _Sender(session, setup, stack)
         for mode in session.config.modes:
-            sender.send(mode, _opening(session, mode, openers))
+            sender.send(mode, _opening(session, mode, openers), then=openers[0])
+            sender.send(mode, [point for each, point in rare if each == mode], then=openers[0])
             while points := _wanted(session, mode, [trace for trace in traces if trace.mode == mode]):
                 sender.send(mode, points)
 
 
-def settle(session: Session, setup: Setup, pins: Pins, openers: Sequence[Point], traces: Sequence[Trace]) -> None:
+def settle(
+    session: Session, setup: Setup, pins: Pins, openers: Sequence[Point], traces: Sequence[Trace], rare: Requests = ()
+) -> None:
     """Survey until the relations that the traces' guards depend on are settled. `setup` compiled the traces.
 
     A backend may hand later frames other strides or views than its stand-in. The survey then starts over on it.
@@ -48,6 +56,8 @@ def settle(session: Session, setup: Setup, pins: Pins, openers: Sequence[Point],
     survey = session.survey
     if not survey.runs:
         survey_program(session, stand_in(session, pins), openers)
+    if not setup.backend and any(sample.is_on_backend for run in survey.runs for sample in run):
+        session.real_survey = survey  # an earlier run's
     for mode in () if session.real_survey or setup.backend else session.config.modes:
         own, runs = [trace for trace in traces if trace.mode == mode], survey.runs_of(mode)
         if runs and ProgramCover(session.search, session.signature, own, runs).is_surprised():
@@ -55,7 +65,7 @@ def settle(session: Session, setup: Setup, pins: Pins, openers: Sequence[Point],
     watching = stand_in(session, pins)
     if session.real_survey:
         watching = replace(watching, backend=None, cache=setup.cache, keeps_backend=setup.keeps_backend)
-    survey_program(session, watching, openers, traces)
+    survey_program(session, watching, openers, traces, rare)
 
 
 def _opening(session: Session, mode: Mode, openers: Sequence[Point]) -> list[Point]:
@@ -67,7 +77,8 @@ def _opening(session: Session, mode: Mode, openers: Sequence[Point]) -> list[Poi
     drawn = search.random_points(_RANDOM_POINTS + HELD, seed=1)
     # Rising sizes, so that a cache which only grows shows what each request needs by itself.
     rising = sorted([*missing, *filter(None, small), *drawn[:_RANDOM_POINTS]], key=lambda point: sum(point.values()))
-    points = [*openers, *rising, *drawn[_RANDOM_POINTS:]]
+    # The first is not one that gets compiled, so that whatever a first request fixes for good is seen to vary.
+    points = [*openers[::-1], *rising, *drawn[_RANDOM_POINTS:]]
     distinct = [point for at, point in enumerate(points) if point not in points[:at] and point not in tried]
     # The same sizes again, with other data and after larger requests, show what the sizes do not decide.
     return [*distinct[: len(distinct) - HELD], *openers, *distinct[len(distinct) - HELD :]]
@@ -100,14 +111,18 @@ class _Sender:
         self._runs: dict[Pool, list[Sample]] = {}
         self._lanes: dict[str, int] = {}
 
-    def send(self, mode: Mode, points: Sequence[Point]) -> None:
+    def send(self, mode: Mode, points: Sequence[Point], then: Point | None = None) -> None:
+        """`then` is an ordinary request for each process to end with, which shows any state that the others left."""
         session, survey = self._session, self._session.survey
         if not points:
             return
-        session.progress.stage("Watching what each frame is given", len(points))
         lanes: dict[int, list[tuple[int, Point]]] = defaultdict(list)
         for number, point in enumerate(points, survey.attempts):
             lanes[self._lane(point)].append((number, point))
+        for each in lanes.values():
+            if then and (last := session.search.nearest(then, session.range.rank_condition(each[-1][1]))):
+                each.append((0, last))  # by this number it is not taken for a request that was held out of a fit
+        session.progress.stage("Watching what each frame is given", sum(map(len, lanes.values())))
         threads = ThreadPoolExecutor(len(lanes))
         try:
             sent = [threads.submit(self._send_each, self._pools[at], mode, each) for at, each in lanes.items()]
@@ -143,7 +158,10 @@ class _Sender:
         if outcome.was_first or pool not in self._runs or self._runs[pool][0].mode != mode:
             self._runs[pool] = []
             survey.runs.append(self._runs[pool])
-        self._runs[pool].append(Sample(mode, point, local_sizes, outcome.was_first, outcome.rounds[0], number))
+        visits, is_on_backend = outcome.rounds[0], self._session.real_survey is not None
+        self._runs[pool].append(
+            Sample(mode, point, local_sizes, outcome.was_first, visits, number, outcome.states, is_on_backend)
+        )
         survey.keeps_guards = survey.keeps_guards is not False and not outcome.has_unguarded
         if outcome.frames:
             survey.traces.append(Trace(mode, point, local_sizes, outcome.frames))

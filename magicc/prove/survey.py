@@ -13,6 +13,7 @@ from magicc.prove.pinning import (
     learns_dynamism,
     setting_pins,
     varying_floats,
+    varying_integers,
     varying_sources,
     with_sources,
 )
@@ -34,7 +35,8 @@ def trace_of(session: Session, mode: Mode, point: Point, outcome: Outcome) -> Tr
     local_sizes = session.range.local_sizes(point)
     visits = outcome.rounds if session.config.is_program or any(outcome.rounds) else ()
     rounds = tuple(
-        Sample(mode, point, local_sizes, outcome.was_first and not at, each) for at, each in enumerate(visits)
+        Sample(mode, point, local_sizes, outcome.was_first and not at, each, states=() if at else outcome.states)
+        for at, each in enumerate(visits)
     )
     return Trace(mode, point, local_sizes, outcome.frames, outcome.ignored_backward_guards, rounds)
 
@@ -121,7 +123,9 @@ def choose_pins(session: Session, earlier: Pins | None = None) -> Pins:
         return replace(pins, dynamic=earlier.dynamic)
     if config.is_program:
         survey_program(session, stand_in(session, pins), spread_points(session, 2))
-        return replace(pins, dynamic=varying_sources(session.signature, session.survey.traces))
+        traces, samples = session.survey.traces, itertools.chain(*session.survey.runs)
+        dynamic = with_sources(varying_sources(session.signature, traces), varying_integers(traces, samples))
+        return replace(pins, dynamic=dynamic)
     session.progress.stage("Finding the dynamic dimensions")
     points = with_every_argument(session, spread_points(session, 2))
     is_declared = not isinstance(config.inputs, Reference)

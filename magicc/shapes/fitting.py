@@ -100,6 +100,7 @@ def _is_line(base: Column, values: Column) -> bool:
 def _other_forms(table: _Table) -> Iterator[Fit | None]:
     values, sizes, bases = table.values, table.sizes, table.bases
     yield from (_remainder(values, text, column) for text, column in sizes.items())
+    yield from (_power_of_two(values, text, column) for text, column in bases.items())
     factors = _factors(table)
     yield _product(values, factors)
     yield from (linear(values, sizes | {text: column}) for text, column in bases.items() if text not in sizes)
@@ -187,6 +188,16 @@ def _remainder(values: Column, text: str, base: Column) -> Fit | None:
             if least <= min(values) and max(values) < modulus + least:
                 return Fit(f"({sign} * ({text}) - {least}) % {modulus} + {least}")
     return None
+
+
+def _power_of_two(values: Column, text: str, base: Column) -> Fit | None:
+    """Padded up to the next one, between a smallest and a largest bucket."""
+    low, high = min(values), max(values)
+    padded = tuple(min(high, max(low, 1 << max(each - 1, 0).bit_length())) for each in base)
+    if len(set(values)) < 4 or padded != values or low & (low - 1):
+        return None
+    buckets = [1 << power for power in range(high.bit_length()) if low <= 1 << power < high]
+    return Fit("".join(f"{bucket} if ({text}) <= {bucket} else " for bucket in buckets) + str(high))
 
 
 def _factors(table: _Table) -> dict[str, Column]:

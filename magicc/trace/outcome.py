@@ -7,7 +7,7 @@ from enum import StrEnum
 from typing import Literal
 
 from magicc.location import Location
-from magicc.trace.records import Frame, Visit
+from magicc.trace.records import Frame, GraphState, Visit
 from magicc.trace.tiers import FrameStart
 
 FaultKind = Literal[
@@ -95,6 +95,7 @@ class Outcome:
     left: tuple[Layout, ...] = ()  # the tensors that the call changed or put in its arguments
     unjudged: tuple[str, ...] = ()  # each single value that was not compared with eager, and why
     rounds: tuple[tuple[Visit, ...], ...] = ()  # with `read_frames`: the frames entered by the call and each repeat
+    states: tuple[GraphState, ...] = ()  # with `read_frames`: of the graphs that it compiled
     has_unguarded: bool = False  # some graph of the process has run without its guards
     was_first: bool = False  # its process had no graph before it
     starts: tuple[FrameStart, ...] = ()  # from a bundle: what served each frame that had no graph yet

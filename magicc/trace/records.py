@@ -103,6 +103,16 @@ class Visit:
 
 
 @dataclass(frozen=True)
+class GraphState:
+    """What a graph assumes of the program's own objects and of torch's modes, besides its guard inputs."""
+
+    graph: int  # as in `Stretch`
+    frame: str
+    is_entry: bool
+    values: dict[str, int]  # checksums, by label
+
+
+@dataclass(frozen=True)
 class Sample:
     """One request, as the frames saw it that do not take the request's own arguments."""
 
@@ -112,6 +122,8 @@ class Sample:
     is_first: bool  # of its process
     visits: tuple[Visit, ...]
     number: int = 0  # its turn in the survey, over all processes
+    states: tuple[GraphState, ...] = added(())  # of the graphs that it compiled
+    is_on_backend: bool = added(False)  # surveyed on the program's own backend, and not on a stand-in
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ import torch
 from magicc.agent.worker.arguments import form_of, has_identity, is_integer, is_strided, measure, members, parts_of
 from magicc.agent.worker.inputs import Arguments
 from magicc.agent.worker.ownership import Owner, Ownership, Place
+from magicc.agent.worker.state import guarded_state
 from magicc.dynamo.frames import CompiledFrame, ShapeGuard
 from magicc.dynamo.guard_kinds import Reading, Source, SourceGuard, Step
 from magicc.dynamo.places import Origins, callers
@@ -52,7 +53,8 @@ def read_frame(
     may_be_entry: bool,
     key: str | None,
     broadcasts: Sequence[Broadcast] | None,
-) -> Frame:
+) -> tuple[Frame, dict[str, int]]:
+    """The frame, and what it assumes of the program's state besides."""
     reader, outputs = _Reader(compiled, request, may_be_entry), []
     try:
         reader.read_call_form()
@@ -73,7 +75,7 @@ def read_frame(
         traceback.print_exception(error)
         broadcasts = None
         reader.unread.append(f"{type(error).__name__}: {error}")
-    return Frame(
+    frame = Frame(
         name=compiled.name.name,
         location=compiled.name.location,
         guard_inputs=dict(reader.guard_inputs.values()),
@@ -94,6 +96,7 @@ def read_frame(
         reads=tuple(sorted(reader.reads)),
         writes=tuple(sorted(reader.writes)),
     )
+    return frame, reader.state
 
 
 class _Reader:
@@ -108,6 +111,7 @@ class _Reader:
         self.first_use: dict[str, Location | None] = {}
         self.reads: set[str] = set()
         self.writes: set[str] = set()
+        self.state: dict[str, int] = {}
 
     def read_call_form(self) -> None:
         """A parameter left at its default has no argument to bind to, so tie the graph to which ones were given."""
@@ -133,6 +137,8 @@ class _Reader:
             elif is_global_state:
                 self._note_read(guard)
                 self._read_global_state(guard)
+                if not guard.source.is_torchs:
+                    self.state |= guarded_state(guard)
             elif guard.others or places[0].owner is not Owner.FORM:
                 self._read_requests(guard, places[0])
         except Exception as error:

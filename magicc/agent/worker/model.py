@@ -1,5 +1,6 @@
 """Import the user's code, build the model, note the files that it read, and share its weights between workers."""
 
+import asyncio
 import importlib.util
 import inspect
 import linecache
@@ -11,7 +12,7 @@ import traceback
 import zipfile
 from collections.abc import Callable, Container, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from importlib import import_module
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
@@ -137,7 +138,14 @@ def _serve_request(
     named = inspect.signature(request).parameters
     extras = {name: value for name, value in zip(_OPTIONAL, (device, cp, rank), strict=True) if name in named}
     with torch.enable_grad():  # as in any process, until the program says otherwise
-        return request(**(extras | sizes))
+        result = request(**(extras | sizes))
+        return _event_loop().run_until_complete(result) if inspect.iscoroutine(result) else result
+
+
+@cache
+def _event_loop() -> asyncio.AbstractEventLoop:
+    """One for all requests, as a server has."""
+    return asyncio.new_event_loop()
 
 
 def place_model(model: Any, device: str) -> None:

@@ -229,6 +229,7 @@ class Subject:
             steady_seconds=min(seconds[1:], default=None),
             left=result.layouts_left() if result else (),
             rounds=tuple(rounds),
+            states=self._visits.take_states(),
             has_unguarded=bool(self._unguarded) or not all(frame.guarded for frame in frames),
             was_first=was_first,
         )
@@ -243,5 +244,6 @@ class Subject:
         if self._request is not None:
             may_be_entry = not self._frames and compiled.code in self._entry_codes
             may_be_entry = may_be_entry and is_call_of(self._model, compiled.code, compiled.scope)
-            self._frames.append(read_frame(compiled, self._request, may_be_entry, self._meter.key, broadcasts))
-            self._visits.learn(compiled, self._frames[-1])
+            frame, state = read_frame(compiled, self._request, may_be_entry, self._meter.key, broadcasts)
+            self._frames.append(frame)
+            self._visits.learn(compiled, frame, state)

@@ -11,10 +11,11 @@ from typing import Any
 
 import torch
 
+from magicc.agent.worker.state import torch_modes
 from magicc.dynamo import places
 from magicc.dynamo.frames import CompiledFrame
 from magicc.dynamo.queries import base_of
-from magicc.trace.records import Frame, Stretch, Visit
+from magicc.trace.records import Frame, GraphState, Stretch, Visit
 
 _MAX_STRETCHES = 96
 _OF_A_TENSOR = re.compile(r"(\._base)?\.(size\(\)\[\d+\]|stride\(\)\[\d+\]|storage_offset\(\))$")
@@ -34,6 +35,7 @@ class Visits:
         self.is_watching = False
         self._graphs: dict[str, _VisitedGraph] = {}  # by the global that holds it
         self._count = 0
+        self._states: dict[int, GraphState] = {}  # of the graphs that are new since `take_states`
         self._sites: dict[tuple[str, str], list[Stretch]] = {}
         self._modules: dict[str, dict[int, int]] = defaultdict(dict)  # for each stack, by first appearance
 
@@ -41,7 +43,11 @@ class Visits:
         self._graphs.clear()
         self._count = 0
 
-    def learn(self, compiled: CompiledFrame, frame: Frame) -> None:
+    def learn(self, compiled: CompiledFrame, frame: Frame, state: dict[str, int]) -> None:
+        if frame.is_entry:  # its calls are not watched, so its numbers are compared as state
+            state = state | {each.source: each.value for each in frame.guard_inputs.values() if each.is_global_state}
+        if frame.has_graph:
+            self._states[self._count] = GraphState(self._count, frame.name, frame.is_entry, state)
         sources = {each.source for each in frame.guard_inputs.values() if each.trait != "form"}
         varying = {}
         for source in sorted({_OF_A_TENSOR.sub("", each) for each in sources | compiled.symbolic_sources()}):
@@ -55,6 +61,8 @@ class Visits:
         """`caller` runs Dynamo's bytecode, which calls the graph before it changes any local."""
         if not self.is_watching or (graph := self._graphs.get(name)) is None:
             return
+        if state := self._states.get(graph.index):
+            state.values.update(torch_modes())
         values = {each.source: each.value for each in graph.frame.guard_inputs.values() if each.symbol is None}
         scope = {"L": dict(caller.f_locals)}
         for source, code in graph.varying.items():
@@ -81,6 +89,10 @@ class Visits:
         self._sites.clear()
         self._modules.clear()
         return tuple(visits)
+
+    def take_states(self) -> tuple[GraphState, ...]:
+        states, self._states = self._states, {}
+        return tuple(states.values())
 
     def _site(self, frame: Frame, running: FrameType) -> str:
         """The same in every process."""
