@@ -31,6 +31,11 @@ def cache_folders(cache: Path, variables: Iterable[str]) -> dict[str, str]:
     return {name: str(folder) for name, folder in folders.items()}
 
 
+def may_be_rewritten(name: str) -> bool:
+    """Whether a bundle's file is an unknown compiler's, which may write in place or keep an index, as Numba does."""
+    return name.startswith(f"cache/{COMPILERS}/") and name.split("/")[2] not in CACHE_VARIABLES
+
+
 def stored_caches(manifest: Manifest) -> list[str]:
     """The variables for which the bundle has files."""
     paths = (name.split("/") for name in manifest.files if name.startswith(f"cache/{COMPILERS}/"))

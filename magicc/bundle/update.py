@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from magicc.bundle.compilers import may_be_rewritten
 from magicc.bundle.environment import gpu_index
 from magicc.bundle.files import CACHE, SOURCES, TRACES, find_damage, kind_of, listing
 from magicc.bundle.fit import misfits, needs_of
@@ -44,6 +45,7 @@ def add_compiled(
     command: Sequence[str],
     replaces: Callable[[Manifest], bool] = lambda manifest: False,
     on_wait: Callable[[], None] = lambda: None,
+    has_ended: bool = True,
 ) -> Update:
     """`replaces` says whether a bundle that this command was not served from may give way."""
     if not (hosts := read_hosts(shared)):
@@ -52,6 +54,7 @@ def add_compiled(
         with receiving(out, on_wait) as folder:
             base, replaced = _base(out, hosts, replaces)
             names = _new_files(shared / CACHE, out, base)
+            names = [name for name in names if has_ended or not may_be_rewritten(name)]
             if not names:
                 raise _NoChange(Update(digest=bundle_digest(base) if base else None))
             kinds = [kind_of(name) for name in names]

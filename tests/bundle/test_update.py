@@ -88,6 +88,23 @@ def test_a_service_that_never_ends_is_saved_meanwhile_without_waiting_for_a_lock
     assert sound_digest(out) and served.save(folder, ["serve"]).graphs == 1
 
 
+def test_an_unknown_compilers_files_wait_for_the_end_of_the_command(compiled, tmp_path, monkeypatch):
+    monkeypatch.setattr(bundles, "SAVE_SECONDS", -1)
+    out, shared, index = (
+        tmp_path / "bundle",
+        compiled("first", is_served=False),
+        "cache/compilers/NUMBA_CACHE_DIR/index",
+    )
+    put(shared / "cache/compilers/DG_JIT_CACHE_DIR/kernel", "whole")
+    put(shared / index, "one")
+    served = bundles.Bundles([out], bundles.Updating(("NUMBA_CACHE_DIR",)), ExitStack())
+    served.save_meanwhile(shared.parent, ["serve"], work=1)
+    assert (out / "cache/compilers/DG_JIT_CACHE_DIR/kernel").exists()
+    put(shared / index, "one, two")
+    served.save(shared.parent, ["serve"])
+    assert sound_digest(out) and (out / index).read_text() == "one, two"
+
+
 def test_bundles_that_cannot_share_a_process_are_refused_before_the_command_starts(bundle, tmp_path):
     other = synthetic.warm(tmp_path / "other", environment=replace(HERE, cpu_features=("avx512_vnni",)))
     with ExitStack() as leases, pytest.raises(bundles.InputError, match="cannot serve one process"):

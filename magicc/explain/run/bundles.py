@@ -89,18 +89,19 @@ class Bundles:
         """`work` counts all that has been compiled so far. The command's signals must not wait for another writer."""
         if work > self._saved_work and time.monotonic() - self._saved_at > SAVE_SECONDS:
             with suppress(BlockingIOError):
-                self.save(folder, argv, on_wait=_give_way)
+                self.save(folder, argv, has_ended=False)
                 self._saved_work = work
             self._saved_at = time.monotonic()
 
-    def save(self, folder: Path, argv: Sequence[str], on_wait: Callable[[], None] = lambda: None) -> "Update | None":
+    def save(self, folder: Path, argv: Sequence[str], has_ended: bool = True) -> "Update | None":
         """All that this run has added. A failure is not raised, since the command's status must pass through."""
         if not (self._out and self.updating):
             return None
         from magicc.bundle.update import Update, add_compiled
 
+        on_wait = (lambda: None) if has_ended else _give_way
         try:
-            latest = add_compiled(folder / SHARED, self._out, argv, self.updating.replaces, on_wait)
+            latest = add_compiled(folder / SHARED, self._out, argv, self.updating.replaces, on_wait, has_ended)
         except BlockingIOError:
             raise
         except (OSError, MagiccError) as error:
