@@ -64,6 +64,7 @@ class Start:
     notes: list[str] = field(default_factory=list)
     warm_on: list[tuple[str, ...]] = field(default_factory=list)  # each trace's devices, where that is known
     is_published: bool = False  # all of it comes from the bundle that is in place
+    is_confirmed: bool = False  # the runs that made the traces also tried other points on them
 
 
 def examine(bundle: Path) -> Found:
@@ -149,7 +150,9 @@ def resume(session: Session, staging: Staging, found: Found, seeds: Sequence[Par
 
 
 def _joined(session: Session, staging: Staging, parts: Sequence[Part]) -> Start:
-    start = Start()
+    # A run that --budget stopped before its last checks has left a sampled bundle.
+    is_cut = session.config.pins == "auto" and all(manifest.coverage.evidence == "sampled" for _, manifest in parts)
+    start = Start(is_confirmed=not is_cut)
     for at, (bundle, manifest) in enumerate(parts):
         known = [(trace.mode, trace.point) for trace in start.traces]
         new = [each for each in _wanted(session, read_traces(bundle, manifest)) if (each.mode, each.point) not in known]

@@ -231,7 +231,7 @@ def _compile_missing(
         start.traces,
         record,
         within=part.within if part else None,
-        confirmed=bool(start.warm_on),
+        confirmed=start.is_confirmed,
     )
     plan = planner.run(part.first_wave if part else first_wave)
     repeated = repeat_on_others(session, setup, plan.traces, start.warm_on)

@@ -1,5 +1,7 @@
 """Small whole programs. Each `build` returns the function that serves one request."""
 
+import itertools
+
 import torch
 from torch import nn
 
@@ -139,3 +141,70 @@ def probing():
     """Dynamo guards the absent attribute only in a trace that is saved, which takes Inductor."""
     view = torch.compile(optional, dynamic=True)
     return lambda n: view(torch.randn(n, 4), Options())
+
+
+class Layer(nn.Module):
+    late = None  # an instance may get its own
+
+    def __init__(self, width=4):
+        super().__init__()
+        self.weight, self.bias, self.is_cold = nn.Parameter(torch.ones(4, width)), None, False
+
+    def forward(self, x):
+        if len(x) == 137:
+            self.is_cold = True
+            return x.exp()
+        x = x @ self.weight if self.bias is None else x @ self.weight + self.bias
+        return x.sin() if self.is_cold or self.late else x.cos()
+
+
+class Linear(nn.Linear):
+    pass
+
+
+def choosing(what):
+    """Large requests give the frame the same numbers as any, and yet need another graph."""
+    narrow, wide = compiled(Linear(4, 4)), compiled(Linear(4, 8))
+
+    def request(n):
+        with torch.autocast("cpu", enabled=n > 200 and what == "autocast"):
+            return (wide if n > 200 and what == "layer" else narrow)(torch.randn(n, 4))
+
+    return request
+
+
+def leaving(name, at):
+    """One request leaves state behind that sends all later ones to another graph."""
+    layer = Layer()
+    forward = compiled(layer)
+
+    def request(n):
+        result = forward(torch.randn(n, 4))
+        if n == at:
+            setattr(layer, name, {"bias": torch.ones(1), "is_cold": True, "late": bool}[name])
+        return result
+
+    return request
+
+
+def sized_by_the_first():
+    step, state = compiled(attend), {}
+    return lambda n: step(torch.randn(n), state.setdefault("cache", torch.ones(n)))
+
+
+def warming_up(x, step):
+    return x * step if step < 5000 else x.cos()
+
+
+def counting(has_warmup):
+    step, steps = compiled(warming_up if has_warmup else scaled), itertools.count(1)
+    return lambda n: step(torch.randn(n), next(steps))
+
+
+def asynchronous():
+    scale = compiled(scaled)
+
+    async def request(n):
+        return scale(torch.randn(3), n)
+
+    return request

@@ -1,6 +1,8 @@
 """A proof and an "up to date" are earned: state that requests change, and files that the model is built from."""
 
 import json
+import math
+from dataclasses import replace
 
 import pytest
 import torch
@@ -9,6 +11,7 @@ from kit import codes
 from magicc.bundle.manage.key import key
 from magicc.procs.job import Call
 from magicc.prove.plan import plan
+from magicc.prove.planner import Planner
 from magicc.prove.session import open_session
 from magicc.prove.warm import warm
 
@@ -147,3 +150,48 @@ def test_each_first_request_finds_the_model_as_it_was_built(project, options):
             for n in (4, 5)
         ]
     assert len(names[0]) == 2 and names[1] == names[0]
+
+
+def test_state_that_is_written_between_graphs_costs_the_proof(project, options):
+    source = """
+        class Net(torch.nn.Module):
+            is_long = False
+
+            def forward(self, x):
+                x = x.sin() if self.is_long else x.cos()
+                self.note(x)
+                return x + 1
+
+            @torch.compiler.disable
+            def note(self, x):
+                if len(x) == 64:
+                    self.is_long = True
+
+        def build():
+            return Net()
+    """
+    coverage = plan(project(source, CONFIG.replace("fullgraph: true, ", "")), options).coverage
+    assert coverage.evidence == "sampled" and "self.is_long" in coverage.reason
+
+
+def test_a_rerun_makes_the_checks_that_the_budget_left_out(project, options, tmp_path, monkeypatch):
+    source = """
+        def build():
+            return torch.nn.ReLU()
+
+        def make(n):
+            return (torch.randn(n, 4),)
+    """
+    config = project(source, CONFIG.replace("[{shape: [n, 4]}]", "model.py:make"))
+    checks, reuses = [], Planner._reuses
+    monkeypatch.setattr(Planner, "_reuses", lambda *args: checks.append(args) or reuses(*args))
+
+    def rerun(deadline):
+        checks.clear()
+        return warm(config, tmp_path / "bundle", replace(options, deadline=deadline)).coverage.evidence, bool(checks)
+
+    assert [rerun(-math.inf), rerun(math.inf), rerun(math.inf)] == [
+        ("sampled", False),
+        ("proved", True),
+        ("proved", False),
+    ]

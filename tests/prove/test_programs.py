@@ -128,3 +128,45 @@ def test_sizes_that_the_function_does_not_take_are_refused(options):
 def test_the_survey_samples_what_only_a_saved_graph_guards(options, tmp_path):
     coverage = warm(program("probing", {"n": "2..300"}), tmp_path / "bundle", options).coverage
     assert (coverage.evidence, coverage.complete, coverage.reason) == ("inferred", True, None)
+
+
+@pytest.mark.parametrize("what", ["layer", "autocast"])
+def test_a_graph_that_differs_in_no_number_is_found_and_covered(options, what):
+    report = plan(program("choosing", {"n": "2..300"}, model_args={"what": what}), options)
+    assert (report.coverage.evidence, report.coverage.complete, report.coverage.graphs) == ("inferred", True, 2)
+    assert cell_of(report, n=2) == cell_of(report, n=200) != cell_of(report, n=201)
+
+
+@pytest.mark.parametrize(
+    ("name", "at", "sizes"),
+    [
+        ("bias", 40, "2..40"),
+        ("late", 40, "2..40"),
+        ("is_cold", 1, "1..40"),  # surveyed in a process of its own
+        ("is_cold", None, "2..4096"),  # only the solver finds the request that sets it
+    ],
+)
+def test_state_that_a_rare_request_leaves_is_not_called_complete(options, name, at, sizes):
+    config = program("leaving", {"n": sizes}, model_args={"name": name, "at": at})
+    coverage = plan(config, replace(options, jobs=2)).coverage
+    assert (coverage.evidence, coverage.complete) == ("sampled", None) and f"self.{name}" in coverage.reason
+
+
+def test_what_the_first_request_fixes_is_no_constant(options):
+    coverage = plan(program("sized_by_the_first", {"n": "2..40"}), options).coverage
+    assert (coverage.evidence, coverage.complete) == ("sampled", None) and "cache.shape[0]" in coverage.reason
+
+
+def test_a_count_of_requests_is_not_bounded_by_the_sizes(options):
+    plain, scheduled = (
+        plan(program("counting", {"n": "512..1024"}, model_args={"has_warmup": each}), options).coverage
+        for each in (False, True)
+    )
+    assert (plain.evidence, plain.complete, plain.graphs) == ("inferred", True, 1)
+    assert scheduled.complete is None and "step is 5000" in scheduled.reason
+
+
+def test_an_int_that_no_guard_reads_is_dynamic_and_a_request_may_be_async(options):
+    report = plan(program("asynchronous", {"n": "2..300"}), options)
+    assert (report.coverage.complete, report.coverage.graphs, report.findings) == (True, 1, ())
+    assert report.pins.dynamic["scaled"] == ("L['factor']",)

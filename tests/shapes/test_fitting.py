@@ -66,6 +66,12 @@ def test_a_known_expression_is_used_as_a_part():
     assert fit(rows, values, [tokens]).expression == "words + height // 5 * (width // 7)"
 
 
+def test_padding_to_a_power_of_two_is_found_however_many_buckets_it_has():
+    rows = [{"n": n} for n in (1, 5, 8, 9, 70, 300, 1025, 3000, 6000)]
+    expression = fit(rows, [8, 8, 8, 16, 128, 512, 2048, 4096, 6000]).expression
+    assert [evaluate(expression, {"n": n}) for n in (17, 32, 33, 1024, 4097)] == [32, 32, 64, 1024, 6000]
+
+
 def test_noise_and_two_values_at_one_point_have_no_relation():
     generator = random.Random(0)
     rows = [draw(generator) for _ in range(40)]
