@@ -5,10 +5,15 @@ from pathlib import Path
 import pytest
 from kit import codes
 
+from magicc.bundle.manifest import read_manifest
+from magicc.bundle.staging import read_traces
 from magicc.config.dump import to_document
 from magicc.config.load import from_document
 from magicc.errors import InputError
+from magicc.prove.cover import Cover
 from magicc.prove.plan import plan
+from magicc.prove.sampling import settle
+from magicc.prove.session import open_session
 from magicc.prove.validate import Sampling, validate
 from magicc.prove.warm import warm
 from magicc.report.progress import Progress
@@ -170,3 +175,14 @@ def test_an_int_that_no_guard_reads_is_dynamic_and_a_request_may_be_async(option
     report = plan(program("asynchronous", {"n": "2..300"}), options)
     assert (report.coverage.complete, report.coverage.graphs, report.findings) == (True, 1, ())
     assert report.pins.dynamic["scaled"] == ("L['factor']",)
+
+
+def test_a_rerun_goes_on_with_the_backend_that_the_survey_was_made_on(options, tmp_path):
+    config, bundle = program("padded", {"n": "2..300"}), tmp_path / "bundle"
+    pins = warm(config, bundle, options).pins
+    traces = read_traces(bundle, read_manifest(bundle))
+    with open_session(config, options) as session:
+        session.survey.adopt(traces)
+        settle(session, session.setup(), pins, [{"n": 9}], traces, rare=[(traces[0].mode, {"n": 123})])
+        cover = Cover(session.search, session.signature, session.survey.attached(traces))
+        assert {"n": 123} in session.survey.tried(traces[0].mode) and cover.doubts() == []
