@@ -24,13 +24,14 @@ def require_environment(bundle: Path, manifest: Manifest, conflicts: list[str]) 
     unfit = misfits(manifest, describe_environment(first))
     if unfit and any(not misfits(manifest, describe_environment(device)) for device in others):
         unfit = {}
-    if differences := unfit | dict.fromkeys(conflicts, "other"):
+    unfit.update(dict.fromkeys(conflicts, "other"))
+    if unfit:
         refusal = ForeignBundleError(
             "foreign-bundle",
-            f"{bundle} was built for another environment: {'; '.join(differences)}",
+            f"{bundle} was built for another environment: {'; '.join(unfit)}",
             hint="warm a bundle here, or pass on_mismatch='compile'",
         )
-        refusal.misfits = differences
+        refusal.misfits = unfit
         raise refusal
 
 
