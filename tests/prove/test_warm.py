@@ -1,3 +1,4 @@
+import functools
 import os
 import signal
 import subprocess
@@ -148,8 +149,9 @@ def test_ctrl_c_leaves_no_process_behind(configure, tmp_path):
     (tmp_path / "trouble").write_text("hang")
     command = [*MAGICC, "warm", tmp_path / "magicc.yaml", "--out", tmp_path / "bundle", "--jobs", "2"]
     journal = tmp_path / ".bundle.staging/journal.jsonl"
+    heed = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background job ignores it
     with subprocess.Popen(
-        command, env=environment(), stderr=subprocess.PIPE, text=True, start_new_session=True
+        command, env=environment(), stderr=subprocess.PIPE, text=True, start_new_session=True, preexec_fn=heed
     ) as parent:
         while not (tmp_path / "reached").exists() or not journal.exists() or journal.read_text().count("\n") < 2:
             assert parent.poll() is None
