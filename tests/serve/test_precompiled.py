@@ -165,6 +165,37 @@ def test_graph_breaks_closures_and_side_effects_with_a_trace_of_what_is_new(proc
     assert processes.traces > 0 and log == [3, 3]
 
 
+def test_a_function_that_a_frame_defines_uses_the_programs_own_globals(processes):
+    source = """
+    LOG, SCALE = [], 2
+    def deferring(x): return x @ x, lambda: LOG.append(SCALE)
+    def breaking(x):
+        y = x @ x
+        torch._dynamo.graph_break()
+        return [SCALE for _ in y.shape]
+    """
+    code = processes.warming(source)
+    torch.compile(code.deferring)(A), torch.compile(code.breaking)(A)
+    code = processes.serving(source)
+    assert torch.compile(code.breaking)(A) == [2, 2]
+    code.SCALE = 3
+    torch.compile(code.deferring)(A)[1]()
+    assert (code.LOG, processes.traces) == ([3], 0)
+
+
+def test_a_write_reaches_a_module_that_sys_modules_lacks(processes):
+    source = "CALLS = 0\ndef count():\n    global CALLS\n    CALLS += 1"
+
+    def call(code):
+        exec("def f(x): return x @ x, count()", scope := {"__name__": "caller", "count": code.count})
+        torch.compile(scope["f"])(A)
+
+    call(processes.warming(source))
+    del sys.modules[(code := processes.serving(source)).__name__]
+    call(code)
+    assert (code.CALLS, processes.traces) == (1, 0)
+
+
 def test_a_backward_is_saved_once_it_has_run_even_if_torch_has_no_key_for_the_graph(processes):
     source = """
     from torch.utils.checkpoint import checkpoint

@@ -434,3 +434,9 @@ class _UnlistedModule(types.ModuleType):
         if name != "__dict__" and name not in scope:
             raise AttributeError(name)
         return scope if name == "__dict__" else scope[name]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self.__dict__[name] = value
+
+    def __delattr__(self, name: str) -> None:
+        del self.__dict__[name]

@@ -58,6 +58,8 @@ class GuardRecording:
         self.scope: dict[str, Any] = output.global_scope
         self.traced = list(dict.fromkeys([code, *output.tracing_context.traced_code]))
         self.names = {name for each in self.traced if not is_fixed(each.co_filename) for name in each.co_names}
+        # A function that the trace only defines runs later, on the program's own globals.
+        self._written_names = {name for each in self.traced for inner in nested_code(each) for name in inner.co_names}
         self._output, self._state, self._constants = output, state, constants
         self._root = Notes("", None, "", None)
         self._by_id: dict[int, Any] = {}
@@ -73,8 +75,7 @@ class GuardRecording:
 
     def is_made(self, name: str) -> bool:
         """Whether Dynamo added this global, and the program did not."""
-        is_named = any(name in each.co_names for each in self.traced)
-        return name in self._output.global_scope and (name.startswith(IMPORTED) or not is_named)
+        return name in self._output.global_scope and (name.startswith(IMPORTED) or name not in self._written_names)
 
     def keep_global(self, name: str) -> str:
         """Returns the name that it is saved under. Dynamo's own holds an address or a counter."""
