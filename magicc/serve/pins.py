@@ -11,6 +11,7 @@ from magicc.bundle.torch_cache.key_fields import write_key_fields
 from magicc.bundle.torch_cache.tags import tagged_key
 from magicc.dynamo.group_aliases import alias_groups
 from magicc.dynamo.keys import keep_variables_out, record_key_fields, tag_keys
+from magicc.dynamo.patches import Patch
 from magicc.dynamo.pins import (
     build_atomically,
     cache_checkpointed_graphs,
@@ -22,6 +23,7 @@ from magicc.dynamo.pins import (
     name_kernels_portably,
     pin_dynamic_sources,
 )
+from magicc.dynamo.portable import aliasing
 from magicc.dynamo.settings import apply_setting
 from magicc.trace.pins import Pins
 
@@ -61,6 +63,7 @@ def guard_entries(device: str, serving: bool) -> None:
         return key
 
     tag_keys(tagged, on_cpu=device == "cpu", serving=serving)
+    Patch.AUTOGRAD_LOOKUP.listen(aliasing.look_up)
 
 
 @cache

@@ -16,7 +16,8 @@ import torch
 from torch._dynamo.utils import counters
 
 from magicc.bundle.precompiled import FrameFiles
-from magicc.dynamo.portable import listeners
+from magicc.dynamo.patches import Patch
+from magicc.dynamo.portable import aliasing, listeners
 from magicc.serve.precompiled import save_frames, serve_frames, trace_every_frame
 
 A = torch.arange(9.0).view(3, 3) + torch.eye(3)
@@ -194,6 +195,28 @@ def test_a_write_reaches_a_module_that_sys_modules_lacks(processes):
     del sys.modules[(code := processes.serving(source)).__name__]
     call(code)
     assert (code.CALLS, processes.traces) == (1, 0)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_inputs_that_overlap_get_no_graph_that_was_made_for_others(processes, dynamic):
+    source = "def f(a, b):\n    a.copy_(a @ a)\n    return b @ b"
+
+    def check(start, offset):
+        function = start(source).f
+        results = []
+        for each in (function, torch.compile(function, dynamic=dynamic, options={"fallback_by_default": True})):
+            rows = torch.arange(18.0).view(6, 3)
+            results.append((each(rows[:3], rows[offset : offset + 3]), rows))
+        torch.testing.assert_close(*results)
+        return processes.traces
+
+    with Patch.AUTOGRAD_LOOKUP.listening(aliasing.look_up):
+        check(processes.warming, 3)
+        assert check(processes.serving, 3) == 0
+        assert check(processes.serving, 1) == 1 and "a and b share memory" in processes.starts[0].why
+        check(processes.warming, 1)
+        assert "shares memory" in processes.tiers["f"][2]
+        assert check(processes.serving, 2) == 1
 
 
 def test_a_backward_is_saved_once_it_has_run_even_if_torch_has_no_key_for_the_graph(processes):

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import CodeType
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 import torch
 from torch._dynamo import convert_frame
@@ -24,9 +24,10 @@ from magicc.dynamo.group_aliases import SavedGroups, other_group
 from magicc.dynamo.naming import FrameName, name_frame
 from magicc.dynamo.patches import Around, Patch
 from magicc.dynamo.portable import listeners, optimizers
+from magicc.dynamo.portable.aliasing import overlapping
 from magicc.dynamo.portable.bytecode import SavedBytecode, load_bytecode
 from magicc.dynamo.portable.graphs import compiler_settings, inductor_of, load_graph
-from magicc.dynamo.portable.guards import Match, SavedGuards
+from magicc.dynamo.portable.guards import Match, SavedGuards, readable
 from magicc.dynamo.portable.native_graph import native_graph
 from magicc.dynamo.portable.objects import MismatchError, ObjectMatcher, UnportableError, code_digest
 from magicc.dynamo.portable.state import ProcessState
@@ -44,6 +45,7 @@ class SavedFrame(TypedDict):
     custom_ops: dict[str, str | None]
     groups: SavedGroups
     optimizer: list[list[Any]]
+    writes: NotRequired[tuple[list[int], list[int]]]  # the nodes of the inputs that the graph changes, and of them all
 
 
 @dataclass
@@ -166,6 +168,10 @@ def _match(frame: Entered, saved: SavedFrame) -> Match:
     if saved["optimizer"] and (optimizer := optimizer_of(frame)):
         optimizers.initialize(optimizer, saved["optimizer"], ObjectMatcher(saved["guards"]["objects"]))
     match = Match(saved["guards"], frame.variables, frame.scope, frame.state)
+    changed, inputs = saved.get("writes", ([], []))
+    if shared := overlapping({at: match.values[at] for at in inputs}, set(changed)):
+        first, second = (readable(saved["guards"]["nodes"][at][3]) for at in shared[:2])
+        raise MismatchError(f"{first} and {second} share memory here and not in the bundle, and its graph writes to it")
     for name, digest in saved["custom_ops"].items():
         if describe_op(name, frame.state.facts["grad mode"]) != digest:
             raise MismatchError(f"the code of the custom op {name} has changed")

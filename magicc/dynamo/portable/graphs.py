@@ -23,6 +23,7 @@ import torch
 from magicc.dynamo.extensions import custom_op_names, describe_op, describe_passes
 from magicc.dynamo.group_aliases import SavedGroups, groups_in
 from magicc.dynamo.patches import Around, Patch
+from magicc.dynamo.portable.aliasing import changed_inputs
 from magicc.dynamo.portable.objects import UnportableError, is_fixed
 from magicc.dynamo.portable.shortcuts import find_shortcuts, taking, watch_kernels
 
@@ -101,6 +102,8 @@ class CapturedGraph:
         # AOTAutograd passes these before the arguments: the tensors that Dynamo knows by their addresses.
         members = (*module.named_parameters(remove_duplicate=False), *module.named_buffers(remove_duplicate=False))
         self.held = [tensor for _, tensor in members]
+        self.input_ids = [*map(id, self.held), *map(id, examples)]
+        self.changed: set[int] = set()  # the places of those that it writes to
         self.custom_ops: dict[str, str | None] = {}
         self.groups: SavedGroups = {}
         try:
@@ -116,7 +119,9 @@ class CapturedGraph:
     def finish(self, entry: Any, graphs: Callable[[], list[bytes]]) -> None:
         try:
             if not self.obstacle:
-                self.content = _pack(entry, graphs())
+                if (changed := changed_inputs(entry, len(self.input_ids))) is None:
+                    raise UnportableError("it changes a tensor that shares memory with another of its inputs")
+                self.changed, self.content = changed, _pack(entry, graphs())
         except UnportableError as error:
             self.obstacle = str(error)
         except Exception as error:  # this runs inside the program's compile, or its backward

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch._dynamo import convert_frame
 from torch._dynamo.exc import SkipFrame, Unsupported
 
@@ -54,6 +55,7 @@ class _Saving:
         self.region: Any = None
         self._file: Path | None = None
         self.graph: CapturedGraph | None = None
+        self._nodes: dict[int, int] = {}  # for the id of each guarded tensor, its index among the guards
         self.initializations: list[tuple[Any, list[Any], dict[str, Any]]] = []
         self._frame, self._files = frame, files
         name = frame.name
@@ -136,6 +138,7 @@ class _Saving:
         try:  # whatever another process would not find, this one does not either
             match = Match(guards, frame.variables, frame.scope, frame.state)
             match.objects.decode(held)
+            self._nodes = {id(each): at for at, each in enumerate(match.values) if isinstance(each, torch.Tensor)}
             if bytecode:
                 load_bytecode(bytecode, match, frame.code, frame.scope, lambda: None)
         except MismatchError as error:
@@ -155,11 +158,15 @@ class _Saving:
         self._frame.variables = {}
 
     def _write(self, saved: SavedFrame) -> None:
+        digest = _digest(_text(saved))  # as a note that waits for the backward has it
+        if (graph := self.graph) and graph.changed:
+            nodes = {at: self._nodes[each] for at, each in enumerate(graph.input_ids) if each in self._nodes}
+            saved["writes"] = sorted(nodes[at] for at in graph.changed & nodes.keys()), sorted(nodes.values())
         body = _text(saved)
         is_compiled = self.graph is not None
         header = dataclasses.replace(self._header, has_graph=is_compiled)
         content = self.graph.content if self.graph else None
-        self._file = self._files.write(self._frame.key, _generality(saved), _digest(body), header, body, content)
+        self._file = self._files.write(self._frame.key, _generality(saved), digest, header, body, content)
         if self.builds_packages and self.graph and self.graph.needs_grad:
             FrameFiles.add_package(self._file, lambda _: SavedPackage("training needs autograd, which a package lacks"))
 
