@@ -10,6 +10,7 @@ import torch
 
 from magicc.dynamo.extensions import describe_ops, describe_passes
 from magicc.dynamo.patches import Around, Patch
+from magicc.dynamo.portable.state import replaced_functions
 from magicc.trace.sources import format_source
 
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
@@ -30,7 +31,8 @@ def tag_keys(tagged: Callable[[str, dict[str, str]], str], on_cpu: bool, serving
             # Tracing again puts the op's real body into the graph, which Inductor's cache then looks up.
             raise BypassAOTAutogradCache("a custom op has a body or a backward that no key covers")
         key, lines = original(module, *args, **kwargs)
-        return tagged(key, _state(on_cpu) | _autocast(graph) | ops), lines
+        replaced = {"the set of torch's replaced functions": names} if (names := replaced_functions()) else {}
+        return tagged(key, _state(on_cpu) | _autocast(graph) | ops | replaced), lines
 
     def graph_key(original: Around, module: Any, *args: Any, **kwargs: Any) -> Any:
         key, lines = original(module, *args, **kwargs)

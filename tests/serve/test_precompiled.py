@@ -15,9 +15,10 @@ import pytest
 import torch
 from torch._dynamo.utils import counters
 
-from magicc.bundle.precompiled import FrameFiles
+from magicc.bundle.precompiled import FrameFiles, SavedPackage
 from magicc.dynamo.patches import Patch
 from magicc.dynamo.portable import aliasing, listeners
+from magicc.dynamo.portable.native_graph import native_graph
 from magicc.serve.precompiled import save_frames, serve_frames, trace_every_frame
 
 A = torch.arange(9.0).view(3, 3) + torch.eye(3)
@@ -219,6 +220,32 @@ def test_inputs_that_overlap_get_no_graph_that_was_made_for_others(processes, dy
         assert check(processes.serving, 2) == 1
 
 
+def test_a_frame_is_not_left_to_python_for_a_size_that_the_bundle_lacks(processes):
+    source = "def f(x): return x @ x.t() if len(x) else x"
+    function = torch.compile(processes.warming(source).f, dynamic=False)
+    function(A), function(A[:0])
+    function = torch.compile(processes.serving(source).f, dynamic=False)
+    function(A[:2]), function(A)
+    assert [(start.tier, start.has_graph) for start in processes.starts] == [("cached", False), ("precompiled", True)]
+
+
+def test_side_effects_that_the_warming_process_switched_off_still_happen(processes):
+    source = "SEEN = []\ndef f(x): return x @ x, SEEN.append(1)"
+    with torch._dynamo.config.patch(replay_side_effects=False):
+        torch.compile(processes.warming(source).f)(A)
+    torch.compile((code := processes.serving(source)).f)(A)
+    assert code.SEEN == [1] and "replay_side_effects" in processes.starts[0].why
+
+
+def test_a_saved_graph_is_not_installed_without_end(processes):
+    source = "def new(): return type('Made', (), {'on': True})()\ndef f(x, made): return x @ x if made.on else x"
+    torch.compile((code := processes.warming(source)).f)(A, code.new())
+    function = torch.compile((code := processes.serving(source)).f)
+    with torch._dynamo.config.patch(accumulated_recompile_limit=3):
+        assert all(torch.equal(function(A, code.new()), A @ A) for _ in range(6))
+    assert [start.tier for start in processes.starts] == [*["precompiled"] * 3, "cached"]
+
+
 def test_a_backward_is_saved_once_it_has_run_even_if_torch_has_no_key_for_the_graph(processes):
     source = """
     from torch.utils.checkpoint import checkpoint
@@ -340,6 +367,25 @@ def test_one_package_serves_every_block_of_a_class_from_any_thread(processes):
     other.mix = torch.nn.Identity()
     torch.testing.assert_close(other(x, 4), other.forward(x, 4))
     assert processes.starts[-1].tier == "cached"
+
+
+def test_a_graph_that_turns_grad_mode_on_gets_no_package(processes):
+    source = "def f(x, weight):\n    with torch.enable_grad(): return x @ weight"
+
+    def save_frames_and_packages(cache):
+        save_frames(cache, builds_packages=True)
+
+    for switch in (save_frames, save_frames_and_packages, serve_frames):  # the second finds the backward in the cache
+        with torch.no_grad():
+            result = torch.compile(processes.start(source, switch).f)(A, weight := A.clone().requires_grad_())
+        result.backward(A)
+        assert torch.equal(weight.grad, A.t() @ A)
+    assert processes.traces == 0 and "needs autograd" in processes.starts[0].why
+
+
+def test_ints_that_are_too_large_to_carry_go_to_the_graph(tmp_path):
+    graph = native_graph(SavedPackage(carried=(0, 1)), tmp_path / "absent.pt2", lambda why: max)
+    assert graph(2**40, 2**41) == 2**41
 
 
 def test_a_served_model_is_not_kept_alive(processes):

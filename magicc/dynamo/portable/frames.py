@@ -27,7 +27,7 @@ from magicc.dynamo.portable import listeners, optimizers
 from magicc.dynamo.portable.aliasing import overlapping
 from magicc.dynamo.portable.bytecode import SavedBytecode, load_bytecode
 from magicc.dynamo.portable.graphs import compiler_settings, inductor_of, load_graph
-from magicc.dynamo.portable.guards import Match, SavedGuards, readable
+from magicc.dynamo.portable.guards import Match, SavedGuards, for_any_tensors, readable
 from magicc.dynamo.portable.native_graph import native_graph
 from magicc.dynamo.portable.objects import MismatchError, ObjectMatcher, UnportableError, code_digest
 from magicc.dynamo.portable.state import ProcessState
@@ -96,24 +96,41 @@ class Loaded:
 
 def load_frame(frame: Entered, files: FrameFiles, with_packages: bool) -> Loaded | str | None:
     """The first saved graph whose guards hold. Or else why none does, if the bundle knows the frame."""
-    reasons = []
+    reasons: list[str] = []
+    passed_over: list[SavedFrame] = []
+    if frame.compile_id.frame_compile_id >= torch._dynamo.config.accumulated_recompile_limit:
+        return "it has reached Dynamo's limit on graphs"  # as when each call brings an object of a new class
     for file in files.graphs_of(frame.key):
         try:
             header, saved = _read(file)
             if convert_frame._bytecode_hooks:
                 return "a hook rewrites its bytecode"
             match = _match(frame, saved)
+            # Dynamo would never look at the frame again, so no later call would get its graph.
+            if saved["bytecode"] is None and any(_fits_other_tensors(frame, each) for each in passed_over):
+                continue
             package = FrameFiles.package_of(file) if with_packages else SavedPackage("packages are switched off")
             answer = _load(frame, saved, match, file, package)
             return Loaded(answer, "precompiled" if package.why else "native", package.why, header.has_graph)
         except (MismatchError, UnportableError) as error:
             if header.name == frame.name.name:  # a decorator's code is also that of other frames
                 reasons.append(str(error))
+                passed_over += [saved] if header.has_graph else []
         except Exception as error:  # a trace gives the same result
             _log.debug("%s is not loaded", file, exc_info=True)
             return f"its saved graph could not be loaded: {type(error).__name__}: {error}"
     _log.debug("no saved graph of %s fits: %s", frame.name.name, reasons)
     return reasons[-1] if reasons else None
+
+
+def _fits_other_tensors(frame: Entered, saved: SavedFrame) -> bool:
+    guards = for_any_tensors(saved["guards"])
+    guards["expressions"] = []
+    try:
+        Match(guards, frame.variables, frame.scope, frame.state)
+    except MismatchError:
+        return False
+    return True
 
 
 @functools.cache
@@ -152,7 +169,8 @@ def _graph(file: Path, package: SavedPackage, name: FrameName, inductor: Any, he
     @functools.cache
     def fall_back(why: str) -> Callable[..., Any]:
         listeners.tell(FrameStart(name.name, name.location, "precompiled", why, has_graph=True, seconds=0.0))
-        return compiled()
+        with convert_frame.compile_lock:  # a load patches settings that another thread's may read
+            return compiled()
 
     return compiled() if package.why else native_graph(package, FrameFiles.package_file(file), fall_back)
 
@@ -163,7 +181,9 @@ def _forget(scope: dict[str, Any], names: list[str]) -> None:
 
 
 def _match(frame: Entered, saved: SavedFrame) -> Match:
-    if other := [name for name, digest in frame.settings.items() if saved["settings"].get(name) != digest]:
+    if other := [
+        name for name in frame.settings | saved["settings"] if frame.settings.get(name) != saved["settings"].get(name)
+    ]:
         raise MismatchError(f"{other[0]} is not as in the bundle")
     if saved["optimizer"] and (optimizer := optimizer_of(frame)):
         optimizers.initialize(optimizer, saved["optimizer"], ObjectMatcher(saved["guards"]["objects"]))

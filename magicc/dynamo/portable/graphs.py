@@ -33,6 +33,16 @@ _TRACED_OPERATORS = (
     *("map_impl", "invoke_subgraph", "flex_attention", "hints_wrapper", "wrap_with_autocast"),
     *("wrap_with_set_grad_enabled", "triton_kernel_wrapper_mutation", "triton_kernel_wrapper_functional"),
 )
+# Those of Dynamo's settings that change what a program does, each with its default.
+_MEANINGFUL_SETTINGS = {
+    "replay_side_effects": True,
+    "ignore_logging_functions": set(),
+    "numpy_default_float": "float64",
+    "numpy_default_complex": "complex128",
+    "numpy_default_int": "int64",
+    "use_numpy_random_stream": False,
+    "trace_numpy": True,
+}
 _GRAPH_TEXTS = ("runnable_graph_str", "inductor_post_grad_graph_str")
 _UNKEYED = "magicc-unkeyed-"
 _AS_LOADED = "_magicc_as_loaded"
@@ -69,6 +79,9 @@ def compiler_settings(inductor: Any, is_whole: bool) -> dict[str, str]:
             *(torch.backends.mkldnn.enabled, torch.backends.mha.get_fastpath_enabled()),
         ],
     }
+    for name, default in _MEANINGFUL_SETTINGS.items():
+        if (value := getattr(torch._dynamo.config, name)) != default:
+            settings[f"Dynamo's {name}"] = sorted(map(_as_json, value)) if isinstance(default, set) else [value]
     texts = {name: json.dumps(each, sort_keys=True, default=_as_json) for name, each in settings.items()}
     return {name: hashlib.sha256(text.encode()).hexdigest()[:16] for name, text in texts.items()}
 

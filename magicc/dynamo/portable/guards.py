@@ -40,6 +40,16 @@ class SavedGuards(TypedDict):
     reads_requires_grad: NotRequired[bool]  # of a package, whose arguments were traced without it
 
 
+def for_any_tensors(saved: SavedGuards) -> SavedGuards:
+    guards = saved.copy()
+    guards["distinct"] = []
+    guards["nodes"] = [
+        (parent, step, key, name, [each for each in checks if each[0] != "tensor_match"])
+        for parent, step, key, name, checks in saved["nodes"]
+    ]
+    return guards
+
+
 def _dict_item(table: Any, key: Any) -> Any:
     if not isinstance(table, dict):  # a class's `__dict__`
         return table[key]

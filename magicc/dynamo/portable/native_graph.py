@@ -18,11 +18,14 @@ def native_graph(package: SavedPackage, file: Path, fall_back: Callable[[str], G
     device = torch.device(package.device)
     run = PackageRunner(str(file), device)
     tensors, carried, strides = package.tensors, package.carried, [0] * len(package.carried)
-    holds = make_function(f"lambda A: {' and '.join(f'({each})' for each in package.conditions) or True}", {})
+    conditions = [*package.conditions]
+    if len(carried) > 1:  # torch counts the elements of the tensor that carries them
+        conditions.append(f"{' * '.join(f'(A[{at}] or 1)' for at in carried)} < 2 ** 63")
+    holds = make_function(f"lambda A: {' and '.join(f'({each})' for each in conditions) or True}", {})
 
     def graph(*args: Any) -> Any:
         if not holds(args):
-            broken = next(each for each in package.conditions if not make_function(f"lambda A: {each}", {})(args))
+            broken = next(each for each in conditions if not make_function(f"lambda A: {each}", {})(args))
             return fall_back(f"its package needs {broken} of the graph's arguments")(*args)
         inputs = [args[at] for at in tensors]
         if carried:

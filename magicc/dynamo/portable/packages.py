@@ -81,6 +81,7 @@ class RegionGraph:
         metadata = entry.runtime_metadata
         devices = {self._arguments[at].device for at in self._dynamic}
         obstacles = {
+            "training needs autograd, which a package lacks": entry.compiled_bw is not None,  # under `enable_grad`
             "it asks for CUDA graphs, which a package does not use": options.get("triton.cudagraphs")
             and any(device.type == "cuda" for device in devices),
             "it changes a tensor that it is given": any(

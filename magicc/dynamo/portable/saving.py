@@ -23,7 +23,7 @@ from magicc.dynamo.portable import optimizers
 from magicc.dynamo.portable.bytecode import SavedBytecode, load_bytecode, save_bytecode
 from magicc.dynamo.portable.frames import Entered, SavedFrame, optimizer_of
 from magicc.dynamo.portable.graphs import CapturedGraph, capturing, inductor_of, load_graph, watch_graphs
-from magicc.dynamo.portable.guards import Match
+from magicc.dynamo.portable.guards import Match, for_any_tensors
 from magicc.dynamo.portable.objects import MismatchError, UnportableError
 from magicc.dynamo.portable.recording import GuardRecording
 from magicc.dynamo.portable.state import THREADS
@@ -92,9 +92,7 @@ class _Saving:
         with contextlib.suppress(Exception):  # only a saving, from a trace that ended anywhere
             self.graph, self.initializations = None, []
             saved = self._describe(GuardRecording(self._frame.code, output, self._frame.state, []), None)
-            for *_, checks in saved["guards"]["nodes"]:
-                checks[:] = [each for each in checks if each[0] != "tensor_match"]
-            saved["guards"]["distinct"] = []
+            saved["guards"] = for_any_tensors(saved["guards"])
             self._write(saved)
 
     def add_package(self) -> None:

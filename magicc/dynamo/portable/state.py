@@ -1,10 +1,11 @@
 """The state of a process that a trace takes for granted, as JSON."""
 
+import functools
 import json
 import operator
 import re
 from collections.abc import Callable, Iterable
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any
 
 import torch
@@ -60,7 +61,7 @@ class ProcessState:
             "torch.func transform": torch._C._are_functorch_transforms_active(),
             "traced saved-tensor hooks": has_traced_hooks(),
             "FX annotation": has_annotation(),
-            "set of replaced tensor methods": _replaced_methods(),
+            "set of replaced tensor methods": replaced_functions(),
         }
 
     def is_current(self) -> bool:
@@ -96,12 +97,22 @@ class ProcessState:
         ]
 
 
-def _replaced_methods() -> str | None:
-    """A graph names a tensor's method, and AOTAutograd then runs whatever has that name."""
+def replaced_functions() -> str | None:
+    """A graph names a tensor's method, and AOTAutograd then runs whatever has that name.
+
+    So it is when one function of `torch.nn.functional` calls another, as multi-head attention does.
+    """
     members = ((name, each) for name, each in vars(torch.Tensor).items() if name not in _ONLY_FOR_SHOW)
     codes = {name: each.__code__ for name, each in members if type(each) is FunctionType and hasattr(_BASE, name)}
+    codes |= {f"F.{name}": code for name, each in vars(torch.nn.functional).items() if (code := _code_of(each))}
     replaced = (f"{name} ({code_digest(code)[:8]})" for name, code in codes.items() if not is_fixed(code.co_filename))
     return ", ".join(sorted(replaced)) or None
+
+
+def _code_of(function: Any) -> CodeType | None:
+    while type(function) is functools.partial:
+        function = function.func
+    return function.__code__ if type(function) is FunctionType else None
 
 
 def _function_modes() -> list[Any]:
