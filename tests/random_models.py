@@ -119,6 +119,19 @@ class Preset: item: float = 2.0
 class Tabled:
     def __init__(self, table={"k": 2.0}): self.item = table["k"]
 
+def constant(value): return property(lambda self: value)
+class Held:
+    item, fixed = 2.0, constant(2.0)
+    @staticmethod
+    def still(x, by=2.0): return x * by
+    @classmethod
+    def shared(cls, x, by=2.0): return x * by
+def preset(value): return collections.namedtuple("Pair", "first second", defaults=[value])
+Pair = preset(2.0)
+def ask(holder):
+    try: return getattr(holder, "extra")
+    except AttributeError: return 2.0
+
 class Double:
     def apply(self, x): return x * 2
 class Triple:
@@ -235,6 +248,22 @@ SPECIAL = {
     "caught AttributeError": ("self.a = Plain(1)", "x * fetch(self.a)", "self.a.extra = 3.0"),
     "caught IndexError": ("self.a = []", "x * first(self.a)", "self.a.append(3.0)"),
     "assumed constant": ("pass", "x * assumed() * probed()", "globals()['SCALE'] = 3.0"),
+    "absent from a module": ("pass", "x * getattr(helper, 'extra', 2.0)", "helper.extra = 3.0"),
+    "absent from a function": ("pass", "x * 3 if hasattr(doubled, 'extra') else x", "doubled.extra = 1"),
+    "absent from a new object": ("pass", "x * getattr(Plain(1), 'extra', 2.0)", "Plain.extra = 3.0"),
+    "absent from __dict__": ("self.a = Plain(1)", "x * self.a.__dict__.get('extra', 2.0)", "self.a.extra = 3.0"),
+    "caught from getattr": ("self.a = Plain(1)", "x * ask(self.a)", "self.a.extra = 3.0"),
+    "constant of __class__": ("self.a = Held()", "x * self.a.__class__.item", "Held.item = 3.0"),
+    "static method's default": ("pass", "Held().still(x)", "Held.still.__defaults__ = (3.0,)"),
+    "class method's default": ("pass", "Held().shared(x)", "Held.shared.__func__.__defaults__ = (3.0,)"),
+    "closure of a property": ("pass", "x * Held().fixed", "Held.fixed = constant(3.0)"),
+    "named tuple's default": ("pass", "x * Pair(1).second", "globals()['Pair'] = preset(3.0)"),
+    "set order": ("self.a = set([8, 16])", "x * [each for each in self.a][0]", "self.a = set([16, 8])"),
+    "member of a set of text": (
+        "self.a = {'a', 'b'}",
+        "x * (1 + any(k in 'a' for k in self.a))",
+        "self.a = {'b', 'c'}",
+    ),
     "constant from the environment": ("pass", "x * SCALE", "globals()['SCALE'] = 3.0"),
 }
 MODEL = """

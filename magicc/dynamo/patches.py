@@ -321,6 +321,14 @@ class Patch(Patchable, enum.Enum):
         "torch._dynamo.symbolic_convert:InstructionTranslatorBase._load_attr",
         "to guard an attribute whose absence raised an AttributeError",
     )
+    TRACE_CALL = (
+        "torch._dynamo.symbolic_convert:InstructionTranslatorBase.call_function",
+        "to notice the calls that a trace answers with no guard",
+    )
+    ITERATE_SET = (
+        {"2.11": None, "2.16": "torch._dynamo.variables.sets:BaseSetVariable.tp_iter_impl"},
+        "to notice a loop over a set, which is no longer a call of `iter`",
+    )
     CALL_TORCH_FUNCTION = (
         "torch._dynamo.variables.torch:TorchInGraphFunctionVariable.call_function",
         "to take, for a package's guards, the branches that export takes",

@@ -58,6 +58,39 @@ def test_a_side_effect_that_a_package_would_drop_is_refused(statement, why):
         trace_guards(writing(statement)[0], (X,), {}, [X])
 
 
+@pytest.mark.parametrize(
+    ("statement", "why"),
+    [
+        ("x = x * [len(name) for name in names][0]", "the set writing_model.names, whose order differs"),
+        ("x = x * (hash('text') % 5)", r"hash\(\), which differs|cannot trace it whole"),  # 2.11 does not trace it
+    ],
+)
+def test_what_differs_by_the_hash_seed_is_not_saved(statement, why, monkeypatch):
+    monkeypatch.delenv("PYTHONHASHSEED", raising=False)
+    model, scope = writing(statement)
+    scope["names"] = {"a", "bb"}
+    with pytest.raises(UnportableError, match=why):
+        trace_guards(model, (X,), {}, [X])
+
+
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="Dynamo does not trace find_spec")
+def test_a_package_that_was_absent_must_be_absent(tmp_path, monkeypatch):
+    model, scope = writing("x = x if importlib.util.find_spec('late_package') is None else -x")
+    exec("import importlib.util", scope)
+    guards = trace_guards(model, (X,), {}, [X])
+    (tmp_path / "late_package.py").touch()
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(MismatchError, match="find_spec"):
+        Match(guards, {"model": model}, {}, None)
+    trace_guards(model, (X,), {}, [X])
+
+
+def test_a_function_that_only_torchs_own_code_calls_must_not_be_replaced(monkeypatch):
+    saved = ProcessState().saved([], on_gpu=False)
+    monkeypatch.setattr(nn.functional, "scaled_dot_product_attention", lambda query, *_: query)
+    assert "F.scaled_dot_product_attention" in ProcessState().differences(saved)[0]
+
+
 def test_a_flag_that_is_set_and_reset_must_start_as_it_ends():
     model, scope = writing("holder.flag = True; holder.flag = False")
     guards = trace_guards(model, (X,), {}, [X])

@@ -1,6 +1,6 @@
 """Keep a graph that changes an input from a call in which that input overlaps another.
 
-AOTAutograd compiles such a call differently, with the offsets built in. Neither a guard nor its key tells the two apart.
+AOTAutograd compiles such a call differently, with the offsets built in. No guard and no key tells the two apart.
 """
 
 import collections
@@ -30,7 +30,7 @@ def overlapping(inputs: Mapping[int, Any], changed: Collection[int], is_symbolic
 
 
 def changed_inputs(entry: Any, count: int) -> set[int] | None:
-    """Which of its `count` inputs an entry of AOTAutograd's cache writes to. None if it was made for some that overlap."""
+    """Which of its `count` inputs an entry of AOTAutograd's writes to. None if it was made for some that overlap."""
     if any(
         type(each).__name__ == "AOTSyntheticBaseWrapper" and each.needs_post_compile for each in entry.dispatch_wrappers
     ):

@@ -36,7 +36,7 @@ class SavedGuards(TypedDict):
     overlaps: list[tuple[list[int], list[int]]]  # tensors that share memory, and tensors that do not
     expressions: list[str]  # Python over `L` and `G`: the guards on sizes and on aliasing
     sources: list[Any]  # the modules of traced code that no node leads to
-    constants: list[Any]  # calls under `assume_constant_result`: the function, its arguments and its result
+    constants: list[Any]  # calls whose result a trace built in: the function, its arguments and its result
     reads_requires_grad: NotRequired[bool]  # of a package, whose arguments were traced without it
 
 
@@ -250,7 +250,10 @@ class Match:
         for source in saved["sources"]:
             self.objects.decode(source)
         for function, args, kwargs, result in saved["constants"]:
-            again = self.objects.decode(function)(*self.objects.decode(args), **self.objects.decode(kwargs))
+            try:
+                again = self.objects.decode(function)(*self.objects.decode(args), **self.objects.decode(kwargs))
+            except ImportError as error:  # it asks about a package
+                raise MismatchError(f"{self.objects.format(function)}() fails here: {error}") from None
             if not self.objects.matches(result, again):
                 raise self._differs(f"{self.objects.format(function)}()", again, result)
 

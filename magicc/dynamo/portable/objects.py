@@ -20,6 +20,7 @@ import types
 import weakref
 from collections.abc import Iterator
 from importlib import import_module
+from importlib.machinery import ModuleSpec
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -284,6 +285,8 @@ def _describe(value: Any) -> tuple[list[Any], list[Any]]:
         return ["optimizer", kind.__qualname__], [kind]
     if issubclass(kind, logging.Logger) or kind is contextvars.ContextVar:
         return [kind.__name__, value.name], []
+    if kind is ModuleSpec:  # it says that a package is installed, wherever that is
+        return ["module spec", value.name], []
     if kind.__name__ == "ProcessGroup" and kind.__module__.startswith("torch."):
         return ["process group", value.group_name, value.size(), value.rank()], []
     if kind.__module__ == "typing" or kind in (types.GenericAlias, types.UnionType):

@@ -30,8 +30,8 @@ from magicc.dynamo.portable.guards import (
 )
 from magicc.dynamo.portable.notes import Notes
 from magicc.dynamo.portable.objects import ObjectWriter, UnportableError, is_fixed
+from magicc.dynamo.portable.overlooked import ConstantCall, Overlooked, hashes_vary, overlooked_in
 from magicc.dynamo.portable.state import ProcessState
-from magicc.dynamo.portable.tracing import ConstantCall
 from magicc.dynamo.portable.trusted import Trusted, nested_code
 
 # `ProcessState` has what these guard.
@@ -60,17 +60,24 @@ class GuardRecording:
         self.names = {name for each in self.traced if not is_fixed(each.co_filename) for name in each.co_names}
         # A function that the trace only defines runs later, on the program's own globals.
         self._written_names = {name for each in self.traced for inner in nested_code(each) for name in inner.co_names}
-        self._output, self._state, self._constants = output, state, constants
+        overlooked = overlooked_in(output)
+        self._output, self._state = output, state
+        self._constants = [*constants, *{each[:2]: each for each in overlooked.calls}.values()]
         self._root = Notes("", None, "", None)
         self._by_id: dict[int, Any] = {}
         self._expressions: list[str] = []
         self._made: dict[str, Any] = {}
         if active := [name for name in _MUST_BE_OFF if state.facts[name]]:
             raise UnportableError(f"it runs under a {active[0]}")
+        if overlooked.obstacle:
+            raise UnportableError(overlooked.obstacle)
         with torch._C.DisableTorchFunction(), config.patch(_STRICTER):
             self._build(code)
+            self._guard_overlooked(overlooked)
         trusted = Trusted(self._root, self._by_id, set(self.traced), self.names)
         trusted.guard(code, output.global_scope)
+        for owner, name in overlooked.members:
+            trusted.guard_member(owner, name)
         self._expressions += trusted.expressions
 
     def is_made(self, name: str) -> bool:
@@ -203,6 +210,21 @@ class GuardRecording:
                 shared, apart = guard.overlapping_sources, guard.non_overlapping_sources
                 reach = builder.get_guard_manager_from_source
                 self._overlaps.append(([*map(reach, shared)], [*map(reach, apart)]))
+
+    def _guard_overlooked(self, overlooked: Overlooked) -> None:
+        for source, name in overlooked.traits:
+            self.require_equal(source, name, getattr(self._builder.get(source), name))
+        for source in overlooked.sets:
+            items = list(self._builder.get(source))
+            if len(items) < 2 or not all(type(each) in (int, float, str, bytes) for each in items):
+                continue  # Dynamo guards any other item in its place
+            if hashes_vary() and any(isinstance(each, str | bytes) for each in items):
+                name = readable(source.name)
+                raise UnportableError(f"it goes through the set {name}, whose order differs in each process")
+            self._expressions.append(f"list({source.name}) == {items!r}")
+        for source in overlooked.copied:
+            if hasattr(value := self._builder.get(source), "__dict__"):
+                self._expressions.append(f"list({source.name}.__dict__) == {list(vars(value))!r}")
 
     def _unguarded_sources(self) -> list[dict[str, Any]]:
         guarded = [each.value for each in self._root.walk() if type(each.value) is types.CodeType]

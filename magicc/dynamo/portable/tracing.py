@@ -2,7 +2,6 @@
 
 import contextvars
 import functools
-import inspect
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -11,12 +10,19 @@ from typing import Any
 from torch._dynamo import config
 from torch._dynamo import guards as dynamo_guards
 from torch._dynamo.exc import ObservedAttributeError
-from torch._dynamo.source import AttrSource
 from torch._dynamo.symbolic_convert import InstructionTranslator
 
 from magicc.dynamo.patches import Around, Patch
+from magicc.dynamo.portable.overlooked import (
+    ConstantCall,
+    has_attribute,
+    note_absence,
+    note_attribute,
+    note_call,
+    note_iteration,
+    overlooked_in,
+)
 
-ConstantCall = tuple[Any, tuple[Any, ...], dict[str, Any], Any]
 # It gets Dynamo's `DynamoOutput`, and the calls under `assume_constant_result`, which have no guard.
 Listener = Callable[[Any, list[ConstantCall]], None]
 _listening: contextvars.ContextVar[tuple[Listener, list[ConstantCall]] | None] = contextvars.ContextVar(
@@ -68,14 +74,29 @@ def _watch_traces() -> None:
             table.install_dict_contains_guard(tx, [key])
         return original(table, tx, key)
 
-    def attribute(original: Around, tx: Any, name: str) -> Any:
+    def attribute(original: Around, tx: Any, name: str) -> None:
         owner = tx.stack[-1]
         try:
-            return original(tx, name)
+            original(tx, name)
         except ObservedAttributeError:
             if _listening.get() and owner.source:
-                dynamo_guards.install_guard(_has_attribute(owner.source, name))
+                dynamo_guards.install_guard(has_attribute(owner.source, name))
             raise
+        _noting(note_attribute, tx, owner, name)
+
+    def call(original: Around, tx: Any, function: Any, args: list[Any], kwargs: dict[str, Any]) -> None:
+        given = [*args]
+        try:
+            original(tx, function, args, kwargs)
+        except ObservedAttributeError:
+            _noting(note_absence, tx, function, given)
+            raise
+        _noting(note_call, tx, function, given)
+
+    def iterate(original: Around, items: Any, tx: Any) -> Any:
+        if tx.current_instruction.opname == "GET_ITER":
+            _noting(note_iteration, tx, items)
+        return original(items, tx)
 
     def is_in_closure(original: Around, source: Any) -> bool:
         # Dynamo takes every such class for `__class__`, and guards none.
@@ -83,6 +104,8 @@ def _watch_traces() -> None:
 
     Patch.IS_IN_CLOSURE.listen(is_in_closure)
     Patch.LOAD_ATTRIBUTE.listen(attribute)
+    Patch.TRACE_CALL.listen(call)
+    Patch.ITERATE_SET.listen(iterate)
     Patch.ASSUME_CONSTANT.listen(invoke)
     Patch.GUARD_FRAME.listen(build)
     Patch.DICT_ITEM.listen(item)
@@ -99,8 +122,10 @@ def _exists(source: Any) -> bool:
     return True
 
 
-def _has_attribute(source: Any, name: str) -> Any:
-    check = dynamo_guards.GuardBuilder.HASATTR
-    if "attr" in inspect.signature(check).parameters:
-        return source.make_guard(functools.partial(check, attr=name))
-    return AttrSource(source, name).make_guard(check)  # 2.11
+def _noting(note: Callable[..., None], tx: Any, *args: Any) -> None:
+    """A failure costs the saved frame, and never the trace."""
+    if _listening.get():
+        try:
+            note(tx, *args)
+        except Exception as error:
+            overlooked_in(tx.output).obstacle = f"magicc could not follow its trace: {type(error).__name__}: {error}"

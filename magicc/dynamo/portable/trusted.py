@@ -13,7 +13,7 @@ import torch
 
 from magicc.dynamo.portable.guards import readable
 from magicc.dynamo.portable.notes import Notes
-from magicc.dynamo.portable.objects import UnportableError, is_fixed
+from magicc.dynamo.portable.objects import UnportableError, format_value, is_fixed
 
 
 class Trusted:
@@ -52,6 +52,16 @@ class Trusted:
             if type(function) is types.FunctionType and function.__code__ in self._traced:
                 self._guard_function(notes, function)
 
+    def guard_member(self, owner: Any, name: str) -> None:
+        """Guard data that a trace read from a class or an enum member that it knew no source of."""
+        value = getattr(owner, name, None)
+        if _is_constant(value) or type(value) in (tuple, list, dict):
+            place = self._root.child("object", owner, label := format_value(owner), owner)
+            if hasattr(owner, name):
+                self._guard_value(place.child("getattr", name, f"{label}.{name}", value))
+            else:
+                place.checks.append(("no_hasattr", (name, None, None)))
+
     def _guard_methods(self, cls: type) -> list[str]:
         """Guard the methods that were traced, on the class and on the base that has each. Returns their names."""
         names = []
@@ -64,8 +74,10 @@ class Trusted:
                     place = self._root.child("object", owner, owner.__qualname__, owner)
                     place = place.child("getattr", name, f"{owner.__qualname__}.{name}", getattr(owner, name))
                     if isinstance(member, property):
-                        place.child("getattr", "fget", place.name, function)
-                    elif owner is base and type(member) is types.FunctionType:
+                        place = place.child("getattr", "fget", place.name, function)
+                    elif isinstance(member, classmethod):
+                        place = place.child("getattr", "__func__", place.name, function)
+                    if owner is base:
                         self._guard_captured(place, function)
                 if not isinstance(member, property) and not is_fixed(function.__code__.co_filename):
                     names.append(name)
@@ -116,7 +128,9 @@ class Trusted:
         notes.checks[:] = [("id_match", (id(notes.value),))]
 
     def _guard_class_constants(self, cls: type) -> None:
-        """2.11 builds in a list or set of constants that is read from a class."""
+        """2.11 builds in a list or set of constants that is read from a class, and a named tuple's defaults."""
+        if issubclass(cls, tuple) and getattr(cls, "_field_defaults", None):
+            self.guard_member(cls, "_field_defaults")
         for name in sorted(self._names.intersection(dir(cls))):
             value = inspect.getattr_static(cls, name, None)
             if type(value) in (list, set, tuple) and _is_constant(value) and not name.startswith("__"):
@@ -135,9 +149,9 @@ class Trusted:
             self._guard_builtins(function.__code__, function.__globals__)
 
     def _guard_builtins(self, code: types.CodeType, scope: dict[str, Any]) -> None:
-        """No global may come to hide a builtin that the code uses."""
+        """No global may come to hide a builtin that the code uses, nor to spare it a `NameError` that it catches."""
         for name in loaded_globals(code):
-            if name not in scope and hasattr(builtins, name):
+            if name not in scope and (hasattr(builtins, name) or "NameError" in code.co_names):
                 module = self._root.child("object", scope, f"the module {scope.get('__name__')}", scope)
                 module.checks.append(("dict_contains", (False, name, None, None)))
 
