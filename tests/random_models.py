@@ -264,6 +264,11 @@ SPECIAL = {
         "x * (1 + any(k in 'a' for k in self.a))",
         "self.a = {'b', 'c'}",
     ),
+    "two objects made one": (
+        "self.a, self.b = Plain(1), Plain(1)",
+        "x * 3 if self.a is self.b else x",
+        "self.b = self.a",
+    ),
     "constant from the environment": ("pass", "x * SCALE", "globals()['SCALE'] = 3.0"),
 }
 MODEL = """
@@ -329,8 +334,9 @@ def draw(seed):
             read = reader.format(read)
         change = rng.choice(changes)
     source = PRELUDE + MODEL.format(helper=f"{module}_helper", setup=setup, read=read, result=result, change=change)
-    # The author of an assumed constant has promised that it does not change within a process.
-    return Case(kinds, module, source, rng.random() < 0.5 or kinds == ("assumed constant",))
+    # The author of an assumed constant has promised that it does not change within a process. Nor does torch's tree
+    # notice that two objects have become one.
+    return Case(kinds, module, source, rng.random() < 0.5 or kinds[0] in ("assumed constant", "two objects made one"))
 
 
 @contextmanager

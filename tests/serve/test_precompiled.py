@@ -246,6 +246,60 @@ def test_a_saved_graph_is_not_installed_without_end(processes):
     assert [start.tier for start in processes.starts] == [*["precompiled"] * 3, "cached"]
 
 
+@pytest.mark.parametrize("make", ["Counter", "list", "closure"])
+def test_two_objects_that_a_frame_writes_to_are_not_taken_for_one(processes, make):
+    source = """
+    class Counter:
+        count = 0
+        def __call__(self):
+            self.count += 1
+            return self.count
+    def closure(count=0):
+        def step():
+            nonlocal count
+            return (count := count + 1)
+        return step
+    def step(each): return each.append(0) or len(each) if isinstance(each, list) else each()
+    def f(x, first, second): return x @ x, step(first), step(second)
+    """
+    new = eval(make, vars(code := processes.warming(source)))
+    torch.compile(code.f)(A, new(), new())
+    new = eval(make, vars(code := processes.serving(source)))
+    assert torch.compile(code.f)(A, one := new(), one)[1:] == (1, 2)
+    assert "one object here and two" in processes.starts[0].why
+    new = eval(make, vars(code := processes.serving(source)))
+    assert torch.compile(code.f)(A, new(), new())[1:] == (1, 1) and processes.traces == 0
+
+
+def test_a_hook_on_all_modules_is_seen(processes):
+    source = BLOCKS + "def f(block, x): return block(x)"
+    torch.compile((code := processes.warming(source)).f)(code.Block(), A)
+    function, block = torch.compile((code := processes.serving(source)).f), code.Block()
+    before = function(block, A)
+    assert processes.traces == 0
+    with torch.nn.modules.module.register_module_forward_hook(lambda _, __, output: output.t()):
+        assert torch.equal(function(block, A), before.t())
+
+
+@pytest.mark.parametrize("device", ["'cpu'", "x.device.type"])
+def test_a_graph_break_under_autocast_is_served(processes, device):
+    source = f"""
+    def f(x):
+        with torch.autocast({device}, enabled=False):
+            y = x @ x
+            torch._dynamo.graph_break()
+            return y @ y, 'cpu'
+    """
+    torch.compile(processes.warming(source).f)(A)
+    assert torch.equal(torch.compile(processes.serving(source).f)(A)[0], A @ A @ A @ A) and processes.traces == 0
+
+
+def test_a_module_that_runs_under_another_name_is_not_imported_again(processes):
+    source = "class Tagged(torch.Tensor): pass\ndef f(x): return (x @ x).as_subclass(Tagged)"
+    torch.compile(processes.warming(source).f)(A)
+    assert type(torch.compile((code := processes.serving(source)).f)(A)) is code.Tagged and processes.traces == 0
+
+
 def test_a_backward_is_saved_once_it_has_run_even_if_torch_has_no_key_for_the_graph(processes):
     source = """
     from torch.utils.checkpoint import checkpoint

@@ -1,6 +1,7 @@
 """Dynamo's bytecode for a frame as JSON, with the globals that it needs."""
 
 import itertools
+import sys
 import types
 from collections.abc import Callable
 from typing import Any, TypedDict
@@ -119,9 +120,21 @@ def _save_resume(original: types.CodeType, form: str, code: types.CodeType, reco
     return SavedResume(form=form, line=code.co_firstlineno, key=recording.writer.encode(key), digest=code_digest(code))
 
 
+def _interned(encoded: Any) -> Any:
+    if type(encoded) is list:
+        return [*map(_interned, encoded)]
+    return sys.intern(encoded) if type(encoded) is str else encoded
+
+
 def _load_resume(saved: SavedResume, match: Match, original: types.CodeType, scope: dict[str, Any], name: str) -> Any:
-    code = ContinueExecutionCache.lookup(_as_written(original), saved["line"], 0, *match.objects.decode(saved["key"]))
-    if code_digest(code) != saved["digest"]:
+    written = _as_written(original)
+    # Dynamo merges constants by identity, so `autocast("cpu")` and `autocast(x.device.type)` give unlike code.
+    for key in map(match.objects.decode, (saved["key"], _interned(saved["key"]))):
+        code = ContinueExecutionCache.lookup(written, saved["line"], 0, *key)
+        if code_digest(code) == saved["digest"]:
+            break
+        del ContinueExecutionCache.cache[written][key]
+    else:
         raise MismatchError("the code after its graph break is not as in the bundle")
     if saved["form"] == "factory":
         return lambda closure: types.FunctionType(code, scope, name, None, closure)

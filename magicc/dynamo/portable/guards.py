@@ -34,6 +34,7 @@ class SavedGuards(TypedDict):
     nodes: list[Node]  # parents come first
     distinct: list[int]  # the nodes of tensors of which no two may be one
     overlaps: list[tuple[list[int], list[int]]]  # tensors that share memory, and tensors that do not
+    apart: NotRequired[list[int]]  # the nodes of other objects that can change, of which no two may be one
     expressions: list[str]  # Python over `L` and `G`: the guards on sizes and on aliasing
     sources: list[Any]  # the modules of traced code that no node leads to
     constants: list[Any]  # calls whose result a trace built in: the function, its arguments and its result
@@ -42,7 +43,7 @@ class SavedGuards(TypedDict):
 
 def for_any_tensors(saved: SavedGuards) -> SavedGuards:
     guards = saved.copy()
-    guards["distinct"] = []
+    guards["distinct"], guards["apart"] = [], []
     guards["nodes"] = [
         (parent, step, key, name, [each for each in checks if each[0] != "tensor_match"])
         for parent, step, key, name, checks in saved["nodes"]
@@ -321,11 +322,12 @@ class Match:
             raise MismatchError(f"it needs {readable(next(each for each in expressions if not holds([each])))}")
 
     def _check_relations(self) -> None:
-        names: dict[int, str] = {}
-        for index in self.saved["distinct"]:
-            name = readable(self.saved["nodes"][index][3])
-            if (first := names.setdefault(id(self.values[index]), name)) != name:
-                raise MismatchError(f"{first} and {name} are one tensor here and two in the bundle")
+        firsts: dict[int, int] = {}
+        for kind, indices in (("tensor", self.saved["distinct"]), ("object", self.saved.get("apart", ()))):
+            for index in indices:
+                if (first := firsts.setdefault(id(self.values[index]), index)) != index:
+                    one, other = (readable(self.saved["nodes"][each][3]) for each in (first, index))
+                    raise MismatchError(f"{one} and {other} are one {kind} here and two in the bundle")
 
     def _differs(self, name: str, value: Any, encoded: Any) -> MismatchError:
         here, there = format_value(value), self.objects.format(encoded)

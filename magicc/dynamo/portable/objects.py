@@ -155,12 +155,21 @@ class ObjectMatcher:
         kind, name, *_ = self._saved[index]["facts"]
         raise MismatchError(f"the {kind} {name} is not the one in the bundle")
 
+    def _paired_modules(self, name: str) -> list[Any]:
+        """To import a module that runs under another name here, such as `__main__`, would run it a second time."""
+        known = ((self._saved[index], scope) for index, scope in self._live.items())
+        return [
+            _module_of(scope)
+            for saved, scope in known
+            if saved["facts"][0] == "namespace" and (saved["home"] or [""])[0] == name
+        ]
+
     def _candidates(self, saved: SavedObject) -> Iterator[Any]:
         kind = saved["facts"][0]
         if kind == "module" and saved["parts"] and (scope := self._live.get(saved["parts"][0][1])) is not None:
             yield _module_of(scope)
         elif home := saved["home"]:
-            for found in _modules_like(home[0], home[1]):
+            for found in self._paired_modules(home[0]) or _modules_like(home[0], home[1]):
                 for name in home[2:]:
                     found = getattr(found, name, None)
                 yield vars(found) if kind == "namespace" else found

@@ -20,6 +20,7 @@ from magicc.dynamo.portable.objects import is_fixed
 
 ConstantCall = tuple[Any, tuple[Any, ...], dict[str, Any], Any]
 
+_KEPT_AS = "_magicc_overlooked"
 _LACK_GUARDS = (types.ModuleType, types.FunctionType, types.MethodType, functools.partial, enum.Enum)
 _READ_THE_ORDER = (iter, list, tuple, zip, enumerate, map, filter)
 _IGNORE_THE_ORDER = (any, all, sum, sorted, set, frozenset)
@@ -42,8 +43,12 @@ class Overlooked:
 
 def overlooked_in(output: Any) -> Overlooked:
     """`output` is the trace's `OutputGraph`. A trace that starts again has a new one."""
-    found: Overlooked = vars(output).setdefault("_magicc_overlooked", Overlooked())
+    found: Overlooked = vars(output).setdefault(_KEPT_AS, Overlooked())
     return found
+
+
+def forget_overlooked(output: Any) -> None:
+    vars(output).pop(_KEPT_AS, None)
 
 
 def hashes_vary() -> bool:

@@ -3,6 +3,7 @@
 A step or a check that has no row in `guards.py` raises `UnportableError`, so a new torch's new kind is never dropped.
 """
 
+import collections
 import dataclasses
 import inspect
 import json
@@ -47,6 +48,7 @@ _STRICTER = {
 }
 # Dynamo's own versions of builtins, which no program runs. To check them, a start would have to import Dynamo.
 _POLYFILLS = f"{IMPORTED}torch_dot__dynamo_dot_polyfills"
+_NOT_APART = (torch.Tensor, type, tuple, str, int)
 _DISTRIBUTED = ("torch.distributed", "torch._C._distributed")
 
 
@@ -100,12 +102,15 @@ class GuardRecording:
         """`leave_out` names the frame's variables that the caller checks by itself."""
         root, nodes = self._root, list[Node]()
         indices: dict[int, int] = {}
+        apart: dict[int, int] = {}  # Dynamo guards that what was one object is one, but not that two are two
 
         def add(notes: Notes, parent: int, step: str, base: str) -> None:
             key = _lambda_text(notes.name, base) if step == "lambda" else self._key(notes)
             checks = self._encoded(notes.name, self._checks, notes)
             indices[id(notes)] = index = len(nodes)
             nodes.append((parent, step, key, notes.name, checks))
+            if _can_change(notes.value, checks):
+                apart.setdefault(id(notes.value), index)
             for child in notes.children.values():
                 if child.step not in STEPS:
                     raise UnportableError(f"{readable(child.name)} is reached by `{child.step}`")
@@ -140,6 +145,7 @@ class GuardRecording:
             made=self._made,
             nodes=nodes,
             distinct=[indices[id(each)] for each in self._distinct if id(each) in indices],
+            apart=[*apart.values()],
             overlaps=[
                 ([indices[id(each)] for each in shared], [indices[id(each)] for each in apart])
                 for shared, apart in self._overlaps
@@ -287,6 +293,16 @@ class GuardRecording:
             return encode(value)
         except UnportableError as error:
             raise UnportableError(f"the guard on {readable(name)} cannot be checked again: {error}") from None
+
+
+def _can_change(value: Any, checks: list[list[Any]]) -> bool:
+    """Whether a trace may have written to the value, or asked whether it is another."""
+    kind = type(value)
+    if kind is types.CellType:
+        return True
+    has_attributes = bool(kind.__dictoffset__ or getattr(kind, "__slots__", ()))
+    is_mutable = kind in (list, dict, set, collections.deque) or (has_attributes and not issubclass(kind, _NOT_APART))
+    return is_mutable and any(each[0] in ("type_match", "length_check", "dict_length_check") for each in checks)
 
 
 def _with_names(saved: SavedGuards, names: dict[str, str]) -> SavedGuards:

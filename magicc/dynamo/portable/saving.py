@@ -25,6 +25,7 @@ from magicc.dynamo.portable.frames import Entered, SavedFrame, optimizer_of
 from magicc.dynamo.portable.graphs import CapturedGraph, capturing, inductor_of, load_graph, watch_graphs
 from magicc.dynamo.portable.guards import Match, for_any_tensors
 from magicc.dynamo.portable.objects import MismatchError, UnportableError
+from magicc.dynamo.portable.overlooked import forget_overlooked
 from magicc.dynamo.portable.recording import GuardRecording
 from magicc.dynamo.portable.state import THREADS
 from magicc.dynamo.portable.tracing import when_guarded
@@ -91,6 +92,7 @@ class _Saving:
         """Dynamo gave up on the frame. Running it in Python is right for any tensors."""
         with contextlib.suppress(Exception):  # only a saving, from a trace that ended anywhere
             self.graph, self.initializations = None, []
+            forget_overlooked(output)
             saved = self._describe(GuardRecording(self._frame.code, output, self._frame.state, []), None)
             saved["guards"] = for_any_tensors(saved["guards"])
             self._write(saved)

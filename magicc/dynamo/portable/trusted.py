@@ -15,6 +15,8 @@ from magicc.dynamo.portable.guards import readable
 from magicc.dynamo.portable.notes import Notes
 from magicc.dynamo.portable.objects import UnportableError, format_value, is_fixed
 
+_GLOBAL_HOOKS = tuple(f"_global_{way}{when}_hooks" for way in ("forward", "backward") for when in ("", "_pre"))
+
 
 class Trusted:
     def __init__(self, root: Notes, by_id: dict[int, Any], traced: set[types.CodeType], names: set[str]) -> None:
@@ -42,6 +44,8 @@ class Trusted:
                 if name not in own and not name.startswith("__"):  # type: ignore[operator]
                     table = notes.child("get_generic_dict", None, f"{notes.name}.__dict__", own)
                     table.checks.append(("dict_contains", (False, name, None, None)))
+        if any(issubclass(cls, torch.nn.Module) for cls in methods):
+            self._guard_global_hooks()
         for notes in list(self._root.walk()):
             # `move_to_end` leaves the order that torch's guard reads as it was.
             if isinstance(notes.value, collections.OrderedDict) and notes.is_ordered and len(notes.value) > 1:
@@ -61,6 +65,14 @@ class Trusted:
                 self._guard_value(place.child("getattr", name, f"{label}.{name}", value))
             else:
                 place.checks.append(("no_hasattr", (name, None, None)))
+
+    def _guard_global_hooks(self) -> None:
+        """Without any, Dynamo goes straight to a layer's `forward`."""
+        scope = vars(torch.nn.modules.module)
+        module = self._root.child("object", scope, "the module torch.nn.modules.module", scope)
+        for name in _GLOBAL_HOOKS:
+            table = module.child("dict_getitem", name, f"torch's {name.strip('_').replace('_', ' ')}", scope[name])
+            table.checks[:] = [("dict_length_check", (len(scope[name]), None, None))]
 
     def _guard_methods(self, cls: type) -> list[str]:
         """Guard the methods that were traced, on the class and on the base that has each. Returns their names."""
