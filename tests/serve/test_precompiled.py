@@ -189,8 +189,7 @@ def test_a_write_reaches_a_module_that_sys_modules_lacks(processes):
     source = "CALLS = 0\ndef count():\n    global CALLS\n    CALLS += 1"
 
     def call(code):
-        exec("def f(x): return x @ x, count()", scope := {"__name__": "caller", "count": code.count})
-        torch.compile(scope["f"])(A)
+        torch.compile(lambda x: (x @ x, code.count()))(A)
 
     call(processes.warming(source))
     del sys.modules[(code := processes.serving(source)).__name__]
