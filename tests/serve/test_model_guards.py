@@ -85,12 +85,6 @@ def test_a_package_that_was_absent_must_be_absent(tmp_path, monkeypatch):
     trace_guards(model, (X,), {}, [X])
 
 
-def test_a_function_that_only_torchs_own_code_calls_must_not_be_replaced(monkeypatch):
-    saved = ProcessState().saved([], on_gpu=False)
-    monkeypatch.setattr(nn.functional, "scaled_dot_product_attention", lambda query, *_: query)
-    assert "F.scaled_dot_product_attention" in ProcessState().differences(saved)[0]
-
-
 def test_a_flag_that_is_set_and_reset_must_start_as_it_ends():
     model, scope = writing("holder.flag = True; holder.flag = False")
     guards = trace_guards(model, (X,), {}, [X])

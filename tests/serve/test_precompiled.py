@@ -3,6 +3,7 @@
 The graphs use only operations that Inductor leaves to ATen, so that no C++ is compiled.
 """
 
+import contextlib
 import gc
 import importlib
 import shutil
@@ -16,6 +17,8 @@ import torch
 from torch._dynamo.utils import counters
 
 from magicc.bundle.precompiled import FrameFiles, SavedPackage
+from magicc.bundle.torch_cache.tags import tagged_key
+from magicc.dynamo.keys import tag_keys
 from magicc.dynamo.patches import Patch
 from magicc.dynamo.portable import aliasing, listeners
 from magicc.dynamo.portable.native_graph import native_graph
@@ -268,6 +271,20 @@ def test_two_objects_that_a_frame_writes_to_are_not_taken_for_one(processes, mak
     assert "one object here and two" in processes.starts[0].why
     new = eval(make, vars(code := processes.serving(source)))
     assert torch.compile(code.f)(A, new(), new())[1:] == (1, 1) and processes.traces == 0
+
+
+def test_a_function_that_only_torch_calls_is_in_the_key_once_it_is_replaced(processes, monkeypatch):
+    source, options = "def f(x): return nn.functional.lp_pool1d(x @ x, 1, 1)", {"fallback_by_default": True}
+    listening = contextlib.ExitStack()
+    for patch in (Patch.AUTOGRAD_KEY, Patch.GRAPH_KEY):
+        listening.callback(lambda patch=patch: patch.forget(patch._listeners[-1]))
+    tag_keys(lambda key, facts: tagged_key(processes.folder, key, facts)[0], on_cpu=True, serving=True)
+    with listening:
+        torch.compile(processes.warming(source).f, options=options)(A)
+        monkeypatch.setattr(torch.nn.functional, "avg_pool1d", lambda x, *args, **kwargs: x.t())
+        function = processes.serving(source).f
+        torch.testing.assert_close(torch.compile(function, options=options)(A), function(A))
+    assert "F.avg_pool1d" in processes.starts[0].why
 
 
 def test_a_hook_on_all_modules_is_seen(processes):

@@ -9,11 +9,13 @@ import importlib.util
 import inspect
 import os
 import types
+import weakref
 from dataclasses import dataclass, field
 from typing import Any
 
 from torch._dynamo import guards as dynamo_guards
 from torch._dynamo.source import AttrSource, is_constant_source
+from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch._dynamo.variables import UserDefinedObjectVariable
 
 from magicc.dynamo.portable.objects import is_fixed
@@ -86,7 +88,7 @@ def note_call(tx: Any, called: Any, args: list[Any]) -> None:
 
 
 def note_iteration(tx: Any, items: Any) -> None:
-    if is_fixed(tx.f_code.co_filename) or not (_is_guardable(items.source) and _is_a(items, (set, frozenset))):
+    if is_fixed(tx.f_code.co_filename) or not (_is_a(items, (set, frozenset)) and _is_guardable(items.source)):
         return
     # As in `any(each in name for each in names)`, where the generator's function lies between the two.
     callers = tx.stack[-3:] if tx.current_instruction.opname == "GET_ITER" else ()
@@ -118,6 +120,17 @@ def note_attribute(tx: Any, owner: Any, name: str) -> None:
         is_guarded = result.source is not None and _is_guardable(source)
         if not is_guarded and isinstance(value := getattr(owner, "value", None), type | enum.Enum):
             found.members.append((value, name))
+
+
+def exists(source: Any) -> bool:
+    """Dynamo traces a stand-in for an opaque object, and names the stand-in's parts as if the object had them."""
+    frame = InstructionTranslator.current_tx()
+    scope = {"G": frame.f_globals, "L": frame.f_locals}
+    try:
+        source.get_value(scope, dict(dynamo_guards._get_closure_vars()), weakref.WeakKeyDictionary())
+    except Exception as error:  # any other is for Dynamo's guard to meet
+        return not isinstance(error, AttributeError)
+    return True
 
 
 def has_attribute(source: Any, name: str) -> Any:
@@ -167,4 +180,4 @@ def _is_a(variable: Any, kinds: tuple[type, ...]) -> bool:
 
 
 def _is_guardable(source: Any) -> bool:
-    return source is not None and not is_constant_source(source)
+    return source is not None and not is_constant_source(source) and exists(source)

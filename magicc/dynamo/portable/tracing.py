@@ -2,7 +2,6 @@
 
 import contextvars
 import functools
-import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
@@ -10,11 +9,11 @@ from typing import Any
 from torch._dynamo import config
 from torch._dynamo import guards as dynamo_guards
 from torch._dynamo.exc import ObservedAttributeError
-from torch._dynamo.symbolic_convert import InstructionTranslator
 
 from magicc.dynamo.patches import Around, Patch
 from magicc.dynamo.portable.overlooked import (
     ConstantCall,
+    exists,
     has_attribute,
     note_absence,
     note_attribute,
@@ -100,7 +99,7 @@ def _watch_traces() -> None:
 
     def is_in_closure(original: Around, source: Any) -> bool:
         # Dynamo takes every such class for `__class__`, and guards none.
-        return original(source) and not (_listening.get() and _exists(source))
+        return original(source) and not (_listening.get() and exists(source))
 
     Patch.IS_IN_CLOSURE.listen(is_in_closure)
     Patch.LOAD_ATTRIBUTE.listen(attribute)
@@ -109,17 +108,6 @@ def _watch_traces() -> None:
     Patch.ASSUME_CONSTANT.listen(invoke)
     Patch.GUARD_FRAME.listen(build)
     Patch.DICT_ITEM.listen(item)
-
-
-def _exists(source: Any) -> bool:
-    """Dynamo traces a stand-in for an opaque object, and names the stand-in's parts as if the object had them."""
-    frame = InstructionTranslator.current_tx()
-    scope = {"G": frame.f_globals, "L": frame.f_locals}
-    try:
-        source.get_value(scope, dict(dynamo_guards._get_closure_vars()), weakref.WeakKeyDictionary())
-    except Exception as error:  # any other is for Dynamo's guard to meet
-        return not isinstance(error, AttributeError)
-    return True
 
 
 def _noting(note: Callable[..., None], tx: Any, *args: Any) -> None:
