@@ -40,11 +40,12 @@ def changed_inputs(entry: Any, count: int) -> set[int] | None:
     return set(range(count)) if changed and len(inputs) != count else changed  # it has dropped a duplicate
 
 
-def look_up(original: Around, key: str, local: bool, remote: bool, inputs: list[Any], *rest: Any) -> Any:
+def look_up(original: Around, key: str, local: bool, remote: bool, args: list[Any], *rest: Any, **named: Any) -> Any:
     """Goes around AOTAutograd's lookup, which then finds no entry for such a call, and none that was made for one."""
-    if (found := original(key, local, remote, inputs, *rest)) is None:
-        return None
-    changed = changed_inputs(found[0], len(inputs))
-    sizes = getattr(torch._guards.detect_fake_mode(inputs) if changed else None, "shape_env", None)
+    found = original(key, local, remote, args, *rest, **named)
+    if found is None or not args:  # a standalone artifact is loaded by its key, before any call
+        return found
+    changed = changed_inputs(found[0], len(args))
+    sizes = getattr(torch._guards.detect_fake_mode(args) if changed else None, "shape_env", None)
     with sizes.suppress_guards() if sizes else contextlib.nullcontext():
-        return None if changed is None or overlapping(dict(enumerate(inputs)), changed, True) else found
+        return None if changed is None or overlapping(dict(enumerate(args)), changed, True) else found
