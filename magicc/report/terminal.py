@@ -80,7 +80,9 @@ def show_error(out: Console, error: MagiccError) -> None:
 
 
 def show_finding(out: Console, finding: Finding) -> None:
-    _headline(out, finding.severity, finding.code, finding.message, finding.location)
+    # One code can stand for a crash or a wrong result, and only the second goes unnoticed in production.
+    mark = f" ({finding.effect})" if finding.effect == "wrong-result" else ""
+    _headline(out, finding.severity, finding.code, finding.message + mark, finding.location)
     for label, text in finding_details(finding):
         labelled(out, label, text)
     out.print()

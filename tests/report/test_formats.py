@@ -52,6 +52,12 @@ def test_a_clean_run(publish, report):
     assert "Passed: no findings; cover proved" in done.summary
 
 
+@pytest.mark.parametrize(("effect", "mark"), [("wrong-result", " (wrong-result)"), ("crash", ""), (None, "")])
+def test_a_wrong_result_is_named_in_the_first_line(publish, report, finding, effect, mark):
+    done = publish(report(replace(finding, effect=effect)))
+    assert f"error[zero-one]: the graph assumes n >= 2{mark}" in done.stdout.splitlines()
+
+
 def test_a_finding_is_at_its_line_from_the_root_of_the_repository(publish, report, finding):
     done = publish(report(finding))
     case = done.junit.find("testcase")
