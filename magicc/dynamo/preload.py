@@ -16,6 +16,7 @@ from typing import Any
 import torch
 
 from magicc.bundle.environment import gpu_index
+from magicc.collector import collector_paused
 from magicc.dynamo.patches import Patch, directly
 
 # What any compiled call imports, even one that hits.
@@ -72,18 +73,6 @@ def importing_compiler(with_triton: bool) -> Iterator[None]:
             yield
     finally:
         sys.setswitchinterval(interval)
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """For work that makes very many objects and almost no garbage."""
-    collects = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if collects:
-            gc.enable()
 
 
 @functools.cache

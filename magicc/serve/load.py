@@ -8,6 +8,8 @@ from typing import Any, Literal
 
 import torch
 
+from magicc.collector import collector_paused
+
 
 def load(
     bundle: str | os.PathLike[str],
@@ -30,9 +32,10 @@ def load(
     if isinstance(model, torch.nn.Module):
         head_start.start()
     try:
-        from magicc.serve.opening import open_bundle
+        with collector_paused():
+            from magicc.serve.opening import open_bundle
 
-        return open_bundle(Path(bundle), model, on_mismatch, native, strict)
+            return open_bundle(Path(bundle), model, on_mismatch, native, strict)
     finally:
         if head_start.ident is not None:
             head_start.join()

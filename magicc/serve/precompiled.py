@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from magicc.bundle.precompiled import FrameFiles
+from magicc.collector import collector_paused
 from magicc.dynamo.patches import when_imported
 from magicc.dynamo.portable import listeners
-from magicc.dynamo.preload import collector_paused, thaw
+from magicc.dynamo.preload import thaw
 from magicc.trace.tiers import FrameStart, Tier
 
 if TYPE_CHECKING:
