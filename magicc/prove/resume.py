@@ -150,9 +150,7 @@ def resume(session: Session, staging: Staging, found: Found, seeds: Sequence[Par
 
 
 def _joined(session: Session, staging: Staging, parts: Sequence[Part]) -> Start:
-    # A run that --budget stopped before its last checks has left a sampled bundle.
-    is_cut = session.config.pins == "auto" and all(manifest.coverage.evidence == "sampled" for _, manifest in parts)
-    start = Start(is_confirmed=not is_cut)
+    start = Start(is_confirmed=True)
     for at, (bundle, manifest) in enumerate(parts):
         known = [(trace.mode, trace.point) for trace in start.traces]
         new = [each for each in _wanted(session, read_traces(bundle, manifest)) if (each.mode, each.point) not in known]
@@ -166,7 +164,9 @@ def _joined(session: Session, staging: Staging, parts: Sequence[Part]) -> Start:
         start.traces.extend(new)
         start.warm_on.extend([manifest.devices] * len(new))
         start.sources.update(manifest.fingerprint.code.sources)
-        start = replace(start, is_published=bundle == staging.out)
+        # A run that --budget stopped before its last checks has left a sampled bundle.
+        is_cut = session.config.pins == "auto" and manifest.coverage.evidence == "sampled"
+        start = replace(start, is_published=bundle == staging.out, is_confirmed=start.is_confirmed and not is_cut)
     return start
 
 

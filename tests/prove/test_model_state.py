@@ -13,7 +13,7 @@ from magicc.procs.job import Call
 from magicc.prove.plan import plan
 from magicc.prove.planner import Planner
 from magicc.prove.session import open_session
-from magicc.prove.warm import warm
+from magicc.prove.warm import Reuse, warm
 
 CONFIG = """
     sizes: {n: 2..64}
@@ -174,7 +174,8 @@ def test_state_that_is_written_between_graphs_costs_the_proof(project, options):
     assert coverage.evidence == "sampled" and "self.is_long" in coverage.reason
 
 
-def test_a_rerun_makes_the_checks_that_the_budget_left_out(project, options, tmp_path, monkeypatch):
+@pytest.mark.parametrize("has_seed", [False, True])
+def test_a_rerun_makes_the_checks_that_the_budget_left_out(project, options, tmp_path, monkeypatch, has_seed):
     source = """
         def build():
             return torch.nn.ReLU()
@@ -183,14 +184,19 @@ def test_a_rerun_makes_the_checks_that_the_budget_left_out(project, options, tmp
             return (torch.randn(n, 4),)
     """
     config = project(source, CONFIG.replace("[{shape: [n, 4]}]", "model.py:make"))
+    if has_seed:  # a finished bundle of a part of the range, which says nothing of the rest
+        part = replace(config, sizes=(replace(config.sizes[0], high=8),))
+        assert warm(part, tmp_path / "seed", options).coverage.evidence == "proved"
+    seeded = Reuse(seeds=lambda session: [tmp_path / "seed"] * has_seed)
     checks, reuses = [], Planner._reuses
     monkeypatch.setattr(Planner, "_reuses", lambda *args: checks.append(args) or reuses(*args))
 
-    def rerun(deadline):
+    def rerun(deadline, **more):
         checks.clear()
-        return warm(config, tmp_path / "bundle", replace(options, deadline=deadline)).coverage.evidence, bool(checks)
+        report = warm(config, tmp_path / "bundle", replace(options, deadline=deadline), **more)
+        return report.coverage.evidence, bool(checks)
 
-    assert [rerun(-math.inf), rerun(math.inf), rerun(math.inf)] == [
+    assert [rerun(-math.inf), rerun(math.inf, reuse=seeded), rerun(math.inf)] == [
         ("sampled", False),
         ("proved", True),
         ("proved", False),
