@@ -24,6 +24,8 @@ from magicc.location import Location
 from magicc.prove.records import Region
 from magicc.trace.tiers import NOT_ASKED, FrameTier, Tier
 
+NEEDS_AUTOGRAD = "training needs autograd, which a package lacks"
+
 
 @dataclass(frozen=True)
 class SavedHeader:

@@ -419,6 +419,11 @@ class Patch(Patchable, enum.Enum):
         "torch.distributed:ProcessGroup._get_sequence_number_for_group",
         "to see which ranks wait in a collective",
     )
+    SAVE_PRECOMPILED = (
+        "torch._dynamo.precompile_context:PrecompileContext.save_to_dynamo_cache",
+        "to time torch's own precompile in a bench",
+        OPTIONAL,
+    )
     TORCH_HASH = "torch._inductor.codecache:torch_key", "to hash torch once for all workers"
     TRACE_RULES = "torch._dynamo.trace_rules:get_torch_obj_rule_map", "to build Dynamo's rules once for all workers"
     TRITON_HASH = "triton.runtime.cache:triton_key", "to hash Triton during the imports", OPTIONAL

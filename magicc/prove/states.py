@@ -7,10 +7,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from magicc.prove.entries import Run
 from magicc.trace.records import Condition, Frame, GraphState, GuardInput, Sample, Visit
 from magicc.trace.sources import format_source
-
-Run = Sequence[Sample]
 
 
 class States:

@@ -17,7 +17,7 @@ from typing import Any
 import torch
 
 from magicc.bench.laps import VARIABLE
-from magicc.dynamo.patches import when_imported
+from magicc.dynamo.patches import Patch, when_imported
 from magicc.dynamo.queries import cache_counters
 
 _STEADY_CALLS = range(10, 400)
@@ -46,9 +46,7 @@ class _Lap:
         if self.first is None:
             return
         if self._order["saves"]:
-            from torch._dynamo.precompile_context import PrecompileContext
-
-            PrecompileContext.save_to_dynamo_cache()
+            Patch.SAVE_PRECOMPILED.find()()
         traces, _, misses = cache_counters()
         lap = {
             "first": self.first,

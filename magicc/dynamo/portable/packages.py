@@ -16,7 +16,7 @@ from unittest import mock
 import torch
 from torch.fx.experimental import _config as shapes
 
-from magicc.bundle.precompiled import SavedPackage
+from magicc.bundle.precompiled import NEEDS_AUTOGRAD, SavedPackage
 from magicc.dynamo.export import ExportError, build_package
 from magicc.dynamo.pins import build_for_any_cpu
 from magicc.dynamo.portable.native_graph import native_graph
@@ -81,7 +81,7 @@ class RegionGraph:
         metadata = entry.runtime_metadata
         devices = {self._arguments[at].device for at in self._dynamic}
         obstacles = {
-            "training needs autograd, which a package lacks": entry.compiled_bw is not None,  # under `enable_grad`
+            NEEDS_AUTOGRAD: entry.compiled_bw is not None,  # under `enable_grad`
             "it asks for CUDA graphs, which a package does not use": options.get("triton.cudagraphs")
             and any(device.type == "cuda" for device in devices),
             "it changes a tensor that it is given": any(

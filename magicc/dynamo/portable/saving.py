@@ -17,7 +17,7 @@ import torch
 from torch._dynamo import convert_frame
 from torch._dynamo.exc import SkipFrame, Unsupported
 
-from magicc.bundle.precompiled import FrameFiles, SavedHeader, SavedPackage
+from magicc.bundle.precompiled import NEEDS_AUTOGRAD, FrameFiles, SavedHeader, SavedPackage
 from magicc.dynamo.patches import Around, Patch
 from magicc.dynamo.portable import optimizers
 from magicc.dynamo.portable.bytecode import SavedBytecode, load_bytecode, save_bytecode
@@ -168,7 +168,7 @@ class _Saving:
         content = self.graph.content if self.graph else None
         self._file = self._files.write(self._frame.key, _generality(saved), digest, header, body, content)
         if self.builds_packages and self.graph and self.graph.needs_grad:
-            FrameFiles.add_package(self._file, lambda _: SavedPackage("training needs autograd, which a package lacks"))
+            FrameFiles.add_package(self._file, lambda _: SavedPackage(NEEDS_AUTOGRAD))
 
     def _note(self, why: str, unique: str = "") -> Path:
         header = dataclasses.replace(self._header, why=why, has_graph=self.graph is not None)
