@@ -48,6 +48,7 @@ def pytest_pyfunc_call(pyfuncitem):
 def _start_afresh():
     import torch
     from torch._dynamo.utils import counters
+    from torch._inductor import cpu_vec_isa
 
     from magicc.dynamo.settings import apply_setting
 
@@ -58,3 +59,7 @@ def _start_afresh():
     counters.clear()
     apply_setting("torch._inductor.config.compile_threads", 1)
     apply_setting("torch._inductor.config.cpp.vec_isa_ok", True)
+    # torch remembers which instruction sets were usable under an earlier test's setting.
+    for answer in (cpu_vec_isa.valid_vec_isa_list, *(type(isa).__bool__ for isa in cpu_vec_isa.supported_vec_isa_list)):
+        if hasattr(answer, "cache_clear"):
+            answer.cache_clear()
