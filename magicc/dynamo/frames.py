@@ -7,6 +7,7 @@ import ast
 import inspect
 import re
 import sys
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
@@ -73,10 +74,10 @@ class CompiledFrame:
             for source, number in numbers.items():
                 self._sources.setdefault(expression_of(number), source)
 
-    def wrap_graph(self, wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> None:
-        """Make the frame's bytecode call `wrap(graph)` in place of its graph."""
+    def wrap_graph(self, wrap: Callable[[str, Callable[..., Any]], Callable[..., Any]]) -> None:
+        """Make the frame's bytecode call `wrap(name, graph)` in place of its graph."""
         for name in self.graph_names:
-            self._output.global_scope[name] = wrap(self._output.global_scope[name])
+            self._output.global_scope[name] = wrap(name, self._output.global_scope[name])
 
     def symbolic_sources(self) -> set[str]:
         return set(self._symbols)
@@ -318,6 +319,11 @@ def watch_graph_runs(
 
     Patch.INSTALL_GRAPH.listen(install)
     listeners.around_graph.append(watched)
+
+
+def caller_of_graph(name: str) -> FrameType:
+    """From inside a graph's wrapper, the rewritten frame that called it. Other wrappers may lie between."""
+    return next(frame for frame, _ in traceback.walk_stack(sys._getframe()) if name in frame.f_code.co_names)
 
 
 def _is_under_dynamo(frame: FrameType | None) -> bool:

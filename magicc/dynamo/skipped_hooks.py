@@ -5,7 +5,6 @@ skips a hook that is added later, or that only another block of the same class h
 """
 
 import functools
-import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -15,6 +14,7 @@ from typing import Any
 
 from torch.utils.hooks import RemovableHandle
 
+from magicc.dynamo.frames import caller_of_graph
 from magicc.dynamo.naming import layers_of
 from magicc.dynamo.patches import Patch, Safely
 from magicc.dynamo.places import place
@@ -94,13 +94,14 @@ class SkippedHooks:
 
         def run(*args: Any, **kwargs: Any) -> Any:
             unhooked.checked[region] = RemovableHandle.next_id
-            self._safely(self._check, unhooked, sys._getframe(1).f_locals)
+            self._safely(self._check, unhooked)
             return graph(*args, **kwargs)
 
         return untraced(run, with_callees=True)
 
-    def _check(self, unhooked: _Unhooked, local_values: dict[str, Any]) -> None:
-        began, scope = time.monotonic(), {**guard_functions(), "L": local_values, "G": unhooked.scope}
+    def _check(self, unhooked: _Unhooked) -> None:
+        began = time.monotonic()
+        scope = {**guard_functions(), "L": caller_of_graph(unhooked.graph_name).f_locals, "G": unhooked.scope}
         for source, reader in unhooked.readers:
             hooks = {}
             with suppress(Exception):  # a frame that has dropped the local

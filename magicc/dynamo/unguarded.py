@@ -2,7 +2,6 @@
 
 import functools
 import re
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ from typing import Any
 
 import torch
 
-from magicc.dynamo.frames import CompiledFrame, watch_frames
+from magicc.dynamo.frames import CompiledFrame, caller_of_graph, watch_frames
 from magicc.dynamo.guard_kinds import Reading, SourceGuard, Step
 from magicc.dynamo.queries import has_bytecode_hooks
 from magicc.dynamo.regions import untraced
@@ -51,7 +50,7 @@ def watch_unguarded(checker: Callable[[list[GuardCode]], Check | None], safely: 
             return
         may_skip_guards = not frame.keeps_every_guard or has_bytecode_hooks()
         if check := checker(list(_assumptions(frame)) if may_skip_guards else []):
-            frame.wrap_graph(lambda graph: _checked(graph, check, safely))
+            frame.wrap_graph(lambda name, graph: _checked(name, graph, check, safely))
 
     watch_frames(attach, safely=safely)
 
@@ -62,17 +61,17 @@ def guard_functions() -> dict[str, Any]:
     return dict(_get_closure_vars())
 
 
-def _checked(graph: Callable[..., Any], check: Check, safely: Callable[..., Any]) -> Callable[..., Any]:
+def _checked(name: str, graph: Callable[..., Any], check: Check, safely: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(graph)
     def run(*args: Any, **kwargs: Any) -> Any:
-        # The caller is the rewritten frame, which runs its graph before it changes any local.
-        safely(_check_frame, check, sys._getframe(1))
+        safely(_check_caller, check, name)
         return graph(*args, **kwargs)
 
     return untraced(run, with_callees=True)
 
 
-def _check_frame(check: Check, frame: Any) -> None:
+def _check_caller(check: Check, name: str) -> None:
+    frame = caller_of_graph(name)  # it runs its graph before it changes any local
     with torch._C.DisableTorchFunction():
         check({"L": frame.f_locals, "G": frame.f_globals})
 

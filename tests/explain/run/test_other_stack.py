@@ -55,3 +55,25 @@ def test_a_request_that_runs_kept_bytecode_is_checked(seen):
 
 def test_a_graph_that_the_stack_adds_to_its_cache_is_a_miss(seen):
     assert [(miss["reason"], miss["frame"]) for miss in seen.report["misses"]] == [("stack-cache", "Other.forward")]
+
+
+BOTH_CHECKS = """
+import torch
+
+model = torch.nn.Sequential(torch.nn.Linear(4, 4))
+no_guards = {"guard_filter_fn": lambda guards: [False] * len(guards)}
+compiled = torch.compile(lambda x: model(x), backend="eager", options=no_guards)
+compiled(torch.ones(3, 4))
+model[0].register_forward_hook(lambda *_: None)
+compiled(torch.ones(3, 4))
+compiled(torch.ones(5, 4))
+"""
+
+
+def test_the_checks_of_hooks_and_of_assumptions_both_see_the_request(run, tmp_path):
+    (tmp_path / "program.py").write_text(BOTH_CHECKS)
+    seen = run(python=[tmp_path / "program.py"])
+    assert [each["because"] for each in seen.findings("violated-assumption")] == [
+        "x.shape[0] is 5 in call 3 of <lambda>"
+    ]
+    assert len(seen.findings("skipped-hook")) == 1
