@@ -1,14 +1,13 @@
 """`magicc warm`: compile the plan into a bundle."""
 
 import shutil
-import tempfile
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import product, zip_longest
 from pathlib import Path
 
-from magicc.bundle.files import CACHE, NATIVE, has_native
+from magicc.bundle.files import NATIVE, has_native
 from magicc.bundle.fingerprint import read_sources, relative_sources
 from magicc.bundle.home import default_store
 from magicc.bundle.leases import stamp_use
@@ -25,12 +24,12 @@ from magicc.cluster.shards import part_of
 from magicc.codec import digest
 from magicc.config.records import Config, Reference
 from magicc.errors import InputError
-from magicc.procs.job import Call, Setup
+from magicc.procs.job import Call
 from magicc.prove.native import NativeBuild, build_regions, not_native_finding, summarize, with_packages
-from magicc.prove.outcomes import at, fault_finding, format_misses, one_per_cause
 from magicc.prove.plan import plan_fields
 from magicc.prove.planner import Plan, Planner
 from magicc.prove.records import Coverage
+from magicc.prove.restart import Restart, restart_until_warm, restarts_for
 from magicc.prove.resume import (
     Found,
     Part,
@@ -52,13 +51,11 @@ from magicc.prove.survey import Request, choose_pins, opening
 from magicc.report.accept import apply_ignores_to_warm
 from magicc.report.records import Finding
 from magicc.repro.save_case import keep_cases
-from magicc.shapes.point import Point, format_point
-from magicc.trace.outcome import Counts, Outcome
+from magicc.shapes.point import Point
 from magicc.trace.pins import Pins
 from magicc.trace.records import Trace
 
 NOT_WRITTEN = "nothing was written"
-MAX_STARTS = 3
 
 
 @dataclass(frozen=True)
@@ -266,15 +263,17 @@ def _restarted(session: Session, staging: Staging, plan: Plan, manifest: Manifes
     # Another backend's cache has had its second start from the worker's supervisor.
     if not any(frame.key for trace in plan.traces for frame in trace.frames) or backend_files(staging.cache):
         return plan
+    has_saved_frames = any(frame.tier != "cached" for frame in FrameFiles(staging.cache).tiers(manifest.regions))
     for placed in [on_gpu(config, index) for index in manifest.serving.gpu_indices] or [config]:
-        new = [
-            (served.trace.mode, served.trace.point)
+        traced = [
+            served
             for served, devices in zip_longest(plan.cover.served, start.warm_on)
-            if served.is_new and (devices is None or (config.gpu_indices and placed.device not in devices))
+            if devices is None or (config.gpu_indices and placed.device not in devices)
         ]
+        new = restarts_for(traced, with_fallback=has_saved_frames and session.built.device != "cpu")
         if new and config.pins == "off":  # only the first request is sure to hit
-            new = [] if plan.findings else list(product(config.modes, _first_points(session)))
-        counts, findings = _restart_until_warm(
+            new = [] if plan.findings else [Restart(*each) for each in product(config.modes, _first_points(session))]
+        counts, findings = restart_until_warm(
             session, placed, staging, lambda folder: staging.seal(folder, manifest, [], {}), new
         )
         plan = _with_findings(replace(plan, counts=plan.counts + counts), findings)
@@ -292,58 +291,3 @@ def _add_first_call(session: Session, staging: Staging) -> None:
     for placed in [on_gpu(config, index) for index in config.gpu_indices] or [config]:
         with session.pool(replace(session.setup(), config=placed, cache=str(staging.cache))) as pool:
             pool.outcomes([Call(local_sizes, mode, first=True) for local_sizes in firsts for mode in config.modes])
-
-
-# End a `warm` with a start from the bundle, and keep what that start had to build. Loading a cached graph takes other
-# paths through Inductor and Triton than compiling it, and some of them build kernels.
-
-
-def _restart_until_warm(
-    session: Session, config: Config, staging: Staging, seal: Callable[[Path], object], requests: Sequence[Request]
-) -> tuple[Counts, list[Finding]]:
-    """Send each request first in a process, until none builds anything. `seal` writes the bundle as it then stands."""
-    counts, findings = Counts(), []
-    for attempt in range(1, MAX_STARTS + 1):
-        if not requests:
-            break
-        with tempfile.TemporaryDirectory(dir=session.scratch, ignore_cleanup_errors=True) as name:
-            seal(bundle := Path(name, "bundle"))
-            outcomes = _start(session, Setup(config, bundle=str(bundle), temporary=name), requests)
-            if any(outcome.counts.missed for outcome in outcomes):
-                for cache in Path(name).glob(f"magicc-*/{CACHE}"):
-                    staging.add_to_cache(cache)
-        again = []
-        for (mode, point), outcome in zip(requests, outcomes, strict=True):
-            counts += outcome.counts
-            if outcome.fault or (outcome.counts.missed and attempt == MAX_STARTS):
-                findings.append(at(_finding(outcome), session.range, point, mode))
-            elif outcome.counts.missed:
-                again.append((mode, point))
-        requests = again
-    return counts, one_per_cause(findings)
-
-
-def _start(session: Session, setup: Setup, requests: Sequence[Request]) -> list[Outcome]:
-    repeats = 2 if session.config.is_program else 0  # its later requests may have graphs of their own
-    calls = [Call(session.range.local_sizes(point), mode, first=True, repeats=repeats) for mode, point in requests]
-    session.progress.stage("Starting from the bundle", len(calls))
-    outcomes = {}
-    with session.pool(setup) as pool:
-        for index, outcome in pool.run(calls):
-            outcomes[index] = outcome
-            verdict = outcome.fault.kind if outcome.fault else format_misses(outcome.counts) or "nothing built"
-            session.progress.step(f"{format_point(requests[index][1])}: {verdict}")
-    return [outcomes[index] for index in range(len(calls))]
-
-
-def _finding(outcome: Outcome) -> Finding:
-    if outcome.fault:
-        return replace(fault_finding(outcome.fault), because="it worked when compiled, and fails from the bundle")
-    return Finding(
-        "cache-miss",
-        "every start from the bundle compiles again",
-        effect="recompile",
-        seen=f"{format_misses(outcome.counts)}, after {MAX_STARTS - 1} starts had added what they built",
-        because=outcome.uncached or "something in the graph's key or in a kernel differs in each process",
-        fix="`magicc run --bundle` on your program names what differs",
-    )
