@@ -54,6 +54,8 @@ def inductor_of(backend: Any) -> Any:
         backend = inner
     if type(backend) is not torch._TorchCompileInductorWrapper:
         name = getattr(backend, "compiler_name", None) or getattr(backend, "__qualname__", type(backend).__name__)
+        if name == str(given := getattr(backend, "compiler_fn", None)):  # an object with no name of its own
+            name = type(given).__name__
         raise UnportableError("DDP splits its graph" if "DDPOptimizer" in name else f"its backend is {name}")
     return backend
 

@@ -279,7 +279,8 @@ def _int_kind(failure: _Failure, name: str, now: str | None) -> str:
 def _condition(failure: _Failure, names: Sequence[str]) -> Recompile:
     """A guard on sizes or ints that were dynamic."""
     code, old, new = failure.code, failure.old, failure.new
-    name = next((each for each in names if old.value(each) != new.value(each)), names[0])
+    # One that is known to have changed, or else one that may have.
+    name = min(names, key=lambda each: (old.value(each) == new.value(each), old.value(each) is not None))
     found, dimension = replace(failure.between("size-branch", name), needs=code), _DIMENSION.fullmatch(name)
     if dimension is None:
         return found
