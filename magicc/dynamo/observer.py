@@ -91,6 +91,7 @@ class Observer(threading.local):
             Patch.CODEGEN: self._codegen,
             Patch.AUTOTUNE: self._autotune,
             Patch.TRITON_AUTOTUNE: self._autotune,
+            Patch.START_PROCESS: self._start_process,
         }
         if listener.explains:
             self.patches |= {Patch.STRUCTURED_LOG: self._structured, Patch.FINISH_GUARDS: self._guards_built}
@@ -98,7 +99,6 @@ class Observer(threading.local):
     def start(self) -> None:
         for patch, around in self.patches.items():
             patch.listen(around, self._safely)
-        sys.addaudithook(self._audit)
 
     @contextmanager
     def _within(self, compiling: Compiling) -> Iterator[None]:
@@ -245,9 +245,10 @@ class Observer(threading.local):
             name = getattr(getattr(tuner, "fn", None), "__name__", "a kernel")
             self._safely(self._listener.tell, Work(Counts(autotunes=int(is_new)), name, seconds=time.time() - started))
 
-    def _audit(self, event: str, details: tuple[Any, ...]) -> None:
-        if event == "subprocess.Popen":
-            self._safely(self._note_build, details[1])
+    def _start_process(self, original: Around, process: Any, command: object, *args: Any, **kwargs: Any) -> Any:
+        # Not an audit hook: Python would call that for each `id()` of the program's, and for each read of a frame.
+        self._safely(self._note_build, command)
+        return original(process, command, *args, **kwargs)
 
     def _note_build(self, command: object) -> None:
         if source := _source_built(command):

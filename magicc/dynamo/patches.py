@@ -181,6 +181,7 @@ class Patch(Patchable, enum.Enum):
     CODEGEN = "torch._inductor.compile_fx:fx_codegen_and_compile", "to count compiles"
     AUTOTUNE = "torch._inductor.runtime.triton_heuristics:CachingAutotuner.bench", "to count autotunes"
     TRITON_AUTOTUNE = "triton.runtime.autotuner:Autotuner._bench", "to count autotunes of the model's own kernels"
+    START_PROCESS = "subprocess:Popen._execute_child", "to count kernel builds"
     TRITON_LAUNCH = "triton.runtime.jit:KernelInterface.__getitem__", "to see the kernels that a model launches"
     IGNORED_GUARD = (
         "torch.fx.experimental.symbolic_shapes:ShapeEnv._check_frozen",
