@@ -197,7 +197,8 @@ def test_a_write_reaches_a_module_that_sys_modules_lacks(processes):
     call(processes.warming(source))
     del sys.modules[(code := processes.serving(source)).__name__]
     call(code)
-    assert (code.CALLS, processes.traces) == (1, 0)
+    # torch 2.16 reaches the module by its name, so the saved frame does not fit.
+    assert (code.CALLS, processes.traces) == (1, int(torch.__version__ >= "2.16"))
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
@@ -466,3 +467,20 @@ def test_a_served_model_is_not_kept_alive(processes):
     del block
     gc.collect()
     assert processes.traces == 0 and weight() is None
+
+
+def test_graphs_that_take_turns_by_size_still_check_everything_else(processes):
+    source = (
+        "def f(x): return x @ x.t() if torch.is_tensor(x) and len(x) > 4 else x.t() @ x if torch.is_tensor(x) else x"
+    )
+    small, large = torch.rand(3, 7), torch.rand(6, 7)
+    function = torch.compile(processes.warming(source).f, dynamic=True)
+    function(small), function(large)
+    plain = processes.serving(source).f
+    function = torch.compile(plain, dynamic=True)
+    for x in (small, large, small, large, small):
+        torch.testing.assert_close(function(x), plain(x))
+    assert processes.traces == 0
+    torch.testing.assert_close(function(small.double()), plain(small.double()))
+    assert processes.traces == 1
+    assert function(None) is None

@@ -55,7 +55,10 @@ def build_tree(match: Match, scope: dict[str, Any]) -> Any:
             _C.install_storage_overlapping_guard(*groups, ["the inputs overlap as they did"], None)
         visible = match.globals.as_dict()
         if expressions := saved["expressions"]:
-            root.add_epilogue_lambda_guard(make_function(conjunction(expressions), visible), expressions, None)
+            # Not torch's epilogue, which is always last. A branch that has failed moves to the front, so a graph for
+            # other sizes is passed over without a walk through the whole model.
+            variables = root.lambda_manager(_unchanged, "L", None, _PLAIN)
+            variables.add_lambda_guard(make_function(conjunction(expressions), visible), expressions, None)
     # The tree takes what it finds in its examples for right, so only the slow check can fail here.
     if not (verdict := root.check_verbose(match.variables)).result:
         raise MismatchError(f"it needs {'; '.join(verdict.verbose_code_parts)}")
@@ -64,6 +67,10 @@ def build_tree(match: Match, scope: dict[str, Any]) -> Any:
     tree.no_tensor_aliasing_sources, tree.diff_guard_root = names, root
     _keep_objects(tree, match)
     return tree
+
+
+def _unchanged(variables: dict[str, Any]) -> dict[str, Any]:
+    return variables
 
 
 def _guard_process(root: Any, state: ProcessState) -> None:
