@@ -9,7 +9,7 @@ import re
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from types import CodeType, FrameType
@@ -257,17 +257,6 @@ def watch_frames(
     Patch.SHAPE_GUARDS.listen(produce, safely)
     Patch.PRINT_SOURCE.listen(refer, safely)
     Patch.FINISH_GUARDS.listen(finish, safely)
-
-
-def standing_in(backend: str) -> AbstractContextManager[None]:
-    """Give graphs to another backend. `set_stance(force_backend=...)` would also lose `guard_filter_fn`."""
-    from torch._dynamo import lookup_backend
-
-    def call(original: Around, output: Any, *args: Any, **kwargs: Any) -> Any:
-        output.compiler_fn = lookup_backend(backend)
-        return original(output, *args, **kwargs)
-
-    return Patch.CALL_BACKEND.listening(call)
 
 
 def keep_every_guard() -> None:

@@ -75,6 +75,17 @@ def base_of(tensor: torch.Tensor) -> torch.Tensor | None:
     return tensor._base
 
 
+def innermost_backend(backend: Any) -> Any:
+    """What `torch.compile` made of its backend, mode and options, without Dynamo's wrappers."""
+    while inner := getattr(backend, "_torchdynamo_orig_backend", None):
+        backend = inner
+    return backend
+
+
+def is_inductor(backend: Any) -> bool:
+    return type(backend) is torch._TorchCompileInductorWrapper
+
+
 def write_count(tensor: torch.Tensor) -> int:
     """A number that rises whenever the tensor is changed in place."""
     return 0 if tensor.is_inference() else tensor._version

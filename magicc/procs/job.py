@@ -107,6 +107,7 @@ class Call:
     repeats: int = 0  # further compiled calls, which must not trace again
     seed: int = 0
     saved: str | None = None  # a file of saved arguments, to use instead of `local_sizes`
+    only_graph: int | None = None  # under a stand-in backend, the place of one graph to compile all the same
     kind: Literal["call"] = "call"
 
 

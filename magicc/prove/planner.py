@@ -12,6 +12,7 @@ from magicc.procs.job import Call, Setup
 from magicc.procs.pool import Pool
 from magicc.prove import schedule
 from magicc.prove.cover import Cover
+from magicc.prove.head_start import head_start
 from magicc.prove.holes import assert_findings, budget_findings, hole_finding, limit_finding, unchecked_finding
 from magicc.prove.outcomes import at, fault_finding, one_per_cause
 from magicc.prove.records import Coverage
@@ -245,7 +246,17 @@ class Planner:
             for mode, point in requests
         ]
         session.progress.stage(title, len(calls))
-        outcomes = {}
+        # In later waves most graphs are in the cache already.
+        with head_start(session, self._setup, [] if self._traces else calls) as helped:
+            outcomes = self._compile(pool, requests, calls)
+        self._counts = sum(helped, self._counts)
+        for index in sorted(outcomes):
+            self._absorb(pool, requests[index], calls[index], outcomes[index])
+        self._update_cover()
+        return True
+
+    def _compile(self, pool: Pool, requests: Sequence[Request], calls: Sequence[Call]) -> dict[int, Outcome]:
+        session, outcomes = self._session, {}
         for index, outcome in pool.run(calls, session.options.deadline):
             outcomes[index] = outcome
             if not (outcome.fault or uncacheable(session, outcome)):
@@ -256,10 +267,7 @@ class Planner:
                     Cover(session.search, session.signature, [trace]).cells()
             verdict = outcome.fault.kind if outcome.fault else f"{outcome.seconds:.1f} s"
             session.progress.step(f"{format_point(requests[index][1])}: {verdict}")
-        for index in sorted(outcomes):
-            self._absorb(pool, requests[index], calls[index], outcomes[index])
-        self._update_cover()
-        return True
+        return outcomes
 
     def _absorb(self, pool: Pool, request: Request, call: Call, outcome: Outcome) -> None:
         mode, point = request

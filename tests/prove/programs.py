@@ -208,3 +208,17 @@ def asynchronous():
         return scale(torch.randn(3), n)
 
     return request
+
+
+def halves(x):
+    product = x @ x.t()
+    return product[:1], product[1:]
+
+
+def joined(top, bottom):
+    return bottom @ top.t()
+
+
+def two_stages():
+    first, second = torch.compile(halves, dynamic=True), torch.compile(joined, dynamic=True)
+    return torch.no_grad()(lambda n: second(*first(torch.randn(n, 2))))

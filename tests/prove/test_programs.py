@@ -1,4 +1,5 @@
 import math
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from magicc.config.load import from_document
 from magicc.errors import InputError
 from magicc.prove.cover import Cover
 from magicc.prove.plan import plan
+from magicc.prove.planner import Planner
 from magicc.prove.sampling import settle
 from magicc.prove.session import open_session
 from magicc.prove.validate import Sampling, validate
@@ -186,3 +188,21 @@ def test_a_rerun_goes_on_with_the_backend_that_the_survey_was_made_on(options, t
         settle(session, session.setup(), pins, [{"n": 9}], traces, rare=[(traces[0].mode, {"n": 123})])
         cover = Cover(session.search, session.signature, session.survey.attached(traces))
         assert {"n": 123} in session.survey.tried(traces[0].mode) and cover.doubts() == []
+
+
+def test_a_stand_in_hands_on_inductors_views_so_a_helper_compiles_the_very_graph(options, tmp_path, monkeypatch):
+    whole = Planner._compile
+
+    def after_the_helper(planner, pool, *rest):
+        deadline = time.monotonic() + 300
+        while not any(tmp_path.rglob("aotautograd/*/[!.]*")) and time.monotonic() < deadline:
+            time.sleep(0.2)
+        assert len(list(tmp_path.rglob("fxgraph/*/*"))) == 1
+        return whole(planner, pool, *rest)
+
+    monkeypatch.setattr(Planner, "_compile", after_the_helper)
+    config, bundle = program("two_stages", {"n": "4..40"}), tmp_path / "bundle"
+    report = warm(config, bundle, replace(options, jobs=2))
+    assert (report.coverage.complete, report.coverage.graphs, report.counts.graph_compiles) == (True, 2, 2)
+    survey = read_traces(bundle, read_manifest(bundle))[0].survey
+    assert survey and not any(sample.is_on_backend for run in survey for sample in run)

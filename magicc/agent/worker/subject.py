@@ -23,11 +23,12 @@ from magicc.agent.worker.visits import Visits
 from magicc.bundle.native import read_index
 from magicc.bundle.torch_cache.backends import backend_files
 from magicc.dynamo.broadcasts import BroadcastWatch
-from magicc.dynamo.frames import CompiledFrame, keep_every_guard, standing_in, watch_frames, watch_graph_runs
+from magicc.dynamo.frames import CompiledFrame, keep_every_guard, watch_frames, watch_graph_runs
 from magicc.dynamo.meter import Launches, Meter
 from magicc.dynamo.places import Origins
 from magicc.dynamo.portable import listeners
 from magicc.dynamo.queries import entry_codes, has_bytecode_hooks, is_call_of
+from magicc.dynamo.standing_in import standing_in
 from magicc.errors import InputError, MagiccError
 from magicc.procs.job import Call, Setup
 from magicc.serve.backends import backend_entry_codes
@@ -195,7 +196,7 @@ class Subject:
                 self._request = Request(arguments, self._origins) if is_read else None
                 snapshot = take_snapshot(arguments, with_memory=call.run == "both" and not repeat)
                 traces, started = meter.counts().traces, settled_clock()
-                with standing_in(self._backend) if self._backend else nullcontext():
+                with standing_in(self._backend, call.only_graph) if self._backend else nullcontext():
                     latest = run_once(self._compiled, self._model, arguments, call.mode, snapshot)
                 seconds.append(time.perf_counter() - started)
                 retraced = (retraced and not settles) or (repeat > 0 and meter.counts().traces > traces)

@@ -26,6 +26,7 @@ from magicc.dynamo.patches import Around, Patch
 from magicc.dynamo.portable.aliasing import changed_inputs
 from magicc.dynamo.portable.objects import UnportableError, is_fixed
 from magicc.dynamo.portable.shortcuts import find_shortcuts, taking, watch_kernels
+from magicc.dynamo.queries import innermost_backend, is_inductor
 
 # Dynamo has traced the functions that these take, so it has guarded what they read.
 _TRACED_OPERATORS = (
@@ -50,9 +51,7 @@ _AS_LOADED = "_magicc_as_loaded"
 
 def inductor_of(backend: Any) -> Any:
     """What `torch.compile` made of its mode and options. Raises for any other backend."""
-    while inner := getattr(backend, "_torchdynamo_orig_backend", None):
-        backend = inner
-    if type(backend) is not torch._TorchCompileInductorWrapper:
+    if not is_inductor(backend := innermost_backend(backend)):
         name = getattr(backend, "compiler_name", None) or getattr(backend, "__qualname__", type(backend).__name__)
         if name == str(given := getattr(backend, "compiler_fn", None)):  # an object with no name of its own
             name = type(given).__name__
