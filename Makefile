@@ -2,6 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 TORCH ?= 2.13.0
+GPU_JOBS ?= 4
 MATRIX_TORCH ?= 2.11.0 2.13.0 2.16.0
 MATRIX_PYTHON ?= python3.11 python3.12
 
@@ -17,7 +18,7 @@ unexport PYTHONDONTWRITEBYTECODE
 help:
 	@echo "make demo         find a fault in a sample model, fix it, warm a bundle and validate it"
 	@echo "make test         run the tests"
-	@echo "make test-gpu     run the tests that need a CUDA device"
+	@echo "make test-gpu     run the tests that need a CUDA device, $(GPU_JOBS) at a time (GPU_JOBS)"
 	@echo "make test-matrix  torch's contract tests and the demo, for each of $(MATRIX_TORCH) on $(MATRIX_PYTHON)"
 	@echo "make sweep        warm and validate 16 public architectures, or those in MODELS"
 	@echo "make lint         ruff, mypy and import-linter"
@@ -40,7 +41,8 @@ test: $(STAMP)
 	$(BIN)/python -m pytest -n 2 --dist loadfile
 
 test-gpu: $(STAMP)
-	$(BIN)/python -m pytest -m gpu
+	$(BIN)/python -m pytest -m whole_card
+	$(BIN)/python -m pytest -m "gpu and not whole_card" -n $(GPU_JOBS)
 
 test-contracts: $(STAMP)
 	$(BIN)/magicc doctor

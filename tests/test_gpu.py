@@ -32,6 +32,7 @@ HEAVY = """
 """
 
 
+@pytest.mark.whole_card
 def test_workers_share_one_copy_of_the_weights(project, tmp_path):
     project(HEAVY, "device: cuda\nsizes: {a: 1..4, b: 1..9}\ninputs: [{shape: [a, b, 32768], dtype: bfloat16}]")
     weights = 6 << 30
