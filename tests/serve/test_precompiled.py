@@ -3,6 +3,7 @@
 The graphs use only operations that Inductor leaves to ATen, so that no C++ is compiled.
 """
 
+import collections
 import contextlib
 import gc
 import importlib
@@ -484,3 +485,41 @@ def test_graphs_that_take_turns_by_size_still_check_everything_else(processes):
     torch.testing.assert_close(function(small.double()), plain(small.double()))
     assert processes.traces == 1
     assert function(None) is None
+
+
+TWO_SHAPES = [(3, 7), (6, 2)]
+BY_SIZE = """
+def f(x, given):
+    if isinstance(given, int):
+        x = x.t() if given > 4 else x
+    elif isinstance(given, dict):
+        x = x.t() if "k" in given and len(given["k"]) > 2 else x
+    elif not torch.is_tensor(given):
+        for _ in given:
+            x = x.t()
+    return x @ x.t() if x.numel() > 14 else x.t() @ x
+"""
+
+
+@pytest.mark.parametrize(
+    ("warmed", "shapes", "other"),
+    [
+        (({1, 2, 3}, {1, 2, 3}), TWO_SHAPES, lambda: iter([1, 2, 3])),
+        (
+            ({"k": torch.ones(5)}, {"k": torch.ones(5)}),
+            TWO_SHAPES,
+            lambda: collections.defaultdict(lambda: torch.ones(5)),
+        ),
+        ((6, 3), [(1, 1), (1, 1)], lambda: torch.arange(3)),
+    ],
+    ids=["iterator", "defaultdict", "tensor for an int"],
+)
+def test_guards_on_sizes_neither_change_nor_trip_on_an_argument_of_another_type(processes, warmed, shapes, other):
+    calls = list(zip(map(torch.ones, shapes), warmed, strict=True))
+    for start in (processes.warming, processes.serving):
+        plain = start(BY_SIZE).f
+        function = torch.compile(plain, dynamic=True)
+        for call in calls * 3:
+            function(*call)
+    assert processes.traces == 0
+    torch.testing.assert_close(function(calls[0][0], other()), plain(calls[0][0], other()))

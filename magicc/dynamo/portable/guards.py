@@ -17,6 +17,7 @@ from typing import Any, NotRequired, TypedDict
 
 import torch
 
+from magicc.dynamo.portable.early import sort_expressions
 from magicc.dynamo.portable.objects import MismatchError, ObjectMatcher, SavedObject, format_value
 from magicc.dynamo.portable.state import ProcessState
 
@@ -191,7 +192,8 @@ def make_function(text: str, scope: dict[str, Any]) -> Callable[[Any], Any]:
 
 
 def conjunction(expressions: list[str]) -> str:
-    return f"lambda L: {' and '.join(f'({each})' for each in expressions) or True}"
+    # The last `and` makes a bool of a tensor or fails to. torch's own test of truth would leave that error pending.
+    return f"lambda L: {''.join(f'({each}) and ' for each in expressions)}True"
 
 
 class _Overlay(dict[str, Any]):
@@ -242,11 +244,11 @@ class Match:
         if saved["scope"] and not self.objects.matches(saved["scope"], scope):
             raise MismatchError(f"{self.objects.format(saved['scope'])} has changed")
         with torch._C.DisableTorchFunction():
-            # Graphs of one frame mostly differ in sizes, so those come before the long walk.
-            self._check_expressions([each for each in saved["expressions"] if "G[" not in each])
+            self.expressions = sort_expressions(saved["expressions"], variables)
+            self._check_expressions(self.expressions.early)
             for node in saved["nodes"]:
                 self._visit(node, spare)
-            self._check_expressions([each for each in saved["expressions"] if "G[" in each])
+            self._check_expressions(self.expressions.late)
             self._check_relations()
         for source in saved["sources"]:
             self.objects.decode(source)

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch._dynamo import guards as dynamo_guards
 
+from magicc.dynamo.portable.early import SortedExpressions
 from magicc.dynamo.portable.guards import FRAME_STEPS, ROOT, Match, conjunction, make_function
 from magicc.dynamo.portable.objects import MismatchError
 from magicc.dynamo.portable.state import ProcessState, has_annotation, has_traced_hooks
@@ -54,11 +55,7 @@ def build_tree(match: Match, scope: dict[str, Any]) -> Any:
             groups = [managers[index] for index in shared], [managers[index] for index in apart]
             _C.install_storage_overlapping_guard(*groups, ["the inputs overlap as they did"], None)
         visible = match.globals.as_dict()
-        if expressions := saved["expressions"]:
-            # Not torch's epilogue, which is always last. A branch that has failed moves to the front, so a graph for
-            # other sizes is passed over without a walk through the whole model.
-            variables = root.lambda_manager(_unchanged, "L", None, _PLAIN)
-            variables.add_lambda_guard(make_function(conjunction(expressions), visible), expressions, None)
+        _guard_expressions(root, match.expressions, visible)
     # The tree takes what it finds in its examples for right, so only the slow check can fail here.
     if not (verdict := root.check_verbose(match.variables)).result:
         raise MismatchError(f"it needs {'; '.join(verdict.verbose_code_parts)}")
@@ -69,8 +66,15 @@ def build_tree(match: Match, scope: dict[str, Any]) -> Any:
     return tree
 
 
-def _unchanged(variables: dict[str, Any]) -> dict[str, Any]:
-    return variables
+def _guard_expressions(root: Any, expressions: SortedExpressions, scope: dict[str, Any]) -> None:
+    if expressions.early:
+        # A branch that has failed moves to the front, so a graph for other sizes is passed over with no long walk.
+        parts = [f"___check_type_id({source}, {id(cls)})" for source, cls in expressions.types.items()]
+        parts += expressions.early
+        variables = root.lambda_manager(lambda each: each, "L", None, _PLAIN)
+        variables.add_lambda_guard(make_function(conjunction(parts), scope), parts, None)
+    if late := expressions.late:
+        root.add_epilogue_lambda_guard(make_function(conjunction(late), scope), late, None)
 
 
 def _guard_process(root: Any, state: ProcessState) -> None:
