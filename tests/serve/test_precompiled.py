@@ -189,6 +189,43 @@ def test_a_function_that_a_frame_defines_uses_the_programs_own_globals(processes
     assert (code.LOG, processes.traces) == ([3], 0)
 
 
+MAKERS = """
+def helper():
+    return lambda x: x.t()
+
+def own(x, made):
+    made.append(lambda x: x.t())
+    return x @ x
+
+def inlined(x, made):
+    made.append(helper())
+    return x @ x
+
+def after_a_break(x, made):
+    x = x @ x
+    torch._dynamo.graph_break()
+    made.append(lambda x: x.t())
+    return x @ x
+
+def apply(x, first, second):
+    return first(x) @ second(x)
+"""
+
+
+@pytest.mark.parametrize("maker", ["own", "inlined", "after_a_break"])
+def test_a_function_that_a_saved_frame_defines_has_the_programs_own_code(processes, maker):
+    def run(code):
+        made = []
+        getattr(code, maker)(A, made)
+        torch.compile(getattr(code, maker))(A, made)
+        assert made[0].__code__ is made[1].__code__
+        return torch.compile(code.apply)(A, *made)
+
+    run(processes.warming(MAKERS))
+    assert torch.equal(run(processes.serving(MAKERS)), A.t() @ A.t())
+    assert processes.traces == 0
+
+
 def test_a_write_reaches_a_module_that_sys_modules_lacks(processes):
     source = "CALLS = 0\ndef count():\n    global CALLS\n    CALLS += 1"
 

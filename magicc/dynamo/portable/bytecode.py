@@ -11,7 +11,7 @@ from torch._dynamo.resume_execution import ContinueExecutionCache
 from magicc.dynamo.portable.guards import IMPORTED, Match
 from magicc.dynamo.portable.objects import MismatchError, UnportableError, code_digest
 from magicc.dynamo.portable.recording import GuardRecording
-from magicc.dynamo.portable.trusted import loaded_globals
+from magicc.dynamo.portable.trusted import loaded_globals, nested_code
 
 _GRAPH = "__compiled_fn"
 _installations = itertools.count()
@@ -82,12 +82,19 @@ def load_bytecode(
                 raise MismatchError(f"{name} is another module here")
     code = _renamed(match.objects.decode(saved["code"], original.co_filename), names)
     inlined = {name: resume(name) for name in saved["resumes"] if name not in names}
-    code = code.replace(
-        co_consts=tuple(inlined.get(each, each) if type(each) is str else each for each in code.co_consts)
-    )
+    constants = [
+        _programs_own(each, original, match) if type(each) is types.CodeType else each for each in code.co_consts
+    ]
+    code = code.replace(co_consts=tuple(inlined.get(each, each) if type(each) is str else each for each in constants))
     if _GRAPH in names:
         added[names[_GRAPH]] = graph()
     return code, added
+
+
+def _programs_own(copy: types.CodeType, original: types.CodeType, match: Match) -> types.CodeType:
+    """The code of a function that the frame defines. Later guards know it by its address, so a copy would fail them."""
+    traced = [original, *(each for each in match.objects.live() if type(each) is types.CodeType)]
+    return next((each for outer in traced for each in nested_code(outer) if each == copy), copy)
 
 
 def _is_named_alike(name: str, recording: GuardRecording) -> bool:
