@@ -171,6 +171,13 @@ def test_graph_breaks_closures_and_side_effects_with_a_trace_of_what_is_new(proc
     assert processes.traces > 0 and log == [3, 3]
 
 
+def test_a_closures_graph_break_gives_dynamo_none_of_magiccs_own_code(processes):
+    source = BREAKS + "TABLE = torch.ones(2)"  # Dynamo takes up any frame that can reach a tensor
+    torch.compile(processes.warming(source).outer(A.clone()))(A, [])
+    torch.compile(processes.serving(source).outer(A.clone()))(A, [])
+    assert not counters["graph_break"] and not counters["unimplemented"]
+
+
 def test_a_function_that_a_frame_defines_uses_the_programs_own_globals(processes):
     source = """
     LOG, SCALE = [], 2

@@ -12,6 +12,7 @@ from magicc.dynamo.portable.guards import IMPORTED, Match
 from magicc.dynamo.portable.objects import MismatchError, UnportableError, code_digest
 from magicc.dynamo.portable.recording import GuardRecording
 from magicc.dynamo.portable.trusted import loaded_globals, nested_code
+from magicc.dynamo.regions import untraced
 
 _GRAPH = "__compiled_fn"
 _installations = itertools.count()
@@ -144,5 +145,5 @@ def _load_resume(saved: SavedResume, match: Match, original: types.CodeType, sco
     else:
         raise MismatchError("the code after its graph break is not as in the bundle")
     if saved["form"] == "factory":
-        return lambda closure: types.FunctionType(code, scope, name, None, closure)
+        return untraced(lambda closure: types.FunctionType(code, scope, name, None, closure))
     return code if saved["form"] == "code" else types.FunctionType(code, scope, name)
