@@ -32,6 +32,7 @@ CONTENDERS = {
     "mega-cache": Contender("mega_cache", needs="mega-cache", must_hit=True),
     "aot-compile": Contender("aot_load", needs="aot-function"),
     "precompile": Contender("precompile_load", needs="precompiled"),
+    "magicc-cached": Contender("from_caches", needs="bundle", takes_settings=False, must_hit=True),
     "magicc": Contender("from_bundle", needs="bundle", takes_settings=False, must_hit=True),
     "magicc-native": Contender("natively", needs="bundle", takes_settings=False, is_native=True),
 }

@@ -1,5 +1,6 @@
 import io
 import json
+import os
 import subprocess
 import sys
 import time
@@ -52,9 +53,10 @@ class Scripted:
 
 def test_a_plain_process_starts_from_a_new_bundle_without_compiling(project, tmp_path):
     project(MODEL, CONFIG)
-    flags = ["--only=start", "--contenders=magicc", "--repeats=1", "--jobs=1", "--set=device=cpu"]
+    flags = ["--only=start", "--contenders=magicc,magicc-cached", "--repeats=1", "--jobs=1", "--set=device=cpu"]
     code, answer = magicc_json("bench", tmp_path / "magicc.yaml", *flags)
-    [timing] = decode(BenchReport, answer).start.timings
+    cached, timing = decode(BenchReport, answer).start.timings
+    assert (cached.name, cached.problem, cached.detail) == ("magicc-cached", None, None)
     # A detail would say that it built a library, or that the compiler was imported before the clock started.
     assert (code, timing.problem, timing.detail, timing.ratio) == (0, None, None, 1)
 
@@ -83,6 +85,14 @@ def test_every_contender_has_its_function():
     for contender in (*CONTENDERS.values(), *SAVERS.values()):
         assert callable(getattr(starts, contender.start))
         assert contender.needs in (None, "bundle", *SAVERS)
+
+
+def test_the_cached_contender_switches_saved_frames_off(monkeypatch):
+    from magicc.agent.stopwatch import starts
+
+    monkeypatch.setenv("MAGICC_PRECOMPILED", "1")
+    monkeypatch.setattr(starts, "from_bundle", lambda ready: os.environ["MAGICC_PRECOMPILED"])
+    assert starts.from_caches(None) == "0"
 
 
 def test_rounds_alternate_and_the_one_cold_run_feeds_mega_cache():

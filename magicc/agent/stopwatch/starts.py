@@ -1,6 +1,7 @@
 """How each contender gets from a built model to something to call. All of this is on the clock."""
 
 import functools
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
@@ -83,6 +84,11 @@ def precompile_load(ready: Ready) -> Function:
 def from_bundle(ready: Ready) -> Function:
     served: Function = import_module("magicc").load(ready.artifact, ready.model, native=False)
     return served
+
+
+def from_caches(ready: Ready) -> Function:
+    os.environ[import_module("magicc.serve.precompiled").SWITCH] = "0"
+    return from_bundle(ready)
 
 
 def natively(ready: Ready) -> Function:
