@@ -1,6 +1,7 @@
 """Find the stored graph that is nearest to one that missed, and say how their inputs, code and settings differ."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from dataclasses import dataclass
 from magicc.explain.compiles.records import Cause
 from magicc.explain.misses.key_fields import Keyed, Tensor, first_difference
 from magicc.shapes.expr import ExpressionError, evaluate
+from magicc.shapes.point import plural
 from magicc.trace.events import Input
 
 _LONGEST = 60
@@ -40,6 +42,7 @@ _OPTIONAL = re.compile(r"cpp_runtime_thread_count|default_cuda_device_index|the 
 _SYMBOL = re.compile(r"\b[su]\d+\b")
 _TRAITS = {"requires_grad": "grad-mode", "is_inference": "grad-mode", "storage_offset": "stride", "layout": "stride"}
 RELATED = 0.5  # graphs that are less alike are taken for those of other code
+_AS_ALIKE = 0.1  # a smaller gap in likeness decides nothing
 _COMPARED = 64  # of the graphs that are most alike
 _NUMBERED = re.compile(r"\b(arg\d+_\d+|[a-z_]+?(_\d+)+)\b(?![.(])")
 
@@ -111,6 +114,9 @@ def _input_causes(live: Keyed, inputs: Sequence[Input], stored: Keyed, place: st
                 yield Cause(
                     reason, contrast(f"{name}.{trait}", mine.traits.get(trait), theirs.traits.get(trait), place)
                 )
+    is_other_code = live.operations != stored.operations
+    if is_other_code and _layout(live) == _layout(stored):
+        return
     for name, _, mine, theirs in pairs:
         if (mine.sizes, mine.strides) != (theirs.sizes, theirs.strides):
             kind, here, there = (
@@ -119,7 +125,15 @@ def _input_causes(live: Keyed, inputs: Sequence[Input], stored: Keyed, place: st
                 else ("stride()", mine.strides, theirs.strides)
             )
             traced = f"{name}.{kind} was traced as {_format(here)}"
-            yield Cause("request-order", f"{traced}; the graph {place} would fit, but has {_format(there)}")
+            verdict = "has other operations too, and" if is_other_code else "would fit, but has"
+            yield Cause("request-order", f"{traced}; the graph {place} {verdict} {_format(there)}")
+
+
+def _layout(graph: Keyed) -> str:
+    """The sizes and strides of the inputs, whatever their symbols are called."""
+    numbers: dict[str, int] = {}
+    text = repr([(tensor.sizes, tensor.strides) for tensor in graph.tensors])
+    return _SYMBOL.sub(lambda symbol: f"s{numbers.setdefault(symbol[0], len(numbers))}", text)
 
 
 class _Symbols:
@@ -179,6 +193,10 @@ class Nearest:
     state: tuple[Cause, ...]  # each would be a miss by itself
     shape: Cause | None  # the one difference in the graph and its inputs that the others follow from
 
+    @property
+    def is_other_code(self) -> bool:
+        return self.shape is not None and self.shape.reason == "graph"
+
 
 def find_nearest(live: Keyed, inputs: Sequence[Input], graphs: Sequence[Keyed], place: str) -> Nearest:
     def distance(found: Nearest) -> tuple[float, ...]:
@@ -187,7 +205,7 @@ def find_nearest(live: Keyed, inputs: Sequence[Input], graphs: Sequence[Keyed], 
         return -round(found.likeness, 1), len(found.state) + shape, len(live.differing(found.graph))
 
     alike = sorted(graphs, key=lambda graph: (-live.likeness(graph), len(live.differing(graph))))[:_COMPARED]
-    compared = (
+    compared = [
         Nearest(
             graph,
             live.likeness(graph),
@@ -195,8 +213,19 @@ def find_nearest(live: Keyed, inputs: Sequence[Input], graphs: Sequence[Keyed], 
             next(_shape_causes(live, inputs, graph, place), None),
         )
         for graph in alike
-    )
-    return min(compared, key=distance)
+    ]
+    best = min(compared, key=distance)
+    if not best.is_other_code:
+        return best
+    # A prefill and a step of decoding have the same operations, so only their arguments tell which is nearer.
+    rivals = [each for each in compared if each.is_other_code and len(each.state) <= len(best.state)]
+    close = [each for each in rivals if each.likeness >= best.likeness - _AS_ALIKE]
+    return min(close, key=lambda found: (_unshared_lines(live, found.graph), distance(found)))
+
+
+def _unshared_lines(live: Keyed, stored: Keyed) -> int:
+    mine, theirs = (Counter(_statements(graph.text("gm") or "", exact=False)) for graph in (live, stored))
+    return ((mine - theirs) + (theirs - mine)).total()
 
 
 def first_change(here: str, there: str, place: str, exact: bool = False) -> str | None:
@@ -224,7 +253,10 @@ def _shape_causes(live: Keyed, inputs: Sequence[Input], stored: Keyed, place: st
     if "gm" in names or len(live.tensors) != len(stored.tensors):
         texts = live.text("gm") or "", stored.text("gm") or ""
         change = first_change(*texts, place) or first_change(*texts, place, exact=True)
-        yield Cause("graph", change or f"the graph's constants or inputs differ from those {place}")
+        change = change or f"the graph's constants or inputs differ from those {place}"
+        if len(live.tensors) != len(stored.tensors):
+            change += f"; it takes {plural(len(live.tensors), 'tensor')}, and that one {len(stored.tensors)}"
+        yield Cause("graph", change)
     if not any(_state_causes(live, stored, place)):  # settings also reach the graph's arguments
         for name in names:
             cause = state_cause(name, live.text(name), stored.text(name), place)
