@@ -86,6 +86,8 @@ def staging_for(out: Path, on_wait: Callable[[], None]) -> Iterator["Staging"]:
         _, traces = Staging(out).unfinished() or (None, [])
         if traces:
             interruption.add_note(f"what was compiled for {plural(len(traces), 'request')} is kept beside {out}")
+        elif Staging(out).saved_survey():
+            interruption.add_note(f"the survey is kept beside {out}")
         raise
     finally:
         lock.release()

@@ -3,7 +3,7 @@
 import click
 
 _AGAIN = "the same command starts over"
-_UNTOUCHED = "a bundle that was already there is whole"
+_UNTOUCHED = "any bundle that was already there is whole"
 # For the commands that write something, what an interruption leaves and what to do next.
 _LEFT = {
     "warm": (_UNTOUCHED, "run the same command, which compiles only what is missing"),
@@ -12,7 +12,7 @@ _LEFT = {
     "cache verify": ("what --repair had moved is in the quarantine folder", "run the same command"),
     "cache gc": ("what was removed stays removed, and every other bundle is whole", "run the same command"),
     "cache merge": (_UNTOUCHED, _AGAIN),
-    "cache pack": ("an archive that was already there is whole", _AGAIN),
+    "cache pack": ("any archive that was already there is whole", _AGAIN),
     "cache unpack": (_UNTOUCHED, _AGAIN),
     "cache pull": (_UNTOUCHED, _AGAIN),
     "cache push": ("the remote offers only whole bundles", "run the same command"),

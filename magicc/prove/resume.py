@@ -21,6 +21,7 @@ from magicc.bundle.fingerprint import (
 )
 from magicc.bundle.fit import needs_of
 from magicc.bundle.manifest import read_manifest
+from magicc.bundle.recorded import is_recorded
 from magicc.bundle.records import Fingerprint, Manifest, ServingConfig
 from magicc.bundle.staging import SavedSurvey, Staging, read_traces
 from magicc.bundle.torch_cache.unused import mark_unused, records_reads
@@ -142,6 +143,8 @@ def resume(session: Session, staging: Staging, found: Found, seeds: Sequence[Par
             mark_unused(staging.cache)
             reused = "so every point was traced again; the graphs that it left alone were reused (--fresh reuses none)"
             return Start(notes=[f"{', '.join(reasons)} changed, {reused}"])
+    if found.manifest and is_recorded(found.manifest):
+        return Start(notes=["the bundle that was there was recorded from a command, so it is replaced"])
     if changed:
         return Start(notes=[f"built again, because {', '.join(changed[0])} changed"])
     if any(staging.out.glob("*")):

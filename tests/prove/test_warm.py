@@ -6,11 +6,15 @@ import time
 
 import psutil
 import pytest
+from bundle.synthetic import HERE, add_graph
 from kit import MAGICC, codes, environment, reseal
 
 from magicc.bundle.files import has_native
 from magicc.bundle.manifest import read_manifest
 from magicc.bundle.native import write_index
+from magicc.bundle.recorded import Host, write_host
+from magicc.bundle.staging import SavedSurvey, staging_for
+from magicc.bundle.update import add_compiled
 from magicc.errors import CannotRunError, InputError
 from magicc.prove.warm import warm
 from magicc.serve.native.records import Index
@@ -75,6 +79,27 @@ def test_a_rerun_compiles_nothing_until_something_changes(configure, options, tm
         report = warm(configure(*overrides[:count]), out, options)
         assert (report.reused, report.counts.traces) == (0, 3)
         assert report.notes[0] == f"built again, because {cause} changed"
+
+
+def test_a_recorded_bundle_gives_way_without_blaming_the_source(configure, options, tmp_path):
+    add_graph(tmp_path / "shared/cache", "first")
+    write_host(tmp_path / "shared", Host(HERE, 1, is_served=False))
+    add_compiled(tmp_path / "shared", tmp_path / "bundle", ["serve"])
+    report = warm(configure(), tmp_path / "bundle", options)
+    assert report.notes[0] == "the bundle that was there was recorded from a command, so it is replaced"
+
+
+def test_an_interruption_before_the_first_graph_says_that_the_survey_is_kept(configure, options, tmp_path):
+    warm(configure("sizes.n=2..50"), out := tmp_path / "bundle", options)
+
+    def survey_and_stop():
+        with staging_for(out, lambda: None) as staging:
+            staging.cache.mkdir(parents=True)
+            staging.keep_survey(SavedSurvey(read_manifest(out).fingerprint, {}, ()))
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt, match="the survey is kept beside"):
+        survey_and_stop()
 
 
 def test_a_wider_range_compiles_only_what_is_new(configure, options, tmp_path):
