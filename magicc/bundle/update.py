@@ -46,8 +46,12 @@ def add_compiled(
     replaces: Callable[[Manifest], bool] = lambda manifest: False,
     on_wait: Callable[[], None] = lambda: None,
     has_ended: bool = True,
+    needs_graph: bool = False,
 ) -> Update:
-    """`replaces` says whether a bundle that this command was not served from may give way."""
+    """`replaces` says whether a bundle that this command was not served from may give way.
+
+    With `needs_graph` a compile may have been cut short, and its leavings alone begin no bundle and replace none.
+    """
     if not (hosts := read_hosts(shared)):
         return Update()
     try:
@@ -55,9 +59,9 @@ def add_compiled(
             base, replaced = _base(out, hosts, replaces)
             names = _new_files(shared / CACHE, out, base)
             names = [name for name in names if has_ended or not may_be_rewritten(name)]
-            if not names:
-                raise _NoChange(Update(digest=bundle_digest(base) if base else None))
             kinds = [kind_of(name) for name in names]
+            if not names or (needs_graph and not base and "graph-entry" not in kinds):
+                raise _NoChange(Update(digest=bundle_digest(base) if base else None))
             manifest = base or empty_manifest(hosts[0].environment, hosts[0].threads)
             manifest = _for_hosts(manifest, hosts, has_cpu_code="kernel" in kinds)
             names += _fill(folder, out if base else None, shared, names)

@@ -107,7 +107,7 @@ class Invocation:
         """Set aside what is accepted, print the report, and exit with `code`, or else by findings and coverage."""
         from magicc.report.accept import apply_ignores
         from magicc.report.json import report_json
-        from magicc.report.terminal import console
+        from magicc.report.terminal import console, labelled
 
         report = apply_ignores(report)
         if self.review:
@@ -119,13 +119,18 @@ class Invocation:
                 click.echo(report_json(report, code == Exit.CLEAN))
             else:
                 show(console(), report)
+        if self._lacks_proof(report) and report.coverage:
+            unmet = f"--require-proof is not met: the cover is only {report.coverage.evidence}"
+            labelled(console(stderr=True), "failed", unmet, "red", indent=0)
         sys.exit(code)
 
     def _exit_code(self, report: Report) -> Exit:
         failing = ("error",) if self.fail_on == "error" else ("error", "warning")
-        unproved = self.require_proof and (report.coverage is None or report.coverage.evidence in _UNPROVED)
         found = any(finding.severity in failing for finding in report.findings)
-        return Exit.FINDINGS if found or unproved else Exit.CLEAN
+        return Exit.FINDINGS if found or self._lacks_proof(report) else Exit.CLEAN
+
+    def _lacks_proof(self, report: Report) -> bool:
+        return self.require_proof and (report.coverage is None or report.coverage.evidence in _UNPROVED)
 
 
 def reporting(command: Command, more_options: Sequence[Callable[[Command], Command]] = ()) -> Command:

@@ -45,6 +45,7 @@ class Compiling:
     began: float | None = None  # when the first cache was asked
     hits: int = 0
     has_compiled: bool = False
+    is_interrupted: bool = False
     key: str | None = None  # the first that a cache was asked for
     autograd_key: str | None = None
     autograd: Lookup | None = None  # AOTAutograd's part of the graph in progress
@@ -105,6 +106,9 @@ class Observer(threading.local):
         outer, self.current = self.current, compiling
         try:
             yield
+        except (KeyboardInterrupt, SystemExit):
+            compiling.is_interrupted = True
+            raise
         finally:
             self.current = outer
             self._safely(self._finish, compiling)
@@ -113,7 +117,8 @@ class Observer(threading.local):
         self._end_autograd(compiling)
         frame, now = compiling.frame, time.time()
         name, place = (frame.name, frame.location) if frame else (None, None)
-        self._listener.tell(Finished(name, place, now, now - (compiling.began or now), compiling.hits))
+        seconds = now - (compiling.began or now)
+        self._listener.tell(Finished(name, place, now, seconds, compiling.hits, compiling.is_interrupted))
 
     def _trace(self, original: Around, code: CodeType, globals: Any, locals: Any, *args: Any, **kwargs: Any) -> Any:
         self._safely(self._listener.before_trace)

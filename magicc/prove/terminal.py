@@ -12,6 +12,7 @@ from magicc.cluster.records import FleetReport
 from magicc.cluster.terminal import show_delivery, show_shard
 from magicc.dynamo.names import RECOMPILE_LIMIT
 from magicc.explain.compiles.records import Miss
+from magicc.explain.run.underway import LongCompile
 from magicc.prove.records import Relation
 from magicc.prove.warm_command import CommandWarmReport
 from magicc.record.terminal import show_traffic
@@ -84,7 +85,10 @@ class CommandProgress(Progress):
         if isinstance(news, Miss) and news.counts.graph_compiles:
             subject = f"{'the backward of ' if news.backward else ''}{news.frame or news.region or 'a graph'}"
             rank = "" if news.rank is None else f" on rank {news.rank}"
-            self.stage(f"compiled {subject}{rank}{f' in {news.seconds:.1f} s' if news.seconds else ''}")
+            # A compile that was interrupted is a miss too.
+            self.stage(f"spent {f'{news.seconds:.1f} s' if news.seconds else 'time'} compiling {subject}{rank}")
+        elif isinstance(news, LongCompile):
+            self.stage(str(news))
 
 
 def show_command_warm(out: Console, report: CommandWarmReport) -> None:

@@ -130,8 +130,16 @@ def _findings(runs: Sequence[RunReport], manifest: Manifest | None) -> list[Find
         ended = f"exited with {last.status}" if last.status > 0 else f"was ended by signal {-last.status}"
         kept = "the bundle has what it compiled until then" if manifest else None
         findings.append(Finding("command-failed", f"the command {ended} in start {len(runs)}", seen=kept))
+    elif last.stopped and last.unfinished:
+        kept = "the bundle has the graphs that were finished" if manifest else "nothing was written or replaced"
+        fix = "run it again, without --fresh, to compile only what is missing" if manifest else "run it again"
+        message = f"the command was stopped while it compiled {', '.join(last.unfinished)}"
+        findings.append(Finding("command-failed", message, seen=kept, fix=fix))
     if last.update and last.update.refused:
         findings.append(Finding("not-updated", "what was compiled could not be kept", because=last.update.refused))
+    elif manifest is None and last.stopped:
+        because = "the command was stopped before it had finished a graph"
+        findings.append(Finding("no-compiled-code", "there is nothing to bundle", because=because))
     elif manifest is None:
         unseen = next((finding for finding in last.findings if finding.code == "no-compiled-code"), None)
         because = "nothing that it compiled has a disk cache"

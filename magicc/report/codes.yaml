@@ -111,7 +111,7 @@ findings:
       example: The graph breaks.
       fix: Remove the [cause](native.md#what-cannot-be-exported), or drop `--native`.
     command-failed:
-      meaning: The command of `warm -- COMMAND` did not exit 0.
+      meaning: The command of `warm -- COMMAND` did not exit 0, or was stopped in the middle of a compile.
       example: See its output.
       fix: Mend it and warm again; what it compiled is kept.
     cache-miss:

@@ -99,6 +99,7 @@ class Finished:
     ended: float
     seconds: float  # without Dynamo's tracing, which a hit pays too
     hits: int
+    is_interrupted: bool = False
     kind: Literal["finished"] = "finished"
 
 

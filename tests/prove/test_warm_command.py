@@ -63,6 +63,7 @@ def test_ddp_under_torchrun_restarts_with_no_compile(tmp_path):
     launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
     code, report, stderr = warm(tmp_path, "--require-proof", "--", *launcher, "--nproc-per-node", 2, PROJECT / "ddp.py")
     assert (code, report["findings"], report["confirmed"]) == (1, [], True), stderr
+    assert "--require-proof is not met: the cover is only recorded" in stderr
     assert report["starts"][0]["counts"]["graph_compiles"] >= 2 and report["starts"][1]["hits"] >= 2
 
 
@@ -71,6 +72,27 @@ def test_a_command_that_compiles_nothing_or_fails_leaves_no_bundle(tmp_path):
     assert (code, report["bundle"], len(report["starts"])) == (1, None, 1)
     assert [finding["code"] for finding in report["findings"]] == ["command-failed", "no-compiled-code"]
     assert not (tmp_path / "bundle").exists()
+
+
+@pytest.mark.parametrize("ending", ["interrupted", "terminated", "failing"])
+def test_a_compile_that_was_cut_short_replaces_no_bundle(warmed, tmp_path, ending):
+    folder = shutil.copytree(warmed[0], tmp_path / "copy")
+    before = read_manifest(folder / "bundle")
+    code, report, stderr = warm(folder, "--fresh", "--", sys.executable, "service.py", "only", ending)
+    assert (code, report["bundle"], report["findings"][0]["code"]) == (1, None, "command-failed"), stderr
+    assert read_manifest(folder / "bundle") == before
+
+
+def test_a_command_that_is_stopped_in_its_second_compile_keeps_the_first_and_fails(tmp_path):
+    code, report, stderr = warm(tmp_path, "--", sys.executable, PROJECT / "service.py", "interrupted")
+    (finding,) = report["findings"]
+    assert (code, report["coverage"]["graphs"]) == (1, 1), stderr
+    assert "stopped while it compiled" in finding["message"] and "only what is missing" in finding["fix"]
+
+
+def test_a_new_bundle_is_named_as_the_cause_of_its_first_miss(tmp_path):
+    done = magicc("run", "--bundle", "bundle", "--update", "--", sys.executable, PROJECT / "service.py", cwd=tmp_path)
+    assert "the bundle is new" in done.stderr and "magicc-run-" not in done.stderr
 
 
 @pytest.mark.parametrize(

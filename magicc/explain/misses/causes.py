@@ -36,6 +36,7 @@ class ExpectedCache:
     manifest: Manifest | None = None
     cache: Path | None = None
     bundles: dict[Path, Manifest] = field(default_factory=dict)  # all of them, if `bundle` is only the first
+    is_new: bool = False  # the command fills a bundle from nothing, in a folder of magicc's own
 
 
 def refusal_cause(refusal: Notice) -> Cause:
@@ -102,7 +103,10 @@ class Explainer:
             return Explanation((Cause("missing-entry", gone),))
         files = same_key or stored.graph_files()
         if not (graphs := self._graphs.read(files, with_tags=stored.manifest is not None)):
-            return Explanation((Cause("empty-cache", f"{stored.folder} held no graph"),))
+            empty = (
+                "the bundle is new, and has no graph yet" if self._source.is_new else f"{stored.folder} held no graph"
+            )
+            return Explanation((Cause("empty-cache", empty),))
         # What this run has compiled for other code is no earlier version of this graph.
         graphs = [each for each in graphs if not lookup.frame or self._frames.get(each.key) in (None, lookup.frame)]
         if not graphs:

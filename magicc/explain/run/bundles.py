@@ -93,7 +93,9 @@ class Bundles:
                 self._saved_work = work
             self._saved_at = time.monotonic()
 
-    def save(self, folder: Path, argv: Sequence[str], has_ended: bool = True) -> "Update | None":
+    def save(
+        self, folder: Path, argv: Sequence[str], has_ended: bool = True, needs_graph: bool = False
+    ) -> "Update | None":
         """All that this run has added. A failure is not raised, since the command's status must pass through."""
         if not (self._out and self.updating):
             return None
@@ -101,7 +103,9 @@ class Bundles:
 
         on_wait = (lambda: None) if has_ended else _give_way
         try:
-            latest = add_compiled(folder / SHARED, self._out, argv, self.updating.replaces, on_wait, has_ended)
+            latest = add_compiled(
+                folder / SHARED, self._out, argv, self.updating.replaces, on_wait, has_ended, needs_graph
+            )
         except BlockingIOError:
             raise
         except (OSError, MagiccError) as error:

@@ -29,4 +29,5 @@ class RunReport(CompilesReport):
     recording: RecordingSummary | None = None
     bundles: tuple[str, ...] = ()  # all of them; `bundle` is the first
     stopped: bool = False  # by SIGINT, SIGTERM or SIGHUP, whatever its status then was
+    unfinished: tuple[str, ...] = ()  # the regions that were compiling when their process was stopped
     update: Update | None = None

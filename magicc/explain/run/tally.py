@@ -1,5 +1,6 @@
 """Turn the events of a command's processes into misses and findings, as they arrive."""
 
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,6 +11,7 @@ from magicc.explain.compiles.records import UNTRACED, Cause, Miss
 from magicc.explain.misses.causes import ExpectedCache, Explainer, Explanation, refusal_cause
 from magicc.explain.misses.reasons import advice_for
 from magicc.explain.run.records import RegionSeen
+from magicc.explain.run.underway import LongCompile, Underway
 from magicc.location import Location
 from magicc.report.records import Finding
 from magicc.shapes.point import format_ranks, plural
@@ -19,7 +21,7 @@ from magicc.trace.outcome import Counts
 from magicc.trace.sources import is_torchs_frame
 from magicc.trace.tiers import FrameStart
 
-Announce = Callable[[Miss | Finding | str], None]  # text is a step that went well
+Announce = Callable[[Miss | Finding | LongCompile | str], None]  # text is a step that went well
 
 
 @dataclass
@@ -41,6 +43,7 @@ class Tally:
         self.checked_frames: set[str] = set()
         self.starts: list[tuple[int, FrameStart]] = []
         self.startups: dict[int, Startup] = {}
+        self.underway = Underway()
         self.source = source
         self._explainer = Explainer(source)
         self._announce = announce
@@ -58,6 +61,7 @@ class Tally:
     def take(self, events: Iterable[Event]) -> None:
         for event in events:
             process = self._process_of(event)
+            self.underway.take(event, time.monotonic())
             match event.what:
                 case Work(counts=counts):
                     self.counts += counts
@@ -100,6 +104,10 @@ class Tally:
         for process in self._processes.values():
             if not process.is_compiling:
                 self._settle(process)
+
+    def announce_long_compile(self) -> None:
+        if overdue := self.underway.overdue(time.monotonic()):
+            self._announce(overdue)
 
     def close(self) -> None:
         for process in self._processes.values():

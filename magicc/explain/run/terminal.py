@@ -18,6 +18,7 @@ from magicc.explain.compiles.terminal import (
     show_slow_start,
 )
 from magicc.explain.run.records import RunReport
+from magicc.explain.run.underway import LongCompile
 from magicc.record.terminal import show_recording
 from magicc.report.records import Finding
 from magicc.report.terminal import labelled, show_frames
@@ -36,14 +37,14 @@ class Announcer:
         self._is_verbose = verbose and not quiet
         self._shown: Counter[int | None] = Counter()
 
-    def __call__(self, news: Miss | Finding | str) -> None:
+    def __call__(self, news: Miss | Finding | LongCompile | str) -> None:
         with _in_one_write(self._out):
             if isinstance(news, Finding):
                 show_briefly(self._out, news)
             elif isinstance(news, Miss) and not self._is_quiet:
                 self._show_miss(news)
-            elif self._is_verbose:
-                labelled(self._out, "magicc", news, indent=0)
+            elif self._is_verbose or (isinstance(news, LongCompile) and not self._is_quiet):
+                labelled(self._out, "magicc", str(news), indent=0)
 
     def _show_miss(self, miss: Miss) -> None:
         self._shown[miss.cause] += 1

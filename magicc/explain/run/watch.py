@@ -37,9 +37,8 @@ class Watch:
         self._events = events
         self.outliving: list[int] = []  # the processes that still run once the command has ended
         first, cache = next(iter(bundles.paths), None), request.cache and request.cache.resolve()
-        self._tally = Tally(
-            ExpectedCache(first, bundles.manifests.get(first) if first else None, cache, bundles.manifests), announce
-        )
+        manifest, is_new = bundles.manifests.get(first) if first else None, bool(request.updating and not first)
+        self._tally = Tally(ExpectedCache(first, manifest, cache, bundles.manifests, is_new), announce)
         for refusal in bundles.refusals:
             self._tally.add(refusal_finding(refusal))
 
@@ -51,6 +50,7 @@ class Watch:
             else:
                 tally.settle_idle()
                 self._bundles.save_meanwhile(self._folder, self._argv, len(tally.misses))
+            tally.announce_long_compile()
 
     @contextmanager
     def _noting_faults(self) -> Iterator[None]:
@@ -68,7 +68,9 @@ class Watch:
             tally.close()
         for finding in gaps(tally, self._events.has_lost_events, self.outliving, _lines(self._folder / UNWATCHED)):
             tally.add(finding)
-        update = self._bundles.save(self._folder, self._argv)
+        unfinished = tally.underway.unfinished
+        has_failed = bool(status and not stopped and tally.counts.graph_compiles)
+        update = self._bundles.save(self._folder, self._argv, needs_graph=bool(unfinished) or has_failed)
         if update and update.refused:
             tally.add(Finding("not-updated", "the bundle was left as it is", "warning", because=update.refused))
         manifests: list[Manifest | None] = [*self._bundles.manifests.values()] or [None]
@@ -82,6 +84,7 @@ class Watch:
             bundle=str(request.bundles[0]) if request.bundles else None,
             bundles=tuple(map(str, request.bundles)),
             stopped=stopped,
+            unfinished=unfinished,
             update=update,
             cache=str(request.cache) if request.cache else None,
             counts=tally.counts,
@@ -121,7 +124,7 @@ def gaps(tally: Tally, has_lost_events: bool, running: Sequence[int], unwatched:
         message = f"{len(unwatched)} of the processes that imported torch could not be watched"
         fix = "run it with a Python and a torch that magicc supports; `magicc doctor` checks them"
         yield Finding("unwatched-process", message, because=unwatched[0], fix=fix)
-    if not (tally.counts.traces or _has_graphs(tally)):
+    if not (tally.counts.traces or tally.starts or _has_graphs(tally)):
         because = (
             "its compiled regions ran without being traced, as with TORCHDYNAMO_DISABLE=1"
             if tally.regions()
@@ -132,7 +135,7 @@ def gaps(tally: Tally, has_lost_events: bool, running: Sequence[int], unwatched:
     elif _is_bundle_unused(tally):
         others = sorted(tally.backends() - {"inductor"})
         because = f"the program's backend is {others[0]}, and the bundle is Inductor's" if others else _NEVER_ASKED
-        fix = "compile as the config does; `fullgraph=True` shows why a frame runs in eager"
+        fix = "compile as when it was warmed; `fullgraph=True` shows why a frame runs in eager"
         yield Finding("unused-bundle", "the program took no graph from the bundle", because=because, fix=fix)
     if has_lost_events:
         message = "an event could not be written or read, so the counts may be too low"
@@ -145,7 +148,7 @@ def gaps(tally: Tally, has_lost_events: bool, running: Sequence[int], unwatched:
 def notes(tally: Tally, manifest: Manifest | None) -> Iterator[str]:
     if uncached := sorted(tally.backends() & _WITHOUT_A_CACHE):
         yield f"the backend {uncached[0]} has no disk cache, so its graphs are traced and never counted as compiles"
-    if tally.counts.traces and not (_has_graphs(tally) or backend_roots(manifest)):
+    if (tally.counts.traces or tally.starts) and not (_has_graphs(tally) or backend_roots(manifest)):
         if tally.backends() - _WITHOUT_A_CACHE - {"inductor"}:
             yield "a custom backend was used, and only the work of Inductor and Triton is counted"
         elif not uncached:

@@ -1,6 +1,7 @@
 """Misses that this machine cannot provoke, made by changing the key of a real entry."""
 
 import errno
+import os
 import re
 import time
 from dataclasses import replace
@@ -19,11 +20,13 @@ from magicc.explain.misses.causes import ExpectedCache, Explainer, refusal_cause
 from magicc.explain.misses.reasons import REASONS
 from magicc.explain.run.tally import Tally
 from magicc.explain.run.terminal import Announcer
+from magicc.explain.run.underway import Underway
 from magicc.explain.run.watch import gaps, notes
 from magicc.report.terminal import console
 from magicc.trace.compilations import Compilation
 from magicc.trace.events import Event, EventReader, Finished, FirstCall, Input, Lookup, Notice, Work, append_event
 from magicc.trace.outcome import Counts
+from magicc.trace.tiers import FrameStart
 
 NEW_KEY = "f" + "a" * 51
 
@@ -202,6 +205,32 @@ def test_traces_that_reach_no_cache_are_said():
     tally = Tally(ExpectedCache(), lambda _: None)
     tally.take(Event(what, 7, (1,)) for what in (FirstCall(None, "inductor"), Work(Counts(traces=1))))
     assert list(notes(tally, None)) == ["no cache was asked: its frames were traced, but no graph reached Inductor"]
+
+
+def test_a_saved_frame_without_a_graph_is_not_taken_for_dynamo_switched_off():
+    tally = Tally(ExpectedCache(), lambda _: None)
+    start = FrameStart("step", None, "precompiled", None, has_graph=False, seconds=0.0)
+    tally.take(Event(what, 7, (1,)) for what in (FirstCall(None, "inductor"), start))
+    assert list(gaps(tally, False, (), ())) == []
+    assert list(notes(tally, None)) == ["no cache was asked: its frames were traced, but no graph reached Inductor"]
+
+
+def test_a_long_compile_is_spoken_of_now_and_then_until_it_ends():
+    underway, pids = Underway(), (os.getpid(), os.getppid())
+    for pid in pids:
+        underway.take(Event(Work(Counts(traces=1)), pid, (1,), region="step"), now=100)
+    said = [str(each) for now in range(100, 150) if (each := underway.overdue(now))]
+    assert said == ["compiling step (10 s so far)", "compiling step (40 s so far)"]
+    for pid in pids:
+        assert underway.unfinished == ("step",)
+        underway.take(Event(Finished("step", None, 1.0, 1.0, hits=0), pid, (1,)), now=150)
+    assert (underway.overdue(500), underway.unfinished) == (None, ())
+
+
+def test_a_process_that_died_in_a_compile_is_not_said_to_be_compiling():
+    underway = Underway()
+    underway.take(Event(Work(Counts(traces=1)), 2**22 + 1, (1,), region="step"), now=100)  # above any pid
+    assert (underway.overdue(500), underway.unfinished) == (None, ("step",))
 
 
 def test_format_1_key_fields_open():

@@ -34,6 +34,26 @@ def until_stopped():
     signal.pause()
 
 
+def end_in_a_compile(end):
+    from torch._inductor.graph import GraphLowering
+
+    GraphLowering.compile_to_module = lambda self: end()
+    torch.compile(lambda x: x.unsqueeze(2))(torch.ones(3, 4))
+
+
+def interrupted():
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    end_in_a_compile(lambda: signal.raise_signal(signal.SIGINT))
+
+
+def terminated():
+    end_in_a_compile(lambda: signal.raise_signal(signal.SIGTERM))
+
+
+def failing():
+    end_in_a_compile(lambda: 1 / 0)
+
+
 def spawn():
     worker = multiprocessing.get_context("spawn").Process(target=in_worker)
     worker.start()
@@ -41,6 +61,7 @@ def spawn():
 
 
 if __name__ == "__main__":
-    torch.compile(lambda x: x.t())(torch.ones(3, 4))
-    for step in sys.argv[1:]:
+    if "only" not in sys.argv:
+        torch.compile(lambda x: x.t())(torch.ones(3, 4))
+    for step in [each for each in sys.argv[1:] if each != "only"]:
         globals()[step]()
