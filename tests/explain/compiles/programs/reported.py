@@ -1,4 +1,7 @@
-"""Recompiles and misses that people have reported, each as a small program. docs/project/benchmarks.md lists them.
+"""Recompiles and misses that people have reported, each as a small program.
+
+The expected causes are model-labelled. In order, the programs follow pytorch 128071, 110803, 154707, 133898, 163093
+and 93457, torchdynamo 330, xformers 728, pytorch 99091 and 171275, and vllm 20451.
 
 `python reported.py BACKEND [NAME...]`
 """
