@@ -21,6 +21,8 @@ NAMES = {
     "mega-cache": "Mega-Cache",
     "aot-compile": "aot_compile",
     "precompile": "torch's precompile",
+    "magicc-cached": "magicc, cached",
+    "magicc": "magicc, precompiled",
     "magicc-native": "magicc, native",
 }
 WIDTH, LEFT, LONGEST, ROW = 720, 200, 440, 24
