@@ -1,6 +1,7 @@
 """Two CP groups in a world of four. Every rank has values of its own, so another group gives other results."""
 
 import sys
+import time
 
 import torch
 import torch.distributed as dist
@@ -21,3 +22,5 @@ with torch.no_grad():
 print("matches eager")
 dist.barrier()
 dist.destroy_process_group()
+# A gloo thread that frees its last tensor during Python's shutdown aborts the process.
+time.sleep(0.5)
