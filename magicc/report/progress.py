@@ -3,6 +3,7 @@
 import time
 from dataclasses import dataclass, field
 
+SILENCE_SECONDS = 30  # the longest that work goes on without a line
 _SETTLING_SECONDS = 3  # an estimate from less is noise
 
 

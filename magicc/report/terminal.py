@@ -15,7 +15,7 @@ from rich.text import Text
 from magicc.errors import MagiccError
 from magicc.location import Location
 from magicc.prove.records import Coverage
-from magicc.report.progress import Progress, Stage
+from magicc.report.progress import SILENCE_SECONDS, Progress, Stage
 from magicc.report.records import Finding, NativeSummary, Report
 from magicc.report.wording import finding_details, format_coverage, one_line, visible
 from magicc.shapes.point import plural
@@ -25,7 +25,6 @@ _LOGGED = ("cache-miss", "eager-fallback", "uncacheable")  # torch's warnings of
 _COLOURS = {True: "green", False: "red", None: "yellow"}
 _PIPE_WIDTH = 200
 _STEP_LINE_SECONDS = 5
-_SILENCE_SECONDS = 30
 
 
 def console(stderr: bool = False) -> Console:
@@ -200,10 +199,10 @@ class _Lines(Progress):
                 self._print(f"  [{self._stage.count}] {detail} ({self._stage.timing(now)})")
 
     def break_silences(self, ended: threading.Event) -> None:
-        while not ended.wait(max(0, self._printed + _SILENCE_SECONDS - time.monotonic())):
+        while not ended.wait(max(0, self._printed + SILENCE_SECONDS - time.monotonic())):
             with self._lock:
                 stage, now = self._stage, time.monotonic()
-                if now - self._printed >= _SILENCE_SECONDS:
+                if now - self._printed >= SILENCE_SECONDS:
                     self._print(f"  {f'[{stage.count}] ' if stage.count else ''}{stage.title} ({stage.timing(now)})")
 
     def _print(self, line: str) -> None:

@@ -44,7 +44,7 @@ def test_the_rounds_of_one_stage_are_one_line_and_one_count(capsys):
 
 
 def test_a_pipe_hears_of_work_that_is_silent(monkeypatch):
-    monkeypatch.setattr(terminal, "_SILENCE_SECONDS", 0.01)
+    monkeypatch.setattr(terminal, "SILENCE_SECONDS", 0.01)
     heard = threading.Event()
 
     class Pipe(io.StringIO):

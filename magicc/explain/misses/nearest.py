@@ -114,8 +114,8 @@ def _input_causes(live: Keyed, inputs: Sequence[Input], stored: Keyed, place: st
                 yield Cause(
                     reason, contrast(f"{name}.{trait}", mine.traits.get(trait), theirs.traits.get(trait), place)
                 )
-    is_other_code = live.operations != stored.operations
-    if is_other_code and _layout(live) == _layout(stored):
+    has_other_operations = live.operations != stored.operations
+    if has_other_operations and _layout(live) == _layout(stored):
         return
     for name, _, mine, theirs in pairs:
         if (mine.sizes, mine.strides) != (theirs.sizes, theirs.strides):
@@ -125,7 +125,7 @@ def _input_causes(live: Keyed, inputs: Sequence[Input], stored: Keyed, place: st
                 else ("stride()", mine.strides, theirs.strides)
             )
             traced = f"{name}.{kind} was traced as {_format(here)}"
-            verdict = "has other operations too, and" if is_other_code else "would fit, but has"
+            verdict = "has other operations too, and" if has_other_operations else "would fit, but has"
             yield Cause("request-order", f"{traced}; the graph {place} {verdict} {_format(there)}")
 
 

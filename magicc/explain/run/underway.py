@@ -4,11 +4,10 @@ from dataclasses import dataclass
 
 import psutil
 
-from magicc.report.progress import format_duration
+from magicc.report.progress import SILENCE_SECONDS, format_duration
 from magicc.trace.events import Event, Finished, Lookup, Work
 
 _FIRST_WORD_SECONDS = 10
-_SILENCE_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -46,5 +45,5 @@ class Underway:
         since, subject = min(alive, default=(now, ""))
         if now < max(since + _FIRST_WORD_SECONDS, self._quiet_until):
             return None
-        self._quiet_until = now + _SILENCE_SECONDS
+        self._quiet_until = now + SILENCE_SECONDS
         return LongCompile(subject, now - since)
